@@ -1,0 +1,27 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Recorder:
+    def __init__(
+        self,
+        observation: dict[str, NDArray[Any]],
+        final: dict[str, NDArray[Any]],
+        choice: dict[str, NDArray[Any]],
+        reward: NDArray[np.float32],
+        end: NDArray[np.int8],
+        acting: NDArray[np.bool_],
+        capacity: int,
+    ) -> None: ...
+    @property
+    def capacity(self) -> int: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def full(self) -> bool: ...
+    def record(self, version: int) -> None: ...
+    def flush(self, out: Mapping[str, NDArray[Any]]) -> int: ...

@@ -1,0 +1,79 @@
+/* The arithmetic of mlp.pyx, compiled once for each vector width and chosen at run time.
+ *
+ * Activations are feature-major, [features][ld], so vectors run along the batch. Weights are then
+ * only ever broadcast: they stay in PyTorch's layout, and a layer of any width needs no padding.
+ * `ld` and `n` (the padded batch) are multiples of 16, and activations are 64-byte aligned. */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { RELU, TANH };
+
+typedef struct {
+    float lr, beta1, beta2, eps, weight_decay, scale, correction1, correction2;
+} AdamStep;
+
+typedef struct {
+    const char *name;
+    /* y[i][:] = bias[i] + sum over j < k of w[i * wi + j * wj] * x[j][:], for i < m. bias may be NULL. */
+    void (*linear)(float *y, const float *w, ptrdiff_t wi, ptrdiff_t wj, const float *bias, const float *x,
+                   ptrdiff_t m, ptrdiff_t k, ptrdiff_t n, ptrdiff_t ld);
+    /* dw[i][j] = dy[i] . x[j] and db[i] = sum of dy[i], for i < m and j < k. */
+    void (*weight_gradient)(float *dw, float *db, const float *dy, const float *x,
+                            ptrdiff_t m, ptrdiff_t k, ptrdiff_t n, ptrdiff_t ld);
+    void (*activate)(int kind, float *y, ptrdiff_t m, ptrdiff_t n, ptrdiff_t ld);
+    /* dy *= the activation's slope, given its output y. */
+    void (*slope)(int kind, float *dy, const float *y, ptrdiff_t m, ptrdiff_t n, ptrdiff_t ld);
+    double (*squares)(const float *x, ptrdiff_t n);
+    void (*adam)(float *p, const float *g, float *m, float *v, ptrdiff_t n, AdamStep step);
+} Kernels;
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (NAME(ivec)){__VA_ARGS__})
+#endif
+
+/* SSE2 on x86-64, NEON on arm64. */
+#define NAME(x) x##_baseline
+#define LABEL "baseline"
+#define TARGET
+#define WIDTH 4
+#define TILE 2
+#define EVEN 0, 2, 4, 6
+#define ODD 1, 3, 5, 7
+#include "simd_body.h"
+
+#if defined(__x86_64__)
+#define NAME(x) x##_avx2
+#define LABEL "avx2"
+#define TARGET __attribute__((target("avx2,fma")))
+#define WIDTH 8
+#define TILE 2
+#define EVEN 0, 2, 4, 6, 8, 10, 12, 14
+#define ODD 1, 3, 5, 7, 9, 11, 13, 15
+#include "simd_body.h"
+
+#define NAME(x) x##_avx512
+#define LABEL "avx512"
+#define TARGET __attribute__((target("avx512f,avx2,fma")))
+#define WIDTH 16
+#define TILE 4
+#define EVEN 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
+#define ODD 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#include "simd_body.h"
+#endif
+
+/* Fills `found` with the sets that this processor can run, slowest first. Returns how many. */
+static int supported_kernels(const Kernels *found[3]) {
+    int count = 0;
+    found[count++] = &kernels_baseline;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        found[count++] = &kernels_avx2;
+        if (__builtin_cpu_supports("avx512f")) found[count++] = &kernels_avx512;
+    }
+#endif
+    return count;
+}

@@ -1,0 +1,39 @@
+from collections.abc import Sequence
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+OUTSIDE: Final[int]
+STEPPING: Final[int]
+RESETTING: Final[int]
+
+class Writer:
+    def __init__(
+        self,
+        name: str,
+        path: tuple[str | int, ...],
+        column: NDArray[Any],
+        low: NDArray[np.int64] | None = None,
+        high: NDArray[np.int64] | None = None,
+    ) -> None: ...
+    def write(self, observation: Any, row: int) -> None: ...
+
+def checked_reward(reward: Any) -> float: ...
+
+class Stepper:
+    def __init__(
+        self,
+        envs: list[Any],
+        observation: list[Writer],
+        final: list[Writer],
+        reward: NDArray[np.float32],
+        end: NDArray[np.int8],
+        acting: NDArray[np.bool_],
+        activity: NDArray[np.int64],
+        finished: list[tuple[int, float, int]],
+    ) -> None: ...
+    @property
+    def index(self) -> int: ...
+    def reset(self, index: int, seed: int | None) -> None: ...
+    def step(self, actions: Sequence[Any], first: int) -> None: ...

@@ -1,0 +1,173 @@
+"""The loop over a collector's environments, so that a step runs no Python but the environment's own."""
+
+import numpy as np
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport isfinite
+from libc.stdint cimport int8_t, int64_t, uint8_t
+from libc.string cimport memcmp, memcpy
+
+from native._arrays cimport TERMINATED, TRUNCATED, floats, plain, row_bytes, start, vector
+
+cnp.import_array()
+
+cpdef enum:  # what `activity` says
+    OUTSIDE = 0
+    STEPPING = 1
+    RESETTING = 2
+
+
+@cython.final
+cdef class Writer:
+    """Copies one leaf of an observation into a column, and refuses a value that does not belong there.
+
+    `path` leads to the leaf. If `low` and `high` are given, the leaf holds integers in [low, high).
+    """
+
+    cdef str name
+    cdef tuple path
+    cdef cnp.ndarray column, low, high
+    cdef Py_ssize_t size, count
+
+    def __cinit__(self, str name, tuple path, column, low=None, high=None):
+        self.name, self.path, self.column = name, path, plain(column, "column", True)
+        self.size = row_bytes(self.column)
+        self.count = self.size // cnp.PyArray_ITEMSIZE(self.column)
+        if low is not None:
+            vector(low, "low", cnp.NPY_INT64, self.count)
+            vector(high, "high", cnp.NPY_INT64, self.count)
+            self.low, self.high = low, high
+
+    cdef inline bint fits(self, cnp.ndarray leaf) noexcept:
+        cdef int axes = cnp.PyArray_NDIM(leaf)
+        return axes == cnp.PyArray_NDIM(self.column) - 1 and (axes == 0 or not memcmp(
+            cnp.PyArray_DIMS(leaf), cnp.PyArray_DIMS(self.column) + 1, axes * sizeof(cnp.npy_intp)
+        ))
+
+    cpdef write(self, observation, Py_ssize_t row):
+        if not 0 <= row < cnp.PyArray_DIM(self.column, 0):
+            raise IndexError(f"no row {row}")
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError):
+            raise ValueError(f"{self.name} is missing") from None
+        cdef int dtype = cnp.PyArray_TYPE(self.column)
+        cdef cnp.ndarray leaf = cnp.PyArray_FROM_OTF(
+            observation, dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+        )
+        # A bare number is a common way to give a Box of shape (1,).
+        if not (self.fits(leaf) or self.count == cnp.PyArray_SIZE(leaf) == 1):
+            wanted = (<object>self.column).shape[1:]
+            raise ValueError(f"{self.name} has shape {(<object>leaf).shape}, but its space says {wanted}")
+        cdef Py_ssize_t i
+        cdef bint finite = True
+        cdef const int64_t* integers
+        if dtype == cnp.NPY_FLOAT32:
+            for i in range(self.count):
+                finite &= isfinite((<float*>start(leaf))[i]) != 0
+        elif dtype == cnp.NPY_FLOAT64:
+            for i in range(self.count):
+                finite &= isfinite(<float>(<double*>start(leaf))[i]) != 0
+        elif cnp.PyArray_ISFLOAT(leaf):
+            finite = np.isfinite(leaf).all()
+        elif self.low is not None:
+            wide = cnp.PyArray_FROM_OTF(
+                observation, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+            )
+            integers = <int64_t*>start(wide)
+            for i in range(min(self.count, cnp.PyArray_SIZE(wide))):
+                if not (<int64_t*>start(self.low))[i] <= integers[i] < (<int64_t*>start(self.high))[i]:
+                    raise ValueError(f"{self.name} holds {integers[i]}, which is outside its space")
+        if not finite:
+            raise ValueError(f"{self.name} holds NaN or infinity")
+        memcpy(<char*>start(self.column) + row * self.size, start(leaf), self.size)
+
+
+cpdef double checked_reward(reward) except? -1:
+    cdef double value = reward.item() if cnp.PyArray_Check(reward) else reward
+    if not isfinite(<float>value):
+        raise ValueError(f"the reward is {value}")
+    return value
+
+
+@cython.final
+cdef class Stepper:
+    """Steps each Gymnasium environment whose lane is `acting`, and resets it when its episode ends.
+
+    `activity` (int64) is kept at [calls made, what is being called, which environment], for a watchdog.
+    """
+
+    cdef readonly Py_ssize_t index  # after an exception, the environment that caused it
+    cdef list envs, observation, final, finished
+    cdef tuple kept
+    cdef Py_ssize_t count
+    cdef float* reward
+    cdef int8_t* end
+    cdef const uint8_t* acting
+    cdef int64_t* activity
+    cdef double* total
+    cdef int64_t* length
+
+    def __cinit__(self, list envs, list observation, list final, reward, end, acting, activity, list finished):
+        self.envs, self.finished, self.count = envs, finished, len(envs)
+        self.observation, self.final = [<Writer?>w for w in observation], [<Writer?>w for w in final]
+        self.reward = floats(reward, "reward", self.count, True)
+        self.end = <int8_t*>vector(end, "end", cnp.NPY_INT8, self.count, True)
+        self.acting = <uint8_t*>vector(acting, "acting", cnp.NPY_BOOL, self.count)
+        self.activity = <int64_t*>vector(activity, "activity", cnp.NPY_INT64, 3, True)
+        self.kept = (np.zeros(self.count), np.zeros(self.count, np.int64), reward, end, acting, activity)
+        self.total, self.length = <double*>start(self.kept[0]), <int64_t*>start(self.kept[1])
+
+    cdef inline void announce(self, int64_t what, Py_ssize_t index) noexcept:
+        self.activity[0] += 1
+        self.activity[1], self.activity[2] = what, index
+
+    cdef inline int write(self, list writers, observation, Py_ssize_t index) except -1:
+        for writer in writers:
+            (<Writer>writer).write(observation, index)
+        return 0
+
+    @cython.boundscheck(True)
+    cpdef reset(self, Py_ssize_t index, seed):
+        if not 0 <= index < self.count:
+            raise IndexError(f"no environment {index}")
+        self.total[index], self.length[index] = 0, 0
+        self.announce(RESETTING, index)
+        try:
+            result = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
+        finally:
+            self.activity[1] = OUTSIDE
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError("reset() must return (observation, info)")
+        self.write(self.observation, result[0], index)
+
+    @cython.boundscheck(True)
+    def step(self, actions, Py_ssize_t first):
+        """Steps the environments from `first` on. Appends (index, return, length) to `finished`."""
+        cdef Py_ssize_t i
+        cdef double value
+        for i in range(max(first, 0), self.count):
+            self.end[i] = 0
+            if not self.acting[i]:
+                continue
+            self.index = i
+            self.announce(STEPPING, i)
+            try:
+                result = self.envs[i].step(actions[i])
+            finally:
+                self.activity[1] = OUTSIDE
+            if len(result) != 5:
+                raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
+            observation, reward, terminated, truncated, _ = result
+            self.reward[i] = value = checked_reward(reward)
+            self.total[i] += value
+            self.length[i] += 1
+            if terminated or truncated:
+                self.write(self.final, observation, i)
+                self.end[i] = TERMINATED if terminated else TRUNCATED
+                self.finished.append((i, self.total[i], self.length[i]))
+                self.reset(i, None)
+            else:
+                self.write(self.observation, observation, i)
