@@ -30,6 +30,7 @@ class Stepper:
         reward: NDArray[np.float32],
         end: NDArray[np.int8],
         acting: NDArray[np.bool_],
+        totals: NDArray[np.float64],
         activity: NDArray[np.int64],
         finished: list[tuple[int, float, int]],
     ) -> None: ...

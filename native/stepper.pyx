@@ -96,6 +96,7 @@ cpdef double checked_reward(reward) except? -1:
 cdef class Stepper:
     """Steps each Gymnasium environment whose lane is `acting`, and resets it when its episode ends.
 
+    `totals` (float64) holds the return of each running episode.
     `activity` (int64) is kept at [calls made, what is being called, which environment], for a watchdog.
     """
 
@@ -110,15 +111,18 @@ cdef class Stepper:
     cdef double* total
     cdef int64_t* length
 
-    def __cinit__(self, list envs, list observation, list final, reward, end, acting, activity, list finished):
+    def __cinit__(
+        self, list envs, list observation, list final, reward, end, acting, totals, activity, list finished
+    ):
         self.envs, self.finished, self.count = envs, finished, len(envs)
         self.observation, self.final = [<Writer?>w for w in observation], [<Writer?>w for w in final]
         self.reward = floats(reward, "reward", self.count, True)
         self.end = <int8_t*>vector(end, "end", cnp.NPY_INT8, self.count, True)
         self.acting = <uint8_t*>vector(acting, "acting", cnp.NPY_BOOL, self.count)
         self.activity = <int64_t*>vector(activity, "activity", cnp.NPY_INT64, 3, True)
-        self.kept = (np.zeros(self.count), np.zeros(self.count, np.int64), reward, end, acting, activity)
-        self.total, self.length = <double*>start(self.kept[0]), <int64_t*>start(self.kept[1])
+        self.total = <double*>vector(totals, "totals", cnp.NPY_FLOAT64, self.count, True)
+        self.kept = (np.zeros(self.count, np.int64), reward, end, acting, totals, activity)
+        self.length = <int64_t*>start(self.kept[0])
 
     cdef inline void announce(self, int64_t what, Py_ssize_t index) noexcept:
         self.activity[0] += 1

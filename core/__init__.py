@@ -1,0 +1,1 @@
+"""What is learned: configs, environments, models, algorithms, replay and checkpoints."""

@@ -1,0 +1,154 @@
+"""The checkpoint file, and the folder of them in a run directory. docs/checkpoints.md gives the format."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from core import files
+from core.columns import Columns, prefixed, under
+from core.errors import CheckpointError
+from core.spaces import Space, Spaces
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    spaces: Spaces
+    agents: tuple[str, ...]
+    updates: int
+    batches: int  # trained on; they number the weights
+    random: dict[str, Any]
+    arrays: Columns  # `Trainer.state`
+
+    @property
+    def weights(self) -> Columns:
+        return under("weights/", self.arrays)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    policies: dict[str, PolicyState]
+    env_steps: int
+    agent_steps: int
+    seconds: float
+    score: float | None = None  # the mean return of these very weights, if they were evaluated
+
+    @property
+    def updates(self) -> int:
+        return sum(policy.updates for policy in self.policies.values())
+
+
+def _digest(manifest: str, arrays: Columns) -> str:
+    digest = hashlib.sha256(manifest.encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {list(arrays[name].shape)}".encode())
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def write(checkpoint: Checkpoint, path: Path) -> None:
+    arrays: Columns = {}
+    manifest = vars(checkpoint) | {"policies": {}}
+    for name, policy in checkpoint.policies.items():
+        # safetensors would store a transposed array's memory as if it were not transposed.
+        arrays |= prefixed(f"{name}/", {key: np.asarray(a, order="C") for key, a in policy.arrays.items()})
+        entry = {key: value for key, value in vars(policy).items() if key != "arrays"}
+        manifest["policies"][name] = entry | {"spaces": [dataclasses.asdict(s) for s in policy.spaces]}
+    text = json.dumps(manifest)
+    metadata = {"repertory_format": str(FORMAT), "manifest": text, "sha256": _digest(text, arrays)}
+    with files.replacing(path) as file:
+        file.write(safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: Path) -> Checkpoint:
+    if not path.is_file():
+        raise CheckpointError(f"there is no checkpoint at {path}")
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            metadata = file.metadata() or {}
+            if "repertory_format" not in metadata:
+                raise CheckpointError(f"{path} is not a Repertory checkpoint")
+            if int(metadata["repertory_format"]) > FORMAT:
+                version = metadata["repertory_format"]
+                raise CheckpointError(f"{path} has format {version}; upgrade Repertory to read it")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+        if _digest(metadata["manifest"], arrays) != metadata["sha256"]:
+            raise CheckpointError(f"{path} is damaged: its checksum does not match")
+        manifest = json.loads(metadata["manifest"])
+        for name, entry in manifest["policies"].items():
+            spaces = Spaces(*map(Space.from_json, entry["spaces"]))
+            parts = {"spaces": spaces, "agents": tuple(entry["agents"]), "arrays": under(f"{name}/", arrays)}
+            manifest["policies"][name] = PolicyState(**entry | parts)
+        return Checkpoint(**manifest)
+    except CheckpointError:
+        raise
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise CheckpointError(f"{path} is damaged, or is not a checkpoint ({error})") from None
+
+
+class Folder:
+    """`checkpoints/`: numbered ones, `latest` (the same file as the newest), `best`, and `replay.npz`."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self.path = run_dir / "checkpoints"
+        self.latest, self.best, self.replay = (self.path / name for name in ("latest", "best", "replay.npz"))
+
+    def _numbered(self) -> list[tuple[int, Path]]:
+        """Newest first."""
+        paths = ((path.name.partition("-")[0], path) for path in self.path.glob("*-step-*"))
+        return sorted(((int(number), path) for number, path in paths if number.isdigit()), reverse=True)
+
+    def add(self, checkpoint: Checkpoint, keep: int) -> None:
+        older = self._numbered()
+        path = self.path / f"{older[0][0] + 1 if older else 0:06d}-step-{checkpoint.env_steps}"
+        write(checkpoint, path)
+        link = files.partial_path(self.latest)
+        link.unlink(missing_ok=True)
+        try:
+            os.link(path, link)
+        except OSError:  # a file system without hard links
+            write(checkpoint, self.latest)
+        else:
+            link.replace(self.latest)
+            files.sync_directory(self.path)
+        for _, old in older[keep - 1 :]:
+            old.unlink(missing_ok=True)
+
+    def sweep(self) -> None:
+        """Removes what a writer that was killed left of a numbered checkpoint."""
+        for path in self.path.glob(".*-step-*.partial"):
+            path.unlink(missing_ok=True)
+
+    def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
+        """The newest checkpoint that is whole, naming those that are not. None if there are none at all."""
+        paths = [path for path in (self.latest, *dict(self._numbered()).values(), self.best) if path.exists()]
+        problems = []
+        for path in paths:
+            try:
+                checkpoint = read(path)
+            except CheckpointError as error:
+                problems.append(str(error))
+            else:
+                if problems:
+                    warn(f"{'; '.join(problems)}; using {path}")
+                return checkpoint
+        if problems:
+            raise CheckpointError("no checkpoint can be read: " + "; ".join(problems))
+        return None
+
+    def best_score(self) -> float | None:
+        try:
+            return read(self.best).score
+        except CheckpointError:
+            return None

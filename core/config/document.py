@@ -1,0 +1,144 @@
+"""YAML text to plain values, remembering the line of every key."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from core.errors import ConfigError
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 16
+
+Key: TypeAlias = tuple[Any, ...]
+Origins: TypeAlias = dict[Key, str]  # "cluster.yaml:7"
+
+_WORDS = {"null": None, "~": None, "": None, "true": True, "false": False}
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
+_SPECIAL = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
+_BASED = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+
+
+def scalar(text: str) -> Any:
+    """YAML 1.2's core schema, plus underscores in numbers: 1e-4 is a float, `no` a word, 010 ten."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if len(text) > 100:
+        return text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _BASED.fullmatch(text):
+        return int(text, 0)
+    if _SPECIAL.fullmatch(text):
+        return float(text.replace(".", ""))
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def read(path: Path, name: str) -> tuple[Any, Origins]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{name}: {error.strerror}") from None
+    if len(raw) > MAX_BYTES:
+        raise ConfigError(f"{name}: a config may hold at most {MAX_BYTES // 1024} KiB")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Bytes of another encoding are harmless in a comment; in a key or value they are refused below.
+    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    # Text copied from a web page is often indented with no-break spaces.
+    return parse(re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0+", lambda found: " " * len(found[0]), text), name)
+
+
+def parse(text: str, name: str, *, lines: bool = True) -> tuple[Any, Origins]:
+    # Tabs are legal after a colon, before a comment and at a line's end, but the scanner rejects them.
+    text = re.sub(r"(?<=:)\t+|\t+(?=#|[ \t]*$)", " ", re.sub(r"\r\n?", "\n", text), flags=re.MULTILINE)
+    reader = _Reader(YAML(typ="safe", pure=True).parse(text), name, lines)
+    try:
+        return reader.document(), reader.origins
+    except ReaderError as error:
+        where = reader.place(text.count("\n", 0, error.position))
+        raise ConfigError(f"{where}: this is not YAML text; save the file as UTF-8") from None
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line
+        if "\t" in "".join(text.split("\n")[line : line + 1]):
+            raise ConfigError(f"{reader.place(line)}: YAML allows no tab here; indent with spaces") from None
+        began = error.context_mark
+        context = f" ({error.context}, from line {began.line + 1})" if began and lines else ""
+        raise ConfigError(f"{reader.place(line)}: {error.problem}{context}") from None
+
+
+def dump(data: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.representer.add_representer(str, _represent_text)
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def _represent_text(representer: Any, text: str) -> Any:
+    quoted = scalar(text) != text or "\t" in text or "\xa0" in text
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+class _Reader:
+    def __init__(self, stream: Iterator[Any], name: str, lines: bool) -> None:
+        self._stream, self._name, self._lines = stream, name, lines
+        self.origins: Origins = {}
+
+    def place(self, line: int) -> str:
+        return f"{self._name}:{line + 1}" if self._lines else self._name
+
+    def _error(self, event: Any, message: str) -> ConfigError:
+        return ConfigError(f"{self.place(event.start_mark.line)}: {message}")
+
+    def document(self) -> Any:
+        result = None
+        for event in self._stream:
+            if isinstance(event, events.NodeEvent) and (value := self._value(event, ())) is not None:
+                if result is not None:
+                    raise self._error(event, "a config is one YAML document, and this starts a second")
+                result = value
+        return result
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while not isinstance(event := next(self._stream), end):
+            yield event
+
+    def _value(self, event: Any, key: Key) -> Any:
+        if len(key) > MAX_DEPTH:
+            raise self._error(event, f"a config may nest at most {MAX_DEPTH} levels")
+        if isinstance(event, events.AliasEvent):
+            raise self._error(event, f"aliases such as *{event.anchor} are not supported; repeat the value")
+        if event.tag:
+            raise self._error(event, f"tags such as {event.tag} are not supported")
+        if isinstance(event, events.ScalarEvent):
+            if "\ufffd" in event.value:
+                raise self._error(event, "this text is not UTF-8; save the file as UTF-8")
+            return event.value if event.style else scalar(event.value)
+        if isinstance(event, events.SequenceStartEvent):
+            items = enumerate(self._until(events.SequenceEndEvent))
+            return [self._value(item, (*key, index)) for index, item in items]
+        mapping = {}
+        for first in self._until(events.MappingEndEvent):
+            name = self._value(first, (*key, "?"))
+            if isinstance(name, list | dict):
+                raise self._error(first, "a key must be a single word")
+            child = (*key, name)
+            if name in mapping:
+                raise self._error(first, f"{dotted(child)} is given twice, first at {self.origins[child]}")
+            self.origins[child] = self.place(first.start_mark.line)
+            mapping[name] = self._value(next(self._stream), child)
+        return mapping

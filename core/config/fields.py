@@ -1,0 +1,67 @@
+"""The types that settings are declared with: strict, but reading numbers and flags as people write them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from core.config.document import scalar
+from core.references import name_of
+
+_FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+
+
+def _number(value: Any) -> Any:
+    number = scalar(value.strip()) if isinstance(value, str) else value
+    return number if isinstance(number, int | float) else value
+
+
+def _whole(value: Any) -> Any:
+    number = _number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _flag(value: Any) -> Any:
+    return _FLAGS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _reference(value: Any) -> Any:
+    if not (re.fullmatch(r"[\w.]+:[\w.<>]+", value) if isinstance(value, str) else callable(value)):
+        raise ValueError("should have the form module:name")
+    return value
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, validate_default=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty(cls, value: Any) -> Any:
+        """A heading whose keys are all commented out."""
+        return {} if value is None else value
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole)]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Auto = Literal["auto"]
+Reference = Annotated[Any, AfterValidator(_reference), PlainSerializer(name_of)]

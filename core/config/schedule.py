@@ -1,0 +1,45 @@
+"""A setting that changes over a run. A plain number is a constant one."""
+
+import math
+from typing import Any, Literal
+
+from pydantic import SerializerFunctionWrapHandler, ValidationInfo, model_serializer, model_validator
+
+from core.config.fields import Count, NonNegative, Section
+
+
+class Schedule(Section):
+    schedule: Literal["linear", "exponential"] = "linear"
+    start: NonNegative
+    end: NonNegative
+    steps: Count  # env steps; `stop.env_steps` if not given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, int | float | str):
+            return {"start": value, "end": value, "steps": 1}
+        budget = (info.context or {}).get("env_steps")
+        if isinstance(value, dict) and budget and cls.model_fields["steps"].is_required():
+            return {"steps": budget} | value
+        return value
+
+    @model_serializer(mode="wrap")
+    def _collapse(self, handler: SerializerFunctionWrapHandler) -> Any:
+        return self.start if self.constant else handler(self)
+
+    @property
+    def constant(self) -> bool:
+        return self.start == self.end
+
+    def at(self, env_steps: int) -> float:
+        """Linear reaches `end` at `steps`. Exponential closes the gap by a factor of e every `steps`."""
+        progress = env_steps / self.steps
+        left = math.exp(-progress) if self.schedule == "exponential" else max(1 - progress, 0)
+        return self.end + (self.start - self.end) * left
+
+
+def at_most_one(schedule: Schedule) -> Schedule:
+    if max(schedule.start, schedule.end) > 1:
+        raise ValueError("should stay between 0 and 1")
+    return schedule

@@ -1,0 +1,221 @@
+"""Every setting but the algorithms' own. docs/config.md describes them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SerializeAsAny, field_serializer, field_validator, model_validator
+
+from core.config.fields import (
+    Auto,
+    Count,
+    Flag,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    Reference,
+    Section,
+    Text,
+    Whole,
+)
+from core.config.schedule import Schedule, at_most_one
+from core.references import name_of
+
+UNSET: Any = {}  # a section that is all defaults; pydantic validates a copy into the section's class
+DEFAULT_POLICY = "default"
+
+
+class EnvSettings(Section):
+    id: Text | None = None
+    factory: Reference | None = None
+    kwargs: dict[str, Any] = UNSET
+    imports: list[Text] = Field(default_factory=list)
+    vector: Flag = False
+    step_timeout: Positive = 60
+    reset_timeout: Positive = 120
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.id is None) == (self.factory is None):
+            raise ValueError("should have either `id` or `factory`")
+        return self
+
+    @field_validator("kwargs", mode="before")
+    @classmethod
+    def _no_kwargs(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("imports", mode="before")
+    @classmethod
+    def _one_import(cls, value: Any) -> Any:
+        return [] if value is None else [value] if isinstance(value, str) else value
+
+    @field_serializer("kwargs")
+    def _plain_kwargs(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._plain_kwargs(item) for key, item in value.items()}
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if isinstance(value, list | tuple):
+            return [self._plain_kwargs(item) for item in value]
+        if hasattr(value, "__fspath__"):
+            return str(value)
+        return value if value is None or type(value) in (bool, int, float, str) else name_of(value)
+
+
+class ModelSettings(Section):
+    hidden: list[Count] | None = None  # [64, 64]; none after convolutions
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] | None = None  # the algorithm's choice
+    conv: list[Annotated[list[Count], Field(min_length=3, max_length=3)]] | None = None
+    encoder: Reference | None = None
+    factory: Reference | None = None
+
+    @property
+    def custom(self) -> bool:
+        return self.encoder is not None or self.factory is not None
+
+
+class PolicySettings(Section):
+    """What all algorithms share. Each extends it with its own keys and defaults."""
+
+    algorithm: Any
+    model: ModelSettings = UNSET
+    gamma: Fraction = 0.99
+    lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
+    batch_size: Count = 64
+    weight_decay: NonNegative = 0
+    max_grad_norm: Positive | None = 10
+    adam_eps: Positive = 1e-8
+
+    @field_serializer("algorithm")
+    def _named(self, value: Any) -> str:
+        return name_of(value)
+
+
+class ReplaySettings(Section):
+    sampler: Literal["prioritized", "uniform", "fifo"] = "prioritized"
+    capacity: Annotated[Count, Field(lt=2**28)] = 100_000
+    warmup: Whole = 1000
+    alpha: Fraction = 0.6
+    beta: Annotated[Schedule, AfterValidator(at_most_one)] = Field(default=0.4)  # type: ignore[assignment]
+    samples_per_insert: Positive | None = 16
+    tolerance: Count | Auto = "auto"
+    max_reuse: Annotated[Count, Field(lt=2**31)] | None = None
+    max_staleness: Whole | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _queue_defaults(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("sampler") == "fifo":
+            return {"samples_per_insert": None, "warmup": 0} | value | {"max_reuse": value.get("max_reuse") or 1}
+        return value
+
+
+class CollectorSettings(Section):
+    count: Annotated[Count, Field(le=1024)] | Auto = 2
+    envs: Annotated[Count, Field(le=65536)] | Auto = "auto"
+    fragment: Count | Auto = "auto"
+    inference: Literal["auto", "learner", "collector"] = "auto"
+    overlap: Flag | Auto = "auto"
+
+
+class LearnerSettings(Section):
+    device: str = "auto"
+    count: Literal[1] = 1
+    native: Flag | Auto = "auto"
+    threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
+    load: Text | None = None
+    inference_wait: NonNegative = 0.002
+    cuda_graphs: Flag | Auto = "auto"
+    bf16: Flag = False
+
+    @field_validator("device")
+    @classmethod
+    def _device(cls, value: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value):
+            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        return value
+
+
+class EvaluatorSettings(Section):
+    episodes: Whole = 10
+    every_steps: Count = 5000
+    envs: Annotated[Count, Field(le=65536)] = 10
+    confirm_episodes: Count | None = None  # three times `episodes`
+    max_steps: Count = 27_000
+
+
+class CheckpointSettings(Section):
+    every_seconds: Positive | None = 60
+    every_steps: Count | None = None
+    every_updates: Count | None = None
+    keep: Count = 3
+    replay: Flag = False
+
+
+class StopSettings(Section):
+    mean_return: Number | None = None
+    env_steps: Count | None = None
+    updates: Count | None = None
+    seconds: Positive | None = None
+
+
+class SupervisionSettings(Section):
+    max_restarts: Whole = 10
+    window: Positive = 900
+    idle_timeout: Annotated[Number, Field(ge=2)] = 60
+    busy_timeout: Annotated[Number, Field(ge=2)] = 3600
+
+
+class MetricsSettings(Section):
+    every_seconds: Annotated[Number, Field(ge=0.1)] = 1
+
+
+class ClusterSettings(Section):
+    mode: Literal["processes", "serial"] = "processes"
+    listen: None = None
+
+
+class Policy(Section):
+    """One policy, after `policy`, `replay` and its entry under `policies` are combined."""
+
+    agents: list[Text]
+    settings: SerializeAsAny[PolicySettings]
+    replay: ReplaySettings
+
+
+class Config(Section):
+    seed: Whole = 0
+    run_dir: Text | None = None
+    import_paths: list[Text] = Field(default_factory=list)
+    env: EnvSettings
+    policy: SerializeAsAny[PolicySettings]
+    policies: dict[str, Policy] = UNSET
+    collector: CollectorSettings = UNSET
+    replay: ReplaySettings = UNSET
+    learner: LearnerSettings = UNSET
+    evaluator: EvaluatorSettings = UNSET
+    checkpoint: CheckpointSettings = UNSET
+    stop: StopSettings = UNSET
+    supervision: SupervisionSettings = UNSET
+    metrics: MetricsSettings = UNSET
+    cluster: ClusterSettings = UNSET
+
+    @property
+    def all_policies(self) -> dict[str, Policy]:
+        return self.policies or {DEFAULT_POLICY: Policy(agents=["*"], settings=self.policy, replay=self.replay)}
+
+    def resolved(self) -> dict[str, Any]:
+        """Plain values that load back to this config, but for `run_dir`."""
+        data = self.model_dump(exclude={"run_dir", "policies"})
+        for name, policy in self.policies.items():
+            own, replay = policy.settings.model_dump(), policy.replay.model_dump()
+            if own["algorithm"] == data["policy"]["algorithm"]:
+                own = _changes(own, data["policy"])
+            entry = {"agents": policy.agents, **own, "replay": _changes(replay, data["replay"])}
+            data.setdefault("policies", {})[name] = entry
+        return data
+
+
+def _changes(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in own.items() if value != shared[key]}

@@ -1,0 +1,115 @@
+"""The array interface that collectors and the evaluator step."""
+
+import contextlib
+import logging
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from core.columns import Array
+from core.spaces import Spaces
+from native.stepper import OUTSIDE, RESETTING
+
+log = logging.getLogger(__name__)
+
+
+class EnvError(RuntimeError):
+    """An environment raised, or returned something that cannot be learned from."""
+
+
+class Lanes:
+    """One policy's lanes after a tick, each array with a row per lane.
+
+    A lane's last action has its outcome in `reward` once the lane is `acting` again or has an `end`.
+    """
+
+    def __init__(self, spaces: Spaces, count: int) -> None:
+        self.spaces, self.count = spaces, count
+        self.observation = spaces.observation.blank(count)  # where `acting`
+        self.final = spaces.observation.blank(count)  # where an episode ended
+        self.reward = np.zeros(count, np.float32)
+        self.end = np.zeros(count, np.int8)  # 0, TERMINATED, TRUNCATED or LOST
+        self.acting = np.zeros(count, np.bool_)
+
+
+class Source(Protocol):
+    """Makes environment number `index`, and gives it a new seed at every call."""
+
+    first: int  # the number, on this host, of index 0
+
+    def make(self, index: int) -> Any: ...
+    def seed(self, index: int) -> int: ...
+
+
+class Envs(ABC):
+    """`count` environments that step together and reset themselves.
+
+    One that fails is closed and rebuilt, and `on_fault` is told. Without `on_fault`, or before any
+    step has succeeded, it raises `EnvError`: that is a mistake in the environment, not a mishap.
+    """
+
+    lanes: dict[str, Lanes]
+
+    def __init__(self, source: Source, members: list[Any], count: int, activity: Array) -> None:
+        self.count = count
+        self.finished: list[tuple[int, float, int]] = []  # (environment, return, length); the caller clears it
+        self.totals = np.zeros(count)  # the return so far of each running episode
+        self.on_fault: Callable[[str], None] | None = None
+        self.proven = False
+        self._source, self._members, self._activity = source, members, activity
+
+    @abstractmethod
+    def step(self, chosen: Mapping[str, Array]) -> int:
+        """One tick, on each policy's actions for all its lanes. Returns the env steps taken."""
+
+    @abstractmethod
+    def rest(self, index: int) -> None:
+        """Until the next `reset`, this environment need not be stepped."""
+
+    @abstractmethod
+    def _reset(self, member: int, seed: int) -> None: ...
+
+    def reset(self) -> None:
+        """Starts a new episode everywhere, from fresh seeds."""
+        for lanes in self.lanes.values():
+            lanes.end[:] = 0
+        for member in range(len(self._members)):
+            try:
+                self._reset(member, self._source.seed(member))
+            except Exception as error:
+                self._recover(member, error)
+        self.finished.clear()
+
+    def close(self) -> None:
+        for member in range(len(self._members)):
+            self._close(member)
+
+    def _close(self, member: int) -> None:
+        try:
+            with calling(self._activity, RESETTING, member):
+                getattr(self._members[member], "close", lambda: None)()
+        except Exception:
+            log.exception("closing environment %d failed", self._source.first + member)
+
+    def _recover(self, member: int, error: Exception) -> None:
+        name = f"environment {self._source.first + member}"
+        if self.on_fault is None or not self.proven:
+            raise EnvError(f"{name} failed: {type(error).__name__}: {error}") from error
+        self.on_fault(f"{name} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
+        self._close(member)
+        with calling(self._activity, RESETTING, member):
+            self._members[member] = self._source.make(member)
+        self._reset(member, self._source.seed(member))
+
+
+@contextlib.contextmanager
+def calling(activity: Array, what: int, index: int) -> Iterator[None]:
+    """Shows a watchdog that users' code is running, as `native.stepper.Stepper` does."""
+    activity[:] = activity[0] + 1, what, index
+    try:
+        yield
+    finally:
+        activity[1] = OUTSIDE

@@ -1,0 +1,51 @@
+"""Plain Gymnasium environments: a lane each."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from core.columns import Array
+from core.envs.lanes import Envs, Lanes, Source
+from core.spaces import Spaces
+from native import LOST
+from native.stepper import Stepper
+
+
+class SingleEnvs(Envs):
+    def __init__(self, source: Source, envs: list[Any], policy: str, spaces: Spaces, activity: Array) -> None:
+        super().__init__(source, envs, len(envs), activity)
+        self._policy = policy
+        self._lanes = lanes = Lanes(spaces, len(envs))
+        self.lanes = {policy: lanes}
+        observation, final = (spaces.observation.writers(to) for to in (lanes.observation, lanes.final))
+        self._stepper = Stepper(
+            envs, observation, final, lanes.reward, lanes.end, lanes.acting, self.totals, activity, self.finished
+        )
+
+    def _reset(self, member: int, seed: int) -> None:
+        self._members[member].action_space.seed(seed)
+        self._stepper.reset(member, seed)
+        self._lanes.acting[member] = True
+
+    def rest(self, index: int) -> None:
+        self._lanes.acting[index] = False
+
+    def step(self, chosen: Mapping[str, Array]) -> int:
+        lanes = self._lanes
+        array = lanes.spaces.action.actions(chosen[self._policy])
+        actions: Any = array.tolist() if lanes.spaces.action.categorical else array
+        steps, first = int(np.count_nonzero(lanes.acting)), 0
+        while True:
+            try:
+                self._stepper.step(actions, first)
+            except Exception as error:
+                index = self._stepper.index
+                self._recover(index, error)
+                if not lanes.end[index]:  # otherwise the step was whole, and the reset after it failed
+                    lanes.end[index] = LOST
+                    steps -= 1
+                first = index + 1
+            else:
+                self.proven = True
+                return steps

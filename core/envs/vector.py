@@ -1,0 +1,86 @@
+"""A Gymnasium vector environment, in any of its three autoreset modes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from core.columns import Array
+from core.envs.lanes import Envs, Lanes, Source, calling
+from core.spaces import Spaces
+from native import LOST, TERMINATED, TRUNCATED
+from native.stepper import RESETTING, STEPPING
+
+
+class VectorEnvs(Envs):
+    def __init__(self, source: Source, env: Any, policy: str, spaces: Spaces, activity: Array) -> None:
+        super().__init__(source, [env], env.num_envs, activity)
+        self._policy = policy
+        self._lanes = lanes = Lanes(spaces, env.num_envs)
+        self.lanes = {policy: lanes}
+        self._observation = spaces.observation.writers(lanes.observation, batched=True)
+        self._final = spaces.observation.writers(lanes.final)
+        self._lengths = np.zeros(env.num_envs, np.int64)
+        # The attribute first: some environments share one `metadata` between all instances.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+
+    def _observe(self, observations: Any) -> None:
+        for writer in self._observation:
+            writer.write(observations, 0)
+
+    def _reset(self, member: int, seed: int) -> None:
+        with calling(self._activity, RESETTING, 0):
+            observations, _ = self._members[0].reset(seed=seed)
+        self._observe(observations)
+        self._lanes.acting[:] = True
+        self.totals[:] = self._lengths[:] = 0
+
+    def rest(self, index: int) -> None:
+        """A vector environment steps all or none."""
+
+    def step(self, chosen: Mapping[str, Array]) -> int:
+        try:
+            steps = self._step(self._lanes.spaces.action.actions(chosen[self._policy]))
+        except Exception as error:
+            self._recover(0, error)
+            self._lanes.end[:] = LOST
+            return 0
+        self.proven = True
+        return steps
+
+    def _step(self, actions: Array) -> int:
+        lanes, env = self._lanes, self._members[0]
+        with calling(self._activity, STEPPING, 0):
+            observations, rewards, terminated, truncated, info = env.step(actions)
+        self._observe(observations)
+        stepped = lanes.acting.copy()  # the others only reset, on NEXT_STEP
+        lanes.reward[:] = rewards
+        if not np.isfinite(lanes.reward).all():
+            raise ValueError("a reward is NaN or infinite")
+        self.totals += np.where(stepped, rewards, 0)
+        self._lengths += stepped
+        ended = np.logical_or(terminated, truncated) & stepped
+        lanes.end[:] = 0
+        lanes.acting[:] = ~ended if self._mode is AutoresetMode.NEXT_STEP else True
+        if ended.any():
+            lanes.end[ended] = np.where(terminated, TERMINATED, TRUNCATED)[ended]
+            self._end_episodes(ended, info)
+        return int(np.count_nonzero(stepped))
+
+    def _end_episodes(self, ended: Array, info: Mapping[str, Any]) -> None:
+        lanes, indices = self._lanes, np.flatnonzero(ended).tolist()
+        if self._mode is AutoresetMode.SAME_STEP:
+            for index in indices:
+                for writer in self._final:
+                    writer.write(info["final_obs"][index], index)
+        else:
+            for name, column in lanes.observation.items():
+                lanes.final[name][ended] = column[ended]
+        if self._mode is AutoresetMode.DISABLED:
+            with calling(self._activity, RESETTING, 0):
+                observations, _ = self._members[0].reset(options={"reset_mask": ended})
+            self._observe(observations)
+        self.finished += zip(indices, self.totals[ended].tolist(), self._lengths[ended].tolist(), strict=True)
+        self.totals[ended] = self._lengths[ended] = 0

@@ -1,0 +1,23 @@
+"""Builds on the backend asked for, importing PyTorch only if it is that backend."""
+
+from core.columns import Fields
+from core.models.interface import Backend, Network
+from core.models.native import NativeNetwork, plain_fields
+from core.models.spec import ModelSpec
+from core.seeds import Seeds
+
+
+def weight_fields(spec: ModelSpec) -> Fields:
+    if spec.plain:
+        return plain_fields(spec)
+    from core.models.modules import Model
+
+    return Model(spec, Seeds(0)).fields()
+
+
+def make_network(spec: ModelSpec, backend: Backend) -> Network:
+    if backend.native:
+        return NativeNetwork(spec)
+    from core.models.pytorch import TorchNetwork
+
+    return TorchNetwork(spec, backend)

@@ -1,0 +1,75 @@
+"""What algorithms and actors ask of a backend."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from core.columns import Array, Columns
+from core.models.weights import Weights
+
+Data: TypeAlias = dict[str, Any]  # columns in the backend's own form, on its device
+Loss: TypeAlias = Callable[[Any, Data], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Backend:
+    native: bool
+    device: str = "cpu"
+    threads: int | None = 1  # None leaves PyTorch's setting alone
+    graphs: bool = False
+    bf16: bool = False
+
+
+class Network(Protocol):
+    """A model that only acts."""
+
+    weights: Weights
+
+    def pin(self, memory: Array) -> None:
+        """Observations will come from this memory, for as long as the process lives."""
+
+    def refresh(self) -> None:
+        """Call after changing `weights`."""
+
+    def __call__(self, observation: Mapping[str, Array]) -> Columns:
+        """The outputs that acting needs, each float32 [rows, width]."""
+
+
+class Trainer(Protocol):
+    """A model, its target copy if it has one, and Adam, minimising one loss."""
+
+    updates: int  # gradient steps
+    rng: np.random.Generator
+
+    def pin(self, memory: Array) -> None:
+        """Batches will come from this memory, for as long as the process lives."""
+
+    def put(self, columns: Mapping[str, Array]) -> Data:
+        """Starts moving columns to the device. They must not change while the result is in use."""
+
+    def fetch(self, column: Any) -> Array: ...
+
+    def take(self, data: Data, rows: Array) -> Data: ...
+
+    def predict(self, data: Data, head: str) -> Array:
+        """One head's outputs for all of `data["observation"]`."""
+
+    def step(self, data: Data, rows: slice, lr: float, **scalars: float) -> None:
+        """One gradient step on the loss of these rows, which finds `scalars` in its batch too."""
+
+    def copy_to_target(self) -> None: ...
+
+    def metrics(self) -> dict[str, float]:
+        """Means over the steps since the last call."""
+
+    def weights(self) -> Weights:
+        """The current weights, valid until the next step. Raises rather than return NaN."""
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None: ...
+
+    def state(self) -> Columns:
+        """A copy of `weights/*`, `target/*` and `adam/{first,second}/*`, the same on both backends."""
+
+    def load_state(self, state: Mapping[str, Array], updates: int) -> None: ...

@@ -1,0 +1,55 @@
+"""Finds users' code: `module:name` in a config, or the object itself from Python."""
+
+import functools
+import importlib
+import importlib.machinery
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from core.errors import ConfigError
+
+_PACKAGES = ("actors", "core", "native")
+
+
+def extend_path(directories: Iterable[str]) -> None:
+    for directory in directories:
+        for package in _PACKAGES:
+            theirs = importlib.machinery.PathFinder.find_spec(package, [directory])
+            if theirs and theirs.origin and Path(__file__).parents[1].resolve() != Path(directory).resolve():
+                raise ConfigError(
+                    f"{theirs.origin} cannot be imported, because Repertory has a package named"
+                    f" {package!r} too; rename yours"
+                )
+        if directory not in sys.path:
+            sys.path.insert(0, directory)
+
+
+def import_module(name: str, key: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module is there, and its own import failed: the traceback says where
+        raise ConfigError(f"{key}: there is no module {name!r}, installed or beside the config", key) from None
+
+
+def resolve(reference: Any, key: str) -> Any:
+    if not isinstance(reference, str):
+        return reference
+    module, _, name = reference.partition(":")
+    imported = import_module(module, key)
+    try:
+        return functools.reduce(getattr, name.split("."), imported)
+    except AttributeError:
+        raise ConfigError(f"{key}: module {module!r} has no {name!r}", key) from None
+
+
+def name_of(reference: Any) -> str:
+    """What a saved config says in place of an object."""
+    if isinstance(reference, str):
+        return reference
+    if not hasattr(reference, "__qualname__"):
+        return f"__main__:<{type(reference).__name__}>"
+    return f"{reference.__module__}:{reference.__qualname__}"

@@ -1,0 +1,58 @@
+"""Which side waits: the collectors or the learner. All counts are agent steps."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass
+class Flow:
+    inserted: int = 0
+    sampled: int = 0
+    untrained: int = 0  # sampled, and not yet answered by the learner
+
+
+class Limiter(Protocol):
+    def samples(self, flow: Flow) -> float:
+        """How many more steps may be sampled now."""
+
+    def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
+        """How many of `wanted` steps may be collected, beyond those already `promised`."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """After `warmup`, `ratio` samples for each insert.
+
+    Sampling is never ahead of the ratio, and training at most `tolerance` inserts behind it.
+    Without a ratio, neither side waits.
+    """
+
+    warmup: int
+    ratio: float | None
+    tolerance: int
+
+    def samples(self, flow: Flow) -> float:
+        if flow.inserted < self.warmup:
+            return 0
+        return math.inf if self.ratio is None else (flow.inserted - self.warmup) * self.ratio - flow.sampled
+
+    def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
+        if self.ratio is None:
+            return wanted
+        earned = self.warmup + (flow.sampled - flow.untrained) / self.ratio + self.tolerance
+        return wanted if flow.inserted + promised + wanted <= earned else 0
+
+
+@dataclass(frozen=True)
+class Queue:
+    """At most `length` steps between being granted and being trained on."""
+
+    warmup: int
+    length: int
+
+    def samples(self, flow: Flow) -> float:
+        return math.inf if flow.inserted >= self.warmup else 0
+
+    def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
+        return max(min(wanted, self.length - size - flow.untrained - promised), 0)

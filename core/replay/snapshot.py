@@ -1,0 +1,87 @@
+"""Replay on disk: an uncompressed .npz (a zip, so each array has a CRC), written while the run goes on."""
+
+import json
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from core import files
+from core.columns import Array
+from core.errors import CheckpointError
+from core.replay.table import Table
+
+FORMAT = 1
+_CHUNK = 1 << 20
+
+
+def _describe(tables: Mapping[str, Table]) -> str:
+    shapes = {
+        name: [table.spec.step, table.spec.rows, table.spec.wants.window, table.spec.settings.sampler]
+        for name, table in tables.items()
+    }
+    return json.dumps({"format": FORMAT, "tables": shapes})
+
+
+def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -> Callable[[], None]:
+    """Copies the tables' bookkeeping now, and returns the work of writing, for another thread.
+
+    The columns are not copied. Inserts overwrite the oldest rows while they are being written, so
+    the file ends by saying how many, and `restore` leaves those out.
+    """
+    books = {name: table.bookkeeping() for name, table in tables.items()}
+    random = json.dumps(rng.bit_generator.state)
+
+    def write() -> None:
+        with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("tables.json", _describe(tables))
+            archive.writestr("random.json", random)
+            for name, table in tables.items():
+                for key, array in books[name].items():
+                    _write(archive, f"{name}/state/{key}", array)
+                for index, column in enumerate(table.store.columns.values()):
+                    _write(archive, f"{name}/columns/{index}", column)
+                _write(archive, f"{name}/overwritten", table.store.ring.head - books[name]["ring/head"])
+
+    return write
+
+
+def _write(archive: zipfile.ZipFile, name: str, array: Array) -> None:
+    raw = array.reshape(-1).view(np.uint8)
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+        for start in range(0, len(raw), _CHUNK):
+            member.write(raw[start : start + _CHUNK].tobytes())  # a copy: the CRC must be of what is written
+
+
+def _read_into(archive: zipfile.ZipFile, name: str, array: Array) -> None:
+    raw = array.reshape(-1).view(np.uint8)
+    with archive.open(f"{name}.npy") as member:
+        np.lib.format.read_magic(member)
+        np.lib.format.read_array_header_1_0(member)
+        for start in range(0, len(raw), _CHUNK):
+            raw[start : start + _CHUNK] = np.frombuffer(member.read(_CHUNK), np.uint8)
+
+
+def restore(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -> None:
+    """Fills empty tables. After a `CheckpointError` they must be thrown away."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.read("tables.json").decode() != _describe(tables):
+                raise CheckpointError(f"{path} was saved with another capacity, sampler, n_step or spaces")
+            for name, table in tables.items():
+                for index, column in enumerate(table.store.columns.values()):
+                    _read_into(archive, f"{name}/columns/{index}", column)
+                arrays = {
+                    member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                    for member in archive.namelist()
+                    if member.startswith((f"{name}/state/", f"{name}/overwritten"))
+                }
+                state = {key.removeprefix(f"{name}/state/"): array for key, array in arrays.items()}
+                table.restore(state, int(arrays[f"{name}/overwritten"][0]))
+            rng.bit_generator.state = json.loads(archive.read("random.json"))
+    except CheckpointError:
+        raise
+    except Exception as error:  # damage can surface as almost anything, from zipfile, NumPy or the ring
+        raise CheckpointError(f"{path} is damaged ({error})") from None

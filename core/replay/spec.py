@@ -1,0 +1,94 @@
+"""A table's settings, worked out from the config, and refused if they could never be met."""
+
+import math
+from dataclasses import dataclass
+
+from core import columns
+from core.columns import Fields
+from core.config.sections import ReplaySettings
+from core.errors import ConfigError
+from core.replay.batches import Rounds, Transitions
+from core.replay.limiters import Limiter, Queue, Ratio
+
+# A message carries several batches, since it costs more than a small update. But priorities and
+# the acting weights are only as fresh as the last message, so it does not carry many.
+_MESSAGE_BATCHES = 32
+_MESSAGE_ROWS = 2048
+_MESSAGE_BYTES = 8 << 20
+_BOOKKEEPING_BYTES = 20  # for each row: links, mark, priority, uses
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    step: Fields
+    wants: Transitions | Rounds
+    settings: ReplaySettings
+    limiter: Limiter
+    rows: int
+    batches: int  # at most, in one message
+
+    @property
+    def nbytes(self) -> int:
+        return columns.nbytes(self.step, self.rows) + _BOOKKEEPING_BYTES * self.rows
+
+
+def table_spec(
+    step: Fields,
+    wants: Transitions | Rounds,
+    settings: ReplaySettings,
+    *,
+    lanes: int,
+    fragment: int,
+    senders: int,
+    key: str = "replay",
+) -> TableSpec:
+    """For `senders` that each send `fragment` steps of `lanes` lanes at a time."""
+    grant = lanes * fragment
+    if isinstance(wants, Rounds):
+        length = (1 + wants.lag) * wants.steps
+        settings = ReplaySettings(sampler="fifo", capacity=length, max_staleness=wants.lag)
+        batches = 1
+    else:
+        _check(wants, settings, lanes, fragment, senders, key)
+        fit = _MESSAGE_BYTES // columns.nbytes(wants.fields(step), wants.steps)
+        fresh = _MESSAGE_BATCHES if settings.max_staleness is None else settings.max_staleness // 4
+        batches = max(min(_MESSAGE_BATCHES, _MESSAGE_ROWS // wants.steps, fit, fresh), 1)
+    ratio = settings.samples_per_insert
+    if settings.sampler == "fifo" and ratio is None:
+        # A queue must overwrite nothing. Closing rows can double its steps, and `Ring` joins a
+        # segment onto a row as far back as half the ring.
+        rows = 4 * (settings.capacity + lanes * senders * (wants.window + 1))
+        return TableSpec(step, wants, settings, Queue(settings.warmup, settings.capacity), rows, batches)
+    tolerance = settings.tolerance
+    if tolerance == "auto":  # enough to keep every collector and the learner busy at once
+        tolerance = 2 * senders * grant + math.ceil(2 * batches * wants.steps / (ratio or math.inf))
+    return TableSpec(step, wants, settings, Ratio(settings.warmup, ratio, tolerance), settings.capacity, batches)
+
+
+def _check(wants: Transitions, settings: ReplaySettings, lanes: int, fragment: int, senders: int, key: str) -> None:
+    def refuse(name: str, reason: str) -> ConfigError:
+        return ConfigError(f"{key}.{name} ({getattr(settings, name)}) {reason}", f"{key}.{name}")
+
+    grant, ratio = lanes * fragment, settings.samples_per_insert
+    if settings.warmup > settings.capacity:
+        raise refuse("warmup", f"exceeds {key}.capacity ({settings.capacity})")
+    if settings.capacity < grant:
+        raise refuse("capacity", f"is less than one fragment: {lanes} lanes of {fragment} steps")
+    if wants.window > fragment and settings.capacity < (least := 2 * lanes * senders * (wants.window + fragment)):
+        raise refuse("capacity", f"cannot keep {wants.window} steps of every lane; it needs {least}")
+    least = 2 * (wants.steps + lanes * senders * wants.window) if settings.max_reuse else wants.steps
+    if settings.capacity < least:
+        raise refuse("capacity", f"cannot supply a batch of {wants.steps}; it needs {least}")
+    if ratio is None:
+        return
+    if settings.max_reuse and ratio > settings.max_reuse:
+        raise refuse("samples_per_insert", f"can never be met while {key}.max_reuse is {settings.max_reuse}")
+    least = math.ceil(lanes * (fragment + wants.window - 1) * ratio / wants.steps) - 1
+    if settings.max_staleness is not None and settings.max_staleness < least:
+        raise refuse(
+            "max_staleness",
+            f"can never be met: one fragment is due {least + 1} updates. Raise it to {least} or more,"
+            f" or lower collector.fragment or {key}.samples_per_insert",
+        )
+    if settings.tolerance != "auto" and settings.tolerance < (least := grant + math.ceil(wants.steps / ratio)):
+        raise refuse("tolerance", f"is less than one fragment and one batch: {least} steps")

@@ -1,0 +1,162 @@
+"""One policy's replay."""
+
+import collections
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from core.columns import Array, Columns, prefixed, under
+from core.fragments import lineage_start
+from core.replay.batches import Rounds
+from core.replay.limiters import Flow
+from core.replay.removers import Reuse, Staleness
+from core.replay.samplers import Fifo, Proportional, Sampler
+from core.replay.spec import TableSpec
+from core.replay.store import Store
+from native import CUT, STEP
+
+
+class Draw(NamedTuple):
+    keys: Array  # of the steps drawn
+    rows: int  # written to the batch
+    batches: int
+
+
+class Table:
+    """It cannot deadlock: it holds collectors back only while a batch is servable or being trained on."""
+
+    def __init__(self, spec: TableSpec, rng: np.random.Generator) -> None:
+        self.spec, settings = spec, spec.settings
+        self.store = Store(spec.step, spec.rows, spec.wants.window)
+        self.flow = Flow()
+        self.version = 0  # of the learner's weights
+        self.dropped: collections.Counter[str] = collections.Counter()
+        self.lag = 0.0  # the mean age, in versions, of the steps in the last fragment
+        self._ring, self._batch = self.store.ring, spec.wants.steps
+        alpha = settings.alpha if settings.sampler == "prioritized" else 0
+        self._sampler: Sampler = (
+            Fifo(self._ring) if settings.sampler == "fifo" else Proportional(spec.rows, alpha, rng)
+        )
+        self._reuse = Reuse(spec.rows, settings.max_reuse) if settings.max_reuse else None
+        watched = settings.max_staleness is not None
+        self._staleness = Staleness(self.store.columns["version"]) if watched else None
+
+    @property
+    def size(self) -> int:
+        return self._ring.size
+
+    def insert(self, fragment: Columns, tails: Array) -> int:
+        """`tails` is the sender's lane state, from `no_tails`. Returns the number of steps."""
+        evicted, woken = self.store.append(fragment, tails)
+        self._forget(evicted)
+        self._admit(woken)
+        versions = fragment["version"][fragment["mark"] == STEP]
+        if len(versions) and versions.min() >= lineage_start(self.version):
+            self.lag = max(float((self.version - versions).mean()), 0)
+        self.flow.inserted += len(versions)
+        return len(versions)
+
+    def close(self, tails: Array) -> None:
+        """The sender is gone: its unfinished episodes count as truncated."""
+        self._admit(self._ring.close(tails))
+
+    def _admit(self, rows: Array) -> None:
+        for part in (self._sampler, self._reuse, self._staleness):
+            if part:
+                part.add(rows)
+
+    def _forget(self, rows: Array) -> None:
+        if len(rows):
+            for part in (self._sampler, self._staleness):
+                if part:
+                    part.remove(rows)
+
+    def _remove(self, rows: Array) -> None:
+        self._ring.remove(rows)
+        self._forget(rows)
+
+    def admits(self, promised: int, wanted: int) -> int:
+        """How many of `wanted` steps may be collected now, beyond those already `promised`."""
+        if room := self.spec.limiter.inserts(self.flow, self.size, promised, wanted):
+            return room
+        return 0 if promised or self.flow.untrained or self.servable() else wanted
+
+    def servable(self) -> int:
+        """How many batches `sample` could give now. First drops the steps that would be stale in them."""
+        batches = int(min(self.spec.limiter.samples(self.flow) / self._batch, self.spec.batches))
+        if batches <= 0:
+            return 0
+        if self._staleness:
+            trained_by = self.version + self.flow.untrained // self._batch + batches - 1
+            floor = max(trained_by - (self.spec.settings.max_staleness or 0), lineage_start(self.version))
+            stale = self._staleness.older_than(floor)
+            self._remove(stale)
+            self.dropped["stale"] += len(stale)
+        if self._reuse:
+            return min(batches, self.size // self._batch)
+        return batches if self.size else 0
+
+    def sample(self, batches: int, env_steps: int, out: Columns) -> Draw:
+        beta = self.spec.settings.beta.at(env_steps)
+        if self._reuse:
+            drawn = [self._draw_within(self._reuse, beta) for _ in range(batches)]
+            rows, weights = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+        else:
+            rows, weights = self._sampler.draw(self._batch, batches, beta)  # type: ignore[assignment]
+        self.flow.sampled += len(rows)
+        self.flow.untrained += len(rows)
+        return Draw(self._ring.keys(rows), self.spec.wants.fill(self.store, rows, weights, out), batches)
+
+    def _draw_within(self, reuse: Reuse, beta: float) -> tuple[Array, Array]:
+        """One batch. A draw of a step that has just been used up is made again."""
+        rows, weights, missing = [], [], self._batch
+        while missing:
+            drawn, weight = self._sampler.draw(missing, 1, beta)
+            allowed, spent = reuse.use(drawn)
+            self._remove(spent)
+            rows.append(drawn[allowed])
+            weights.append((np.ones(missing, np.float32) if weight is None else weight)[allowed])
+            missing -= len(rows[-1])
+        return np.concatenate(rows), np.concatenate(weights)
+
+    def trained(self, draw: Draw, priorities: Array | None) -> None:
+        self.flow.untrained -= len(draw.keys)
+        self.version += draw.batches
+        if priorities is not None:
+            rows, positions = self._ring.find(draw.keys)
+            self._sampler.prioritize(rows, priorities if len(rows) == len(draw.keys) else priorities[positions])
+            self.dropped["late_priorities"] += len(draw.keys) - len(rows)
+
+    def follow(self, version: int) -> None:
+        """A learner has joined, with these weights. What its predecessor had not answered is written off."""
+        self.flow.untrained = 0
+        if self._staleness and not isinstance(self.spec.wants, Rounds):
+            # Steps keep their age. A round does not: it must come from the weights that train on it.
+            self.store.columns["version"] += version - self.version
+            self._staleness = Staleness(self.store.columns["version"])
+            self._staleness.add(self._live_rows())
+        self.version = version
+
+    def _live_rows(self) -> Array:
+        return self._ring.find(np.arange(max(self._ring.head - self.spec.rows, 0), self._ring.head))[0]
+
+    def bookkeeping(self) -> Columns:
+        """A copy of everything but the store's columns."""
+        counts = np.array([self.flow.inserted, self.flow.sampled, self.version])
+        uses = {"uses": self._reuse.uses.copy()} if self._reuse else {}
+        return prefixed("ring/", self._ring.state()) | self._sampler.state() | uses | {"counts": counts}
+
+    def restore(self, state: Mapping[str, Array], overwritten: int) -> None:
+        """The inverse of `bookkeeping`, but for the oldest steps: `overwritten` rows were written since."""
+        ring = self._ring
+        ring.restore(under("ring/", state))
+        self._sampler.restore(state)
+        self.flow.inserted, self.flow.sampled, self.version = state["counts"].tolist()
+        if self._reuse and "uses" in state:
+            self._reuse.uses[:] = np.minimum(state["uses"], (self.spec.settings.max_reuse or 1) - 1)
+        if self._staleness:
+            self._staleness.add(self._live_rows())
+        self.close(ring.keys(np.flatnonzero(state["ring/mark"] == CUT)))
+        oldest = ring.head - ring.capacity
+        self._remove(ring.find(np.arange(oldest, min(oldest + overwritten, ring.head)))[0])
