@@ -36,7 +36,9 @@ class Policy:
             if space.kind != "Discrete" or np.shape(mask) != (space.choices,) or not np.any(mask):
                 raise ValueError(f"mask must have a flag for each action of {space}, and allow at least one")
             allowed = np.flatnonzero(mask)
-            chosen = allowed[self._pick({name: x.take(allowed, 1) for name, x in outputs.items()}, deterministic)]
+            chosen = allowed[
+                self._pick({name: x.take(allowed, 1) for name, x in outputs.items()}, deterministic)
+            ]
         action = space.actions(chosen)[0]
         return int(action) if space.categorical else action
 

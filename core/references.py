@@ -32,7 +32,9 @@ def import_module(name: str, key: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the module is there, and its own import failed: the traceback says where
-        raise ConfigError(f"{key}: there is no module {name!r}, installed or beside the config", key) from None
+        raise ConfigError(
+            f"{key}: there is no module {name!r}, installed or beside the config", key
+        ) from None
 
 
 def resolve(reference: Any, key: str) -> Any:

@@ -51,7 +51,11 @@ class Saved:
         if not with_env:
             data["env"] = {"id": "unused"}
         around = path.absolute().parent
-        if not (trust or path.is_dir() or (around.name == "checkpoints" and (around.parent / "config.yaml").exists())):
+        if not (
+            trust
+            or path.is_dir()
+            or (around.name == "checkpoints" and (around.parent / "config.yaml").exists())
+        ):
             data["import_paths"] = [str(Path.cwd())] if named_modules({}, overrides) else []
             if names := set(named_modules(data, overrides)) - set(named_modules({}, overrides)):
                 raise CheckpointError(
@@ -79,14 +83,20 @@ class Saved:
     def evaluate(self, episodes: int, seed: int, sample: bool = False) -> Evaluation:
         from core.envs.build import EnvSource, build
 
-        states, settings, seeds = self.checkpoint.policies, self.config.evaluator, Seeds(seed).child("evaluate")
+        states, settings, seeds = (
+            self.checkpoint.policies,
+            self.config.evaluator,
+            Seeds(seed).child("evaluate"),
+        )
         choosers = {
             name: functools.partial(self.policy(name, seeds.child(name))._choose, deterministic=not sample)
             for name in states
         }
         source = EnvSource(self.config.env, "evaluator", seeds, min(settings.envs, episodes))
         seeds.seed_globals()
-        envs = build(source, {n: s.agents for n, s in states.items()}, {n: s.spaces for n, s in states.items()})
+        envs = build(
+            source, {n: s.agents for n, s in states.items()}, {n: s.spaces for n, s in states.items()}
+        )
         try:
             evaluation = Evaluation(envs, choosers, episodes, settings.max_steps)
             while not evaluation.done:

@@ -105,7 +105,9 @@ class DQN(Algorithm):
         ahead = values(model.target, batch["next_observation"])
         chooser = model.forward("q", batch["next_observation"]) if self.settings.double else ahead
         steps = batch["action"], batch["reward"], batch["discount"], batch["weight"]
-        gradient, loss, q = losses.dqn(values(model, batch["observation"]), *steps, chooser, ahead, batch["priority"])
+        gradient, loss, q = losses.dqn(
+            values(model, batch["observation"]), *steps, chooser, ahead, batch["priority"]
+        )
         if dueling:
             total = gradient.sum(1, keepdims=True)
             model.backward("value", total)

@@ -124,15 +124,21 @@ class PPO(Algorithm):
         if self.discrete:
             gradient, *terms = losses.ppo_categorical(policy, *rest)
         else:
-            gradient, spread, *terms = losses.ppo_gaussian(policy, model.forward("log_std", observation), *rest)
+            gradient, spread, *terms = losses.ppo_gaussian(
+                policy, model.forward("log_std", observation), *rest
+            )
             model.backward("log_std", spread)
         model.backward("policy", gradient)
         value, limit = model.forward("value", observation), settings.value_clip or math.inf
-        gradient, error = losses.value_error(value, batch["old_value"], batch["target"], limit, settings.value_weight)
+        gradient, error = losses.value_error(
+            value, batch["old_value"], batch["target"], limit, settings.value_weight
+        )
         model.backward("value", gradient)
         return self._summary(*terms, value_loss=error)
 
     def _summary(self, *terms: Any, value_loss: Any) -> dict[str, Any]:
-        named = dict(zip(("policy_loss", "entropy", "kl", "clipped"), terms, strict=True), value_loss=value_loss)
+        named = dict(
+            zip(("policy_loss", "entropy", "kl", "clipped"), terms, strict=True), value_loss=value_loss
+        )
         bonus = self.settings.entropy * named["entropy"]
         return {"loss": named["policy_loss"] + self.settings.value_weight * value_loss - bonus, **named}

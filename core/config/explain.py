@@ -90,7 +90,9 @@ def explain(
             if not any(other[:-1] == key[:-1] for other in lines):
                 lines[key] = f"{dotted(key)} is required"
         else:
-            wording = _WORDING.get(kind) or finding["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            wording = _WORDING.get(kind) or finding["msg"].removeprefix("Value error, ").removeprefix(
+                "Input "
+            )
             wrong.setdefault(key, ([], finding["input"]))[0].append(wording[0].lower() + wording[1:])
     for key, (wordings, value) in wrong.items():
         rule = " or ".join(dict.fromkeys(wordings)).replace(" or should be ", " or ")

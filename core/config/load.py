@@ -111,7 +111,9 @@ def _merged(base: Any, changes: Any) -> Any:
     return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
 
 
-def _overridden(data: dict[str, Any], overrides: Mapping[str, Any] | None, origins: Origins) -> dict[str, Any]:
+def _overridden(
+    data: dict[str, Any], overrides: Mapping[str, Any] | None, origins: Origins
+) -> dict[str, Any]:
     for text, value in (overrides or {}).items():
         _override(data, tuple(text.split(".")), value, origins)
     return data
@@ -179,10 +181,14 @@ class _Validation:
         model = algorithms.find(algorithm, f"{dotted(key)}.algorithm").Settings
         self._known += keys_of(model, key)
         for name in data.keys() - model.model_fields.keys():
-            owners = [other for other in algorithms.NAMES if name in algorithms.find(other).Settings.model_fields]
+            owners = [
+                other for other in algorithms.NAMES if name in algorithms.find(other).Settings.model_fields
+            ]
             if owners:
                 theirs, ours = " and ".join(owners), references.name_of(algorithm)
-                raise self._fail((*key, name), f"{dotted(key)}.{name} is a setting of {theirs}, not of {ours}")
+                raise self._fail(
+                    (*key, name), f"{dotted(key)}.{name} is a setting of {theirs}, not of {ours}"
+                )
         return self._section(model, data, key)
 
     def _entry(self, name: Any, entry: Any) -> Policy:

@@ -107,7 +107,9 @@ class ReplaySettings(Section):
     @classmethod
     def _queue_defaults(cls, value: Any) -> Any:
         if isinstance(value, dict) and value.get("sampler") == "fifo":
-            return {"samples_per_insert": None, "warmup": 0} | value | {"max_reuse": value.get("max_reuse") or 1}
+            return (
+                {"samples_per_insert": None, "warmup": 0} | value | {"max_reuse": value.get("max_reuse") or 1}
+            )
         return value
 
 
@@ -203,7 +205,9 @@ class Config(Section):
 
     @property
     def all_policies(self) -> dict[str, Policy]:
-        return self.policies or {DEFAULT_POLICY: Policy(agents=["*"], settings=self.policy, replay=self.replay)}
+        return self.policies or {
+            DEFAULT_POLICY: Policy(agents=["*"], settings=self.policy, replay=self.replay)
+        }
 
     def resolved(self) -> dict[str, Any]:
         """Plain values that load back to this config, but for `run_dir`."""

@@ -53,7 +53,10 @@ class EnvSource:
         if settings.id is not None:
             return self._registered(settings.id)
         factory = references.resolve(settings.factory, "env.factory")
-        offered = {"context": Context(self.role, self.first + index, self.seed(index)), "num_envs": self.count}
+        offered = {
+            "context": Context(self.role, self.first + index, self.seed(index)),
+            "num_envs": self.count,
+        }
         taken = {name: value for name, value in offered.items() if name in _parameters(factory)}
         return factory(**taken | settings.kwargs)
 

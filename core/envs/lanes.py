@@ -55,7 +55,9 @@ class Envs(ABC):
 
     def __init__(self, source: Source, members: list[Any], count: int, activity: Array) -> None:
         self.count = count
-        self.finished: list[tuple[int, float, int]] = []  # (environment, return, length); the caller clears it
+        self.finished: list[
+            tuple[int, float, int]
+        ] = []  # (environment, return, length); the caller clears it
         self.totals = np.zeros(count)  # the return so far of each running episode
         self.on_fault: Callable[[str], None] | None = None
         self.proven = False

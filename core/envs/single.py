@@ -20,7 +20,15 @@ class SingleEnvs(Envs):
         self.lanes = {policy: lanes}
         observation, final = (spaces.observation.writers(to) for to in (lanes.observation, lanes.final))
         self._stepper = Stepper(
-            envs, observation, final, lanes.reward, lanes.end, lanes.acting, self.totals, activity, self.finished
+            envs,
+            observation,
+            final,
+            lanes.reward,
+            lanes.end,
+            lanes.acting,
+            self.totals,
+            activity,
+            self.finished,
         )
 
     def _reset(self, member: int, seed: int) -> None:

@@ -86,7 +86,9 @@ class Graphed:
     right only if rows do not affect each other. Outputs are valid until the next call.
     """
 
-    def __init__(self, function: Callable[[Tensors], Tensors], capture: Callable[[Call], Call], pad: bool) -> None:
+    def __init__(
+        self, function: Callable[[Tensors], Tensors], capture: Callable[[Call], Call], pad: bool
+    ) -> None:
         self._function, self._capture, self._pad = function, capture, pad
         self._inputs: dict[int, Tensors] = {}
         self._calls: dict[int, int] = {}

@@ -42,14 +42,18 @@ def _state_dict(path: Path) -> Columns | None:
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
         loaded = None
-    if not (isinstance(loaded, Mapping) and all(isinstance(value, torch.Tensor) for value in loaded.values())):
+    if not (
+        isinstance(loaded, Mapping) and all(isinstance(value, torch.Tensor) for value in loaded.values())
+    ):
         raise CheckpointError(f"{path} is neither a whole checkpoint nor a state dict of tensors")
     return {name: (t.float() if t.is_floating_point() else t).detach().numpy() for name, t in loaded.items()}
 
 
 def _fitted(given: Columns, fields: Fields, path: Path) -> Columns:
     """Matches by name; failing that, by order, if every shape agrees. Absent constants start at 0."""
-    constants = {name: np.zeros(f.shape, f.dtype) for name, f in fields.items() if name.startswith("constants.")}
+    constants = {
+        name: np.zeros(f.shape, f.dtype) for name, f in fields.items() if name.startswith("constants.")
+    }
     names = [name for name in fields if name in given or name not in constants]
     if given.keys() == {name.removeprefix("module.") for name in names}:
         given = {name: given[name.removeprefix("module.")] for name in names}
@@ -61,7 +65,9 @@ def _fitted(given: Columns, fields: Fields, path: Path) -> Columns:
         given = dict(zip(names, given.values(), strict=True))
     for name, array in given.items():
         if array.shape != fields[name].shape:
-            raise CheckpointError(f"{path} does not fit the model: {name} is {array.shape}, not {fields[name].shape}")
+            raise CheckpointError(
+                f"{path} does not fit the model: {name} is {array.shape}, not {fields[name].shape}"
+            )
         if not np.isfinite(array).all():
             raise CheckpointError(f"{path} holds NaN or infinity in {name}")
     return constants | given

@@ -63,7 +63,9 @@ class NativeNetwork:
 
 
 class NativeTrainer:
-    def __init__(self, spec: ModelSpec, settings: PolicySettings, loss: Loss, target: bool, seeds: Seeds) -> None:
+    def __init__(
+        self, spec: ModelSpec, settings: PolicySettings, loss: Loss, target: bool, seeds: Seeds
+    ) -> None:
         self.updates, self.rng = 0, seeds.child("trainer").generator()
         self._settings, self._loss = settings, loss
         self._model = model = NativeModel(spec, trained=True)
@@ -81,7 +83,9 @@ class NativeTrainer:
         }
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._summed = 0
-        self.load_weights(spec.initial_heads(features.width(spec.observation), seeds.child("heads").generator()))
+        self.load_weights(
+            spec.initial_heads(features.width(spec.observation), seeds.child("heads").generator())
+        )
 
     def pin(self, memory: Array) -> None:
         """There is no device."""
@@ -97,14 +101,18 @@ class NativeTrainer:
         return column
 
     def take(self, data: Data, rows: Array) -> Data:
-        taken = {name: np.empty((len(rows), *column.shape[1:]), column.dtype) for name, column in data.items()}
+        taken = {
+            name: np.empty((len(rows), *column.shape[1:]), column.dtype) for name, column in data.items()
+        }
         for name, column in data.items():
             gather(column, rows, taken[name])
         return taken
 
     def predict(self, data: Data, head: str) -> Array:
         inputs = data["observation"]  # in pieces whose activations stay in cache
-        return np.concatenate([self._model.forward(head, inputs[i : i + 256]) for i in range(0, len(inputs), 256)])
+        return np.concatenate(
+            [self._model.forward(head, inputs[i : i + 256]) for i in range(0, len(inputs), 256)]
+        )
 
     def step(self, data: Data, rows: slice, lr: float, **scalars: float) -> None:
         batch = {name: column[rows] for name, column in data.items()}
@@ -139,7 +147,9 @@ class NativeTrainer:
 
     def state(self) -> Columns:
         self.weights()
-        return {k: v for prefix, part in self._parts.items() for k, v in prefixed(prefix, part.copy()).items()}
+        return {
+            k: v for prefix, part in self._parts.items() for k, v in prefixed(prefix, part.copy()).items()
+        }
 
     def load_state(self, state: Mapping[str, Array], updates: int) -> None:
         self.updates = updates

@@ -61,7 +61,9 @@ class TorchNetwork:
 
     def _forward(self, columns: Tensors) -> Tensors:
         with self._device.precision():
-            outputs: Tensors = self._model(self._spec.observation.tree(columns.__getitem__), self._spec.acting)
+            outputs: Tensors = self._model(
+                self._spec.observation.tree(columns.__getitem__), self._spec.acting
+            )
         return outputs
 
     def __call__(self, observation: Mapping[str, Array]) -> Columns:
@@ -72,7 +74,13 @@ class TorchNetwork:
 
 class TorchTrainer:
     def __init__(
-        self, spec: ModelSpec, settings: PolicySettings, loss: Loss, target: bool, seeds: Seeds, backend: Backend
+        self,
+        spec: ModelSpec,
+        settings: PolicySettings,
+        loss: Loss,
+        target: bool,
+        seeds: Seeds,
+        backend: Backend,
     ) -> None:
         self.updates, self.rng = 0, seeds.child("trainer").generator()
         self._spec, self._settings, self._loss = spec, settings, loss
@@ -83,7 +91,9 @@ class TorchTrainer:
             if target:
                 vars(model)["target"] = copy.deepcopy(model).eval().requires_grad_(False)
                 self._mirrors["target/"] = _Mirror(model.target)
-            self._scalars = {"lr": torch.zeros((), device=device.where)}  # tensors, so that a graph sees changes
+            self._scalars = {
+                "lr": torch.zeros((), device=device.where)
+            }  # tensors, so that a graph sees changes
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._optimizer = torch.optim.Adam(
             self._parameters.values(),
@@ -127,7 +137,9 @@ class TorchTrainer:
         self._model.eval()
         with torch.no_grad(), self._device.computing(), self._device.precision():
             for start in range(0, rows, size):
-                batch = self._structured({name: column[start : start + size] for name, column in data.items()})
+                batch = self._structured(
+                    {name: column[start : start + size] for name, column in data.items()}
+                )
                 outputs.append(self._model(batch["observation"], [head])[head])
             result = torch.cat(outputs).cpu().numpy()
         self._model.train()
@@ -156,7 +168,9 @@ class TorchTrainer:
             outputs = self._run(batch)
             if "priority" in outputs:
                 batch["priority"].copy_(outputs["priority"])
-            self._sums = outputs["metrics"].clone() if self._sums is None else self._sums.add_(outputs["metrics"])
+            self._sums = (
+                outputs["metrics"].clone() if self._sums is None else self._sums.add_(outputs["metrics"])
+            )
         self.updates += 1
         self._summed += 1
 

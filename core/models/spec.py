@@ -44,7 +44,9 @@ class ModelSpec:
 
     @property
     def convolutional(self) -> bool:
-        return not self.settings.custom and any(self.is_image(leaf.space) for leaf in self.observation.leaves())
+        return not self.settings.custom and any(
+            self.is_image(leaf.space) for leaf in self.observation.leaves()
+        )
 
     @property
     def hidden(self) -> list[int]:

@@ -27,7 +27,11 @@ class Transitions:
 
     def fields(self, step: Fields) -> Fields:
         ahead = {f"next_{name}": field for name, field in step.items() if name.startswith("observation")}
-        return _without(step, "version") | ahead | dict.fromkeys(("discount", "weight", "priority"), Field("float32"))
+        return (
+            _without(step, "version")
+            | ahead
+            | dict.fromkeys(("discount", "weight", "priority"), Field("float32"))
+        )
 
     def rows(self, batches: int) -> int:
         return batches * self.steps

@@ -62,10 +62,14 @@ def table_spec(
     tolerance = settings.tolerance
     if tolerance == "auto":  # enough to keep every collector and the learner busy at once
         tolerance = 2 * senders * grant + math.ceil(2 * batches * wants.steps / (ratio or math.inf))
-    return TableSpec(step, wants, settings, Ratio(settings.warmup, ratio, tolerance), settings.capacity, batches)
+    return TableSpec(
+        step, wants, settings, Ratio(settings.warmup, ratio, tolerance), settings.capacity, batches
+    )
 
 
-def _check(wants: Transitions, settings: ReplaySettings, lanes: int, fragment: int, senders: int, key: str) -> None:
+def _check(
+    wants: Transitions, settings: ReplaySettings, lanes: int, fragment: int, senders: int, key: str
+) -> None:
     def refuse(name: str, reason: str) -> ConfigError:
         return ConfigError(f"{key}.{name} ({getattr(settings, name)}) {reason}", f"{key}.{name}")
 
@@ -74,7 +78,9 @@ def _check(wants: Transitions, settings: ReplaySettings, lanes: int, fragment: i
         raise refuse("warmup", f"exceeds {key}.capacity ({settings.capacity})")
     if settings.capacity < grant:
         raise refuse("capacity", f"is less than one fragment: {lanes} lanes of {fragment} steps")
-    if wants.window > fragment and settings.capacity < (least := 2 * lanes * senders * (wants.window + fragment)):
+    if wants.window > fragment and settings.capacity < (
+        least := 2 * lanes * senders * (wants.window + fragment)
+    ):
         raise refuse("capacity", f"cannot keep {wants.window} steps of every lane; it needs {least}")
     least = 2 * (wants.steps + lanes * senders * wants.window) if settings.max_reuse else wants.steps
     if settings.capacity < least:
@@ -90,5 +96,7 @@ def _check(wants: Transitions, settings: ReplaySettings, lanes: int, fragment: i
             f"can never be met: one fragment is due {least + 1} updates. Raise it to {least} or more,"
             f" or lower collector.fragment or {key}.samples_per_insert",
         )
-    if settings.tolerance != "auto" and settings.tolerance < (least := grant + math.ceil(wants.steps / ratio)):
+    if settings.tolerance != "auto" and settings.tolerance < (
+        least := grant + math.ceil(wants.steps / ratio)
+    ):
         raise refuse("tolerance", f"is less than one fragment and one batch: {least} steps")

@@ -9,7 +9,7 @@ import numpy as np
 from core.columns import Array, Columns, prefixed, under
 from core.fragments import lineage_start
 from core.replay.batches import Rounds
-from core.replay.limiters import Flow
+from core.replay.limiters import Flow, Ratio
 from core.replay.removers import Reuse, Staleness
 from core.replay.samplers import Fifo, Proportional, Sampler
 from core.replay.spec import TableSpec
@@ -82,6 +82,12 @@ class Table:
             return room
         return 0 if promised or self.flow.untrained or self.servable() else wanted
 
+    @property
+    def owed(self) -> bool:
+        """Whether training has yet to catch up with what was inserted. With no limit on it, it never does."""
+        endless = isinstance(self.spec.limiter, Ratio) and self.spec.limiter.ratio is None
+        return not endless and bool(self.flow.untrained or self.servable())
+
     def servable(self) -> int:
         """How many batches `sample` could give now. First drops the steps that would be stale in them."""
         batches = int(min(self.spec.limiter.samples(self.flow) / self._batch, self.spec.batches))
@@ -125,7 +131,9 @@ class Table:
         self.version += draw.batches
         if priorities is not None:
             rows, positions = self._ring.find(draw.keys)
-            self._sampler.prioritize(rows, priorities if len(rows) == len(draw.keys) else priorities[positions])
+            self._sampler.prioritize(
+                rows, priorities if len(rows) == len(draw.keys) else priorities[positions]
+            )
             self.dropped["late_priorities"] += len(draw.keys) - len(rows)
 
     def follow(self, version: int) -> None:

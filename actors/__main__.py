@@ -1,0 +1,28 @@
+"""Repertory: distributed reinforcement learning.
+
+usage: repertory COMMAND [--help] ...
+
+  launch     train, or continue a run
+  status     look at a run
+  stop       end a run cleanly
+  evaluate   score a checkpoint
+"""
+
+import importlib
+import sys
+
+_COMMANDS = ("launch", "status", "stop", "evaluate")
+
+
+def main() -> int:
+    verb, *rest = sys.argv[1:] or [""]
+    if verb in _COMMANDS:
+        status: int = importlib.import_module(f"actors.{verb}").main(rest)
+        return status
+    asked = verb in ("-h", "--help")
+    print(__doc__, file=sys.stdout if asked else sys.stderr, end="")
+    return 0 if asked else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,30 @@
+"""What the commands share: their parser, and how errors become exit statuses."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+
+from actors.run.display import say
+from core.errors import RunError, UsageError
+
+
+def parser(verb: str, description: str | None) -> argparse.ArgumentParser:
+    program = "repertory" if sys.argv[0].endswith("repertory") else "python -m actors."
+    return argparse.ArgumentParser(
+        f"{program} {verb}".replace(". ", "."), description=description, allow_abbrev=False
+    )
+
+
+def execute(
+    options: argparse.ArgumentParser, command: Callable[[argparse.Namespace], int], argv: Sequence[str] | None
+) -> int:
+    try:
+        return command(options.parse_intermixed_args(argv))
+    except UsageError as error:
+        say(str(error), sys.stderr)
+        return 2
+    except RunError as error:
+        say(str(error), sys.stderr)
+        return 1
+    except KeyboardInterrupt as interruption:
+        return 128 + int(getattr(interruption, "number", 2))

@@ -1,0 +1,95 @@
+"""The supervisor of a run: it applies the stop rules, and passes what it hears to the monitor."""
+
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+from actors.protocol import Conclude, Concluded, Evaluated, Spent
+from actors.run.plan import Plan
+from actors.runtime.actor import Port, handles
+from actors.runtime.host import Host
+from actors.runtime.messages import Address, Report
+from actors.runtime.supervisor import Supervisor
+
+Status = Literal["solved", "finished", "stopped", "failed"]
+
+_POLL_SECONDS = 0.2
+_LAST_SCORE_SECONDS = 10  # how far the last evaluation may overrun `stop.seconds`
+
+
+class Listener(Protocol):
+    def reported(self, name: str, report: Report) -> None: ...
+    def evaluated(self, result: Evaluated) -> None: ...
+    def announce(self, text: str) -> None: ...
+
+
+class Commander(Supervisor):
+    def __init__(
+        self, port: Port, host: Host, plan: Plan, listener: Listener, stop_requested: Callable[[], bool]
+    ) -> None:
+        budget = plan.config.supervision
+        super().__init__(port, host, plan.units, budget.max_restarts, budget.window)
+        self._plan, self._listener, self._stop_requested = plan, listener, stop_requested
+        self._ending: Status = "stopped"
+        self._concluding = False
+
+    @property
+    def status(self) -> Status:
+        return "failed" if self.failure else self._ending
+
+    def start(self) -> None:
+        super().start()
+        self.port.every(_POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        overrun = self._plan.seconds() - (self._plan.config.stop.seconds or float("inf"))
+        if self._stop_requested():
+            self._end("stopped")
+        elif overrun >= _LAST_SCORE_SECONDS:
+            self._end("finished")
+        elif overrun >= 0:
+            self._conclude()
+
+    def _end(self, status: Status) -> None:
+        if not self.stopping:
+            self._ending = status
+            self.shut_down()
+
+    def _conclude(self) -> None:
+        if not self._concluding:
+            self._concluding = True
+            if learner := self.address_of("learner"):
+                self.admitted(learner)
+
+    def admitted(self, address: Address) -> None:
+        if self._concluding and address.role == "learner":
+            self.port.send(address, Conclude())
+
+    @handles(Spent)
+    def _on_spent(self, sender: Address, message: Spent) -> None:
+        self._conclude()
+
+    @handles(Concluded)
+    def _on_concluded(self, learner: Address, message: Concluded) -> None:
+        self._end("finished")
+
+    @handles(Evaluated)
+    def _on_evaluated(self, learner: Address, result: Evaluated) -> None:
+        self._listener.evaluated(result)
+        if result.score.solved:
+            self._end("solved")
+
+    def reported(self, sender: Address, report: Report) -> None:
+        self._listener.reported(sender.name, report)
+
+    def announce(self, text: str) -> None:
+        self._listener.announce(text)
+
+    def stopped_badly(self, unit: str, cause: str) -> None:
+        if unit == "learner" and not self.failure:
+            self.failure = f"the final checkpoint was not saved, because the learner failed. {cause}"
+        else:
+            super().stopped_badly(unit, cause)
+
+    @property
+    def waiting_on(self) -> str | None:
+        return "the learner to conclude" if self._concluding else None

@@ -1,0 +1,97 @@
+"""Runs the network for many collectors at once. It lives on a thread of the learner, and keeps no state."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from actors.protocol import Infer, Outputs
+from actors.run.shared import Seat, Subscription
+from actors.runtime.actor import Port, handles
+from actors.runtime.messages import Address
+from actors.runtime.worker import Worker
+
+
+class Served(NamedTuple):
+    model: Subscription
+    seats: Seat  # all of them, `lanes` rows each
+    lanes: int
+
+
+class Inference(Worker):
+    """A batch runs once every collector that is at work has asked, or `wait` seconds after the first did.
+
+    With a `wait` of None nothing is batched.
+    """
+
+    watches = ("collector",)
+    activity = "inference"
+
+    def __init__(self, port: Port, load: Callable[[], Sequence[Served]], wait: float | None) -> None:
+        super().__init__(port)
+        self._load, self._wait = load, wait
+        self._requests: dict[int, Address] = {}
+        self._expected: dict[int, Address] = {}  # seats that will ask again
+        self._deadline = 0.0
+        self._timing = False
+
+    def prepare(self) -> None:
+        self._served = self._load()
+
+    def left(self, peer: Address) -> None:
+        self._requests = {seat: owner for seat, owner in self._requests.items() if owner != peer}
+        self._expected = {seat: owner for seat, owner in self._expected.items() if owner != peer}
+
+    @handles(Infer)
+    def _on_infer(self, sender: Address, request: Infer) -> None:
+        if not self._requests:
+            self._deadline = self.port.timers.clock() + (self._wait or 0)
+        self._requests[request.seat] = sender
+        if request.last:
+            self._expected.pop(request.seat, None)
+        else:
+            self._expected[request.seat] = sender
+        if self._wait is None:
+            self.work()
+        else:
+            self._keep_deadline()
+
+    def _keep_deadline(self, fired: bool = False) -> None:
+        """One timer at a time wakes the driver, however many batches fill before it does."""
+        self._timing &= not fired
+        left = self._deadline - self.port.timers.clock()
+        if self._requests and left > 0 and not self._timing:
+            self._timing = True
+            self.port.timers.after(left, lambda: self._keep_deadline(fired=True))
+
+    @property
+    def runnable(self) -> bool:
+        if not self._requests:
+            return False
+        full = set(self._requests.values()).issuperset(self._expected.values())
+        return full or self.port.timers.clock() >= self._deadline
+
+    @property
+    def waiting_on(self) -> str | None:
+        return None if self.runnable else "collectors for observations"
+
+    def work(self) -> None:
+        requests, self._requests = self._requests, {}
+        seats = sorted(requests)
+        versions = [self._run(served, seats) for served in self._served]
+        for seat, owner in requests.items():
+            self.port.send(owner, Outputs(seat, versions))
+        self.measure("inference/batch", len(seats) * sum(served.lanes for served in self._served))
+        self.proven = True
+
+    def _run(self, served: Served, seats: list[int]) -> int:
+        model, (observation, outputs), lanes = served
+        rows: slice | np.ndarray = slice(seats[0] * lanes, (seats[-1] + 1) * lanes)  # no copy
+        if seats[-1] - seats[0] >= len(seats):
+            rows = np.add.outer(np.multiply(seats, lanes), np.arange(lanes)).ravel()
+        version = model.refresh()
+        for name, output in model.network(
+            {name: column[rows] for name, column in observation.items()}
+        ).items():
+            outputs[name][rows] = output
+        return version

@@ -1,0 +1,207 @@
+"""Owns a table for each policy. It paces the run: collectors step on its grants, the learner on its batches."""
+
+import collections
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from actors.protocol import Batch, Fragment, Grant, Ready, Snapshot, Spent, Trained
+from actors.run.role import Role
+from actors.runtime.actor import handles
+from actors.runtime.messages import SUPERVISOR, Address
+from core import columns
+from core.checkpoints import Folder
+from core.columns import Array, Columns
+from core.errors import CheckpointError
+from core.replay import snapshot
+from core.replay.batches import Transitions
+from core.replay.store import no_tails
+from core.replay.table import Draw, Table
+
+_COSTLY_SECONDS = 600
+
+
+@dataclass
+class _Sender:
+    """One group of one collector."""
+
+    address: Address
+    group: int
+    slots: list[list[Columns]]  # [slot][policy]
+    tails: list[Array]  # [policy]
+    granted: dict[int, int] = field(default_factory=dict)  # slot -> ticks
+    sequence: int | None = None  # the one that would continue its last fragment
+
+
+class Replay(Role):
+    watches = ("collector", "learner")
+    activity = "sampling"
+
+    def prepare(self) -> None:
+        self._senders: collections.OrderedDict[tuple[str, int], _Sender] = collections.OrderedDict()
+        self._slots = [self.shared.batches(policy.name) for policy in self.plan.policies]
+        self._draws: list[dict[int, Draw]] = [{} for _ in self._slots]  # by slot, with the learner
+        self._learner: Address | None = None  # once it has said `Ready`
+        self._promised = 0  # ticks
+        self._changed = self._spent = self._saving = self._published = False
+        self._born: float | None = time.monotonic()
+        self._path = Folder(self.plan.run_dir).replay
+        self._make_tables()
+        if self._kept and self._path.exists():
+            try:
+                snapshot.restore(self._kept, self._rng, self._path)
+            except CheckpointError as error:
+                self.notify(f"{error}; replay starts empty")
+                self._make_tables()
+
+    def _make_tables(self) -> None:
+        self._rng = self.seeds.generator()
+        self._tables: list[Table] = []
+        self._kept: dict[str, Table] = {}  # in snapshots; a round would be stale by the time it was restored
+        for policy in self.plan.policies:
+            self._tables.append(Table(policy.table, self._rng))
+            if self.plan.config.checkpoint.replay and isinstance(policy.table.wants, Transitions):
+                self._kept[policy.name] = self._tables[-1]
+
+    def joined(self, peer: Address) -> None:
+        if peer.role == "collector":
+            for group in range(self.plan.groups):
+                slots = self.shared.fragments(self.plan.seat(peer.number, group))
+                tails = [no_tails(policy.lanes) for policy in self.plan.policies]
+                self._senders[peer.name, group] = _Sender(peer, group, slots, tails)
+        self._changed = True
+
+    def left(self, peer: Address) -> None:
+        if peer.role == "learner":
+            self._learner = None
+        else:
+            for group in range(self.plan.groups):
+                sender = self._senders.pop((peer.name, group))
+                self._promised -= sum(sender.granted.values())  # to be granted to others
+                self._close(sender)
+        self._changed = True
+
+    def _close(self, sender: _Sender) -> None:
+        for table, tails in zip(self._tables, sender.tails, strict=True):
+            table.close(tails)
+            tails[:] = no_tails(len(tails))
+
+    @handles(Ready)
+    def _on_ready(self, learner: Address, message: Ready) -> None:
+        self._learner, self._published, self._changed = learner, True, True
+        for table, draws, version in zip(self._tables, self._draws, message.versions, strict=True):
+            table.follow(version)
+            draws.clear()
+
+    @handles(Fragment)
+    def _on_fragment(self, collector: Address, fragment: Fragment) -> None:
+        sender = self._senders[collector.name, fragment.group]
+        self._promised -= sender.granted.pop(fragment.slot)
+        if fragment.sequence != sender.sequence:
+            self._close(sender)  # never join segments across a gap
+        sender.sequence = fragment.sequence + 1
+        parts = zip(self._tables, sender.slots[fragment.slot], fragment.rows, sender.tails, strict=True)
+        steps = sum(table.insert(columns.first(slot, rows), tails) for table, slot, rows, tails in parts)
+        self.tally.agent_steps += steps
+        self.tally.env_steps += fragment.env_steps
+        self._changed = self.proven = True
+
+    @handles(Trained)
+    def _on_trained(self, learner: Address, message: Trained) -> None:
+        draw = self._draws[message.policy].pop(message.slot)
+        priorities = self._slots[message.policy][message.slot].get("priority")
+        self._tables[message.policy].trained(draw, None if priorities is None else priorities[: draw.rows])
+        self._changed = True
+
+    @property
+    def runnable(self) -> bool:
+        return self._changed and self._published
+
+    @property
+    def waiting_on(self) -> str | None:
+        return "learner to train" if any(self._draws) or not self._learner else "collectors for steps"
+
+    def work(self) -> None:
+        self._changed = False
+        self._grant()  # first, since sampling takes longer
+        if self._learner:
+            self._serve(self._learner)
+            self._grant()
+        if not (self._spent or self._promised or self._budget() > 0 or any(t.owed for t in self._tables)):
+            self._spent = True
+            self.port.send(SUPERVISOR, Spent())
+
+    def _serve(self, learner: Address) -> None:
+        for policy, (table, slots, draws) in enumerate(
+            zip(self._tables, self._slots, self._draws, strict=True)
+        ):
+            for slot, out in enumerate(slots):
+                if slot not in draws and (batches := table.servable()):
+                    env_steps = self.tally.env_steps
+                    draw = draws[slot] = table.sample(batches, env_steps, out)
+                    self.port.send(learner, Batch(policy, slot, draw.rows, batches, env_steps))
+
+    def _budget(self) -> float:
+        """The env steps that may still be granted."""
+        return (
+            (self.plan.config.stop.env_steps or math.inf)
+            - self.tally.env_steps
+            - self._promised * self.plan.envs
+        )
+
+    def _grant(self) -> None:
+        """The least loaded sender first, and among equals the one that has waited longest."""
+        while self._senders:
+            key, sender = min(self._senders.items(), key=lambda item: len(item[1].granted))
+            slot = next((slot for slot in range(len(sender.slots)) if slot not in sender.granted), None)
+            if slot is None or (ticks := self._ticks()) <= 0:
+                return
+            sender.granted[slot] = ticks
+            self._promised += ticks
+            self._senders.move_to_end(key)
+            self.port.send(sender.address, Grant(sender.group, slot, ticks, self.tally.env_steps))
+
+    def _ticks(self) -> int:
+        """As many as every table admits. A tick is taken to fill each lane, though it may not."""
+        ticks = min(self.plan.fragment, self._budget() / self.plan.envs)
+        for table, policy in zip(self._tables, self.plan.policies, strict=True):
+            admitted = table.admits(self._promised * policy.lanes, self.plan.fragment * policy.lanes)
+            ticks = min(ticks, admitted / policy.lanes)
+        return math.ceil(ticks)
+
+    @handles(Snapshot)
+    def _on_snapshot(self, learner: Address, message: Snapshot) -> None:
+        if self._kept and not self._saving:
+            self._save()
+
+    def finish(self) -> None:
+        if self._kept:
+            self._save()
+
+    def _save(self) -> None:
+        def done(error: BaseException | None) -> None:
+            self._saving = False
+            if error:
+                self.notify(f"replay could not be saved: {error}")
+
+        self._saving = True
+        self.port.offload(snapshot.prepare(self._kept, self._rng, self._path), done)
+
+    def gauges(self) -> Mapping[str, float]:
+        gauges = {}
+        for table, policy in zip(self._tables, self.plan.policies, strict=True):
+            values = {"size": table.size, "lag": table.lag, **table.dropped}
+            gauges |= {self.plan.metric("replay", policy, name): value for name, value in values.items()}
+        self._warn_if_costly()
+        return gauges
+
+    def _warn_if_costly(self) -> None:
+        seconds = time.monotonic() - (self._born or math.inf)
+        held = max(table.size / max(table.flow.inserted, 1) for table in self._tables)
+        if not self.plan.config.checkpoint.replay and seconds * held > _COSTLY_SECONDS:
+            self._born = None
+            self.notify(
+                "replay now holds more than ten minutes of collecting, which a crash or a resume would"
+                " lose; checkpoint.replay=true saves it"
+            )

@@ -1,0 +1,126 @@
+"""The learner's dealings with disk and with the evaluator, neither of which may hold up training."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable
+
+from actors.protocol import Concluded, Evaluate, Evaluated, Scored, Snapshot
+from actors.run.role import Role
+from actors.runtime.messages import SUPERVISOR
+from core import checkpoints
+from core.checkpoints import Checkpoint
+from core.fragments import first_version
+from core.models.weights import Weights
+
+
+def _next_multiple(count: int, every: int | None) -> float:
+    return (count // every + 1) * every if every else math.inf
+
+
+class Archivist:
+    """While weights are being scored, the whole checkpoint that they came from is held, to become `best`."""
+
+    def __init__(self, learner: Role, capture: Callable[[], Checkpoint]) -> None:
+        self._learner, self._capture = learner, capture
+        self._port, self._tally, self._config = learner.port, learner.tally, learner.plan.config
+        self._folder = checkpoints.Folder(learner.plan.run_dir)
+        self._folder.sweep()
+        self._best = self._folder.best_score()
+        self._candidate: Checkpoint | None = None
+        self._versions = itertools.count(first_version(self._port.address.incarnation))
+        self._scored_updates: int | None = None
+        self._next_score = _next_multiple(self._tally.env_steps, self._config.evaluator.every_steps)
+        self._writing = 0
+        self._concluding = False
+        self._schedule()
+
+    def _schedule(self) -> None:
+        settings = self._config.checkpoint
+        self._due = (
+            time.monotonic() + (settings.every_seconds or math.inf),
+            _next_multiple(self._tally.env_steps, settings.every_steps),
+            _next_multiple(self._tally.updates, settings.every_updates),
+        )
+
+    def review(self) -> None:
+        """Saves, and asks for a score, if either is due and the last one is over."""
+        if self._concluding:
+            self.conclude()
+            return
+        seconds, steps, updates = self._due
+        due = time.monotonic() >= seconds or self._tally.env_steps >= steps or self._tally.updates >= updates
+        if due and not self._writing:
+            self.save()
+            if replay := self._learner.peers.get("replay"):
+                self._port.send(replay, Snapshot())
+        if self._tally.env_steps >= self._next_score:
+            self._offer()
+
+    def save(self, final: bool = False) -> None:
+        def done(error: BaseException | None) -> None:
+            if error and final:
+                raise error
+            if error:
+                self._learner.notify(
+                    f"a checkpoint could not be saved, and the one before it stands: {error}"
+                )
+
+        self._schedule()
+        self._write(functools.partial(self._folder.add, self._capture(), self._config.checkpoint.keep), done)
+
+    def _write(self, job: Callable[[], None], then: Callable[[BaseException | None], None]) -> None:
+        def done(error: BaseException | None) -> None:
+            self._writing -= 1
+            then(error)
+
+        self._writing += 1
+        self._port.offload(job, done)
+
+    def _offer(self) -> None:
+        evaluator = self._learner.peers.get("evaluator")
+        if self._candidate or not evaluator:
+            return
+        self._candidate, version = self._capture(), next(self._versions)
+        self._next_score = _next_multiple(self._tally.env_steps, self._config.evaluator.every_steps)
+        for policy in self._learner.plan.policies:
+            weights = Weights(policy.weights)
+            weights.assign(self._candidate.policies[policy.name].weights)
+            self._learner.shared.board("candidate", policy.name).publish(version, weights.bytes)
+        self._port.send(evaluator, Evaluate())
+
+    def evaluator_left(self) -> None:
+        if self._candidate and self._candidate.score is None:
+            self._candidate, self._next_score = None, 0
+
+    def scored(self, score: Scored) -> None:
+        assert self._candidate
+        candidate = self._candidate = dataclasses.replace(self._candidate, score=score.mean_return)
+        best = self._best is None or score.mean_return >= self._best
+
+        def done(error: BaseException | None) -> None:
+            if error and score.solved:
+                raise error
+            if error:
+                self._learner.notify(f"the best checkpoint could not be saved: {error}")
+            elif best:
+                self._best = score.mean_return
+            self._candidate, self._scored_updates = None, candidate.updates
+            self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, score, best and not error))
+            if self._concluding:
+                self.conclude()
+
+        if best:
+            self._write(functools.partial(checkpoints.write, candidate, self._folder.best), done)
+        else:
+            done(None)
+
+    def conclude(self) -> None:
+        """Says `Concluded` once the last weights have a score."""
+        self._concluding = True
+        if self._config.evaluator.episodes and self._scored_updates != self._tally.updates:
+            self._offer()
+        else:
+            self._port.send(SUPERVISOR, Concluded())

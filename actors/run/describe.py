@@ -1,0 +1,56 @@
+"""The plan, as it is printed at launch."""
+
+from actors.run.footprint import Footprint
+from actors.run.plan import Plan, PolicyPlan
+from core.references import name_of
+from core.replay.batches import Rounds
+from core.replay.limiters import Ratio
+
+
+def describe(plan: Plan) -> str:
+    config = plan.config
+    rows = [("environment", config.env.id or name_of(config.env.factory))]
+    for policy in plan.policies:
+        rows += _policy(policy, f" {policy.name}" if config.policies else "")
+    place = {"learner": "batched in the learner", "collector": "in each collector"}[plan.inference]
+    chosen = " (auto)" if config.collector.inference == "auto" else ""
+    overlap = ", in two overlapping groups" if plan.groups > 1 else ""
+    evaluator = f"{config.evaluator.episodes} episodes every {config.evaluator.every_steps:,} env steps"
+    rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]
+    rows += [
+        (
+            "collectors",
+            f"{plan.collectors} x {plan.groups * plan.envs} environments{overlap}, fragments of {plan.fragment}",
+        ),
+        ("inference", place + chosen),
+        ("evaluator", evaluator if config.evaluator.episodes else "off"),
+        ("stop", " or ".join(rules) or "on Ctrl-C or `repertory stop`"),
+        ("mode", f"{config.cluster.mode}, with {plan.cores} cores"),
+        ("memory", f"{Footprint.of(plan)}, besides the environments' own"),
+        *(("note", note) for note in plan.notes),
+    ]
+    width = max(len(name) for name, _ in rows) + 2
+    return "\n".join(f"{name:<{width}}{text}" for name, text in rows)
+
+
+def _policy(policy: PolicyPlan, suffix: str) -> list[tuple[str, str]]:
+    backend = policy.training
+    options = [f"{backend.threads} thread(s)", *["CUDA graphs"] * backend.graphs, *["bf16"] * backend.bf16]
+    engine = f"PyTorch on {backend.device}, {', '.join(options)} ({policy.why_torch})"
+    observation, action = policy.spaces
+    return [
+        (f"policy{suffix}", f"{name_of(policy.settings.algorithm)}: {observation} -> {action}"),
+        (f"updates{suffix}", engine if policy.why_torch else "native kernels on cpu"),
+        (f"replay{suffix}", _replay(policy)),
+    ]
+
+
+def _replay(policy: PolicyPlan) -> str:
+    settings, wants, limiter = policy.table.settings, policy.table.wants, policy.table.limiter
+    if isinstance(wants, Rounds):
+        return f"rounds of {wants.steps:,} agent steps and {wants.updates:,} updates, lag at most {wants.lag}"
+    text = f"{settings.sampler}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"
+    if isinstance(limiter, Ratio) and limiter.ratio:
+        text += f", {limiter.ratio:g} samples per insert ({limiter.ratio / wants.steps:.3g} updates per agent step)"
+        text += f" within {limiter.tolerance:,} steps"
+    return text

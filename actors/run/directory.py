@@ -1,0 +1,129 @@
+"""The run directory, and the lock that says whether its run is alive."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from core import files
+from core.checkpoints import Folder
+from core.errors import ConfigError, UsageError
+
+_OURS = ("config.yaml", "checkpoints", "metrics.jsonl", "summary.json", "status.json")
+
+
+class RunDirectory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.yaml"
+        self.summary = self.path / "summary.json"
+        self.status = self.path / "status.json"
+        self.logs = self.path / "logs"
+        self.profile = self.path / "profile"
+        self.stop_request = (
+            self.path / "stop"
+        )  # a file, so that it works from any host that sees the directory
+        self.checkpoints = Folder(self.path)
+        self._lock = self.path / "run.lock"
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunDirectory":
+        directory = cls(path)
+        if not (directory.config.is_file() and directory.checkpoints.path.is_dir()):
+            raise UsageError(f"{path} is not a run directory")
+        return directory
+
+    @classmethod
+    def fresh(cls, name: str) -> "RunDirectory":
+        stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in itertools.count(1):
+            directory = cls(stem if attempt == 1 else f"{stem}-{attempt}")
+            with contextlib.suppress(FileExistsError), directory._writable():
+                directory.path.parent.mkdir(exist_ok=True)
+                directory.path.mkdir()
+                break
+        return directory
+
+    def require_unused(self) -> None:
+        if self.alive:
+            raise ConfigError(f"{self.path} is in use by a run that is still going", "run_dir")
+        self.require_empty()
+
+    def require_empty(self) -> None:
+        if found := next((name for name in _OURS if (self.path / name).exists()), None):
+            raise ConfigError(
+                f"{self.path} already holds a {found}; choose another run_dir, or continue that run with --resume",
+                "run_dir",
+            )
+
+    @contextlib.contextmanager
+    def _writable(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if isinstance(error, FileExistsError) and self.path.is_dir():
+                raise
+            raise ConfigError(f"cannot write to {self.path}: {error.strerror}", "run_dir") from None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its holder dies, however it dies."""
+        with self._writable():
+            self.path.mkdir(parents=True, exist_ok=True)
+            file = self._lock.open("ab")
+        with file:
+            for patience in range(10, -1, -1):  # `alive` holds it for an instant
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if not patience:
+                        raise UsageError(f"{self.path} is in use by a run that is still going") from None
+                    time.sleep(0.02)
+            yield
+
+    @property
+    def alive(self) -> bool:
+        try:
+            with self._lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def begin(self, config_text: str) -> None:
+        with self._writable():
+            self.logs.mkdir(exist_ok=True)
+            self.checkpoints.path.mkdir(exist_ok=True)
+            self.stop_request.unlink(missing_ok=True)
+            self.summary.unlink(missing_ok=True)
+            with files.replacing(self.config) as file:
+                file.write(config_text.encode())
+
+    def read_status(self) -> dict[str, Any]:
+        """The last status written, corrected if its writer has since been killed."""
+        alive = self.alive  # asked first: a run that ends in between has written its last status
+        status: dict[str, Any] = {
+            "status": "running", "env_steps": 0, "agent_steps": 0, "updates": 0, "seconds": 0.0,
+            "env_steps_per_second": 0.0, "best_return": None, "restarts": 0, "actors": [],
+        }  # fmt: skip
+        with contextlib.suppress(OSError, ValueError):
+            status |= json.loads(self.status.read_bytes())
+        if status["status"] == "running" and not alive:
+            status["status"] = "crashed"
+            status["actors"] = [
+                actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]
+            ]
+        return status
+
+
+def write_json(path: Path, data: Mapping[str, Any], *, durable: bool = False) -> None:
+    with files.replacing(path, durable=durable) as file:
+        file.write(json.dumps(data, indent=2).encode() + b"\n")

@@ -1,0 +1,84 @@
+"""What a run prints: nothing, plain lines, or a live panel on a terminal."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, TextIO
+
+from core.config.sections import StopSettings
+
+_LINE_SECONDS = 5
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    """Prints text that may come from users' files and errors. A closed pipe does not end a run."""
+    file = file or sys.stdout
+    with contextlib.suppress(OSError):
+        print(
+            printable(text).encode(file.encoding or "utf-8", "replace").decode(file.encoding or "utf-8"),
+            file=file,
+            flush=True,
+        )
+
+
+def printable(text: str) -> str:
+    """Control characters are shown, so that they cannot steer the terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def score(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def counters(status: Mapping[str, Any]) -> str:
+    return (
+        f"{status['env_steps']:,} env steps, {status['updates']:,} updates, {status['seconds']:,.1f} s,"
+        f" {status['env_steps_per_second']:,.0f} env steps/s, best return {score(status['best_return'])}"
+        + (f", {status['restarts']} restart(s)" if status["restarts"] else "")
+    )
+
+
+def outcome(status: Mapping[str, Any]) -> str:
+    limit = f"\nlimited by {status['bottleneck']}: {status['advice']}" if status.get("bottleneck") else ""
+    return f"{status['status']}: {counters(status)}{limit}"
+
+
+class Display:
+    """Prints only what went wrong."""
+
+    def say(self, text: str) -> None:
+        pass
+
+    def announce(self, text: str) -> None:
+        say(text, sys.stderr)
+
+    def show(self, status: Mapping[str, Any]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Lines(Display):
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _LINE_SECONDS
+
+    def say(self, text: str) -> None:
+        say(text)
+
+    def show(self, status: Mapping[str, Any]) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _LINE_SECONDS
+            busy = ", ".join(f"{actor['name']} {actor['busy']:.0%}" for actor in status["actors"][:8])
+            say(f"{counters(status)}, training return {score(status['mean_return'])} | busy: {busy}")
+
+
+def for_stdout(stop: StopSettings, live: bool) -> Display:
+    if not (live and sys.stdout.isatty()):
+        return Lines()
+    from actors.run.panel import Panel
+
+    return Panel(stop)

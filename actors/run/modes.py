@@ -1,0 +1,98 @@
+"""`cluster.mode`: the same actors, in processes of their own or all on this thread."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from actors.commander import Commander
+from actors.protocol import MESSAGES
+from actors.run.plan import Plan
+from actors.run.probe import Findings
+from actors.run.shared import Shared
+from actors.runtime import process
+from actors.runtime.actor import Port
+from actors.runtime.host import Host
+from actors.runtime.memory import Arena
+from actors.runtime.messages import Codec
+from actors.runtime.process_host import ProcessHost
+from actors.runtime.processes import ChildError, Processes
+from actors.runtime.serial import DeadlockError, SerialDriver
+from actors.runtime.watchdog import Limit, Limits
+from core.config.sections import Config
+from core.errors import RunError, UsageError
+from native.stepper import RESETTING, STEPPING
+
+_PRELOAD = ("actors.run.cast", "actors.run.modes")
+_IMPORT_SECONDS = 60  # allowed to the probe, besides `env.reset_timeout`
+_PROBE_FAILED = "the environment or the model could not be built."
+
+MakeCommander = Callable[[Port, Host], Commander]
+
+
+class Mode(Protocol):
+    def probe(self, probe: Callable[[], Findings]) -> Findings: ...
+    def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None: ...
+
+
+@contextlib.contextmanager
+def open_mode(config: Config, arena: Arena) -> Iterator[Mode]:
+    if config.cluster.mode == "serial":
+        yield _Serial(arena)
+    else:
+        with contextlib.closing(Processes(arena, _PRELOAD)) as processes:
+            yield _Processes(config, arena, processes)
+
+
+def _cast(plan: Plan, arena: Arena) -> process.Stage:
+    from actors.run.cast import Cast  # only workers need the roles, and Gymnasium with them
+
+    return Cast(plan, arena)
+
+
+class _Serial:
+    def __init__(self, arena: Arena) -> None:
+        self._arena = arena
+
+    def probe(self, probe: Callable[[], Findings]) -> Findings:
+        try:
+            return probe()
+        except UsageError:
+            raise
+        except Exception as error:
+            raise RunError(f"{_PROBE_FAILED} It raised:\n{traceback.format_exc().rstrip()}") from error
+
+    def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None:
+        driver = SerialDriver(_cast(plan, self._arena), Codec(MESSAGES))
+        commander = make(driver.port, driver)
+        try:
+            with process.profiled(profile and profile / "serial.prof"):
+                driver.run(commander)
+        except DeadlockError as error:
+            commander.failure = str(error)
+
+
+class _Processes:
+    def __init__(self, config: Config, arena: Arena, processes: Processes) -> None:
+        self._config, self._arena, self._processes = config, arena, processes
+
+    def probe(self, probe: Callable[[], Findings]) -> Findings:
+        try:
+            return self._processes.call(probe, self._config.env.reset_timeout + _IMPORT_SECONDS, UsageError)
+        except ChildError as error:
+            raise RunError(f"{_PROBE_FAILED} {error}") from None
+
+    def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None:
+        env, supervision = self._config.env, self._config.supervision
+        limits = Limits(
+            calls={
+                STEPPING: Limit(env.step_timeout, "env.step_timeout"),
+                RESETTING: Limit(env.reset_timeout, "env.reset_timeout"),
+            },
+            idle=Limit(supervision.idle_timeout, "supervision.idle_timeout"),
+            busy=Limit(supervision.busy_timeout, "supervision.busy_timeout"),
+        )
+        program = process.Program(functools.partial(_cast, plan), MESSAGES, plan.run_dir / "logs", profile)
+        ProcessHost(self._processes, program, Shared(plan, self._arena).pulse, limits).run(make)

@@ -1,0 +1,150 @@
+"""Gathers what actors report into the run's status, its curves and the display."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from actors.commander import Commander
+from actors.protocol import Evaluated
+from actors.run.curves import Curves
+from actors.run.directory import RunDirectory, write_json
+from actors.run.display import Display
+from actors.run.plan import Plan
+from actors.run.shared import Tally
+from actors.run.usage import Load
+from actors.runtime.messages import Address, Report
+from actors.runtime.supervisor import Child
+
+_STATUS_SECONDS = 0.5
+_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return")
+
+
+class Monitor:
+    commander: Commander
+
+    def __init__(self, plan: Plan, directory: RunDirectory, tally: Tally, display: Display) -> None:
+        self._plan, self._directory, self._tally, self._display = plan, directory, tally, display
+        self._curves = Curves(directory.path, tally.env_steps)
+        self._restarts_before = directory.read_status()["restarts"]
+        self._best = directory.checkpoints.best_score()
+        self._latest: dict[str, float] = {}
+        self._sums: dict[str, tuple[float, float]] = {}
+        self._waiting: dict[str, str | None] = {}
+        self._pids: dict[str, int | None] = {}
+        self._recent, self._shown, self.whole = Load(), Load(), Load()  # `whole` is from the first update on
+        self._logged = time.monotonic(), tally.env_steps
+        self._disk_failed = False
+
+    def watch(self, commander: Commander) -> None:
+        self.commander = commander
+        commander.port.every(_STATUS_SECONDS, self.show)
+        commander.port.every(self._plan.config.metrics.every_seconds, self._log)
+        self.show()
+
+    def reported(self, name: str, report: Report) -> None:
+        self._waiting[name] = report.waiting_on
+        self._recent.add(name, report)
+        if self._tally.training:
+            self.whole.add(name, report)
+        for metric, (mean, weight) in report.metrics.items():
+            total, weights = self._sums.get(metric, (0, 0))
+            self._sums[metric] = total + mean * weight, weights + weight
+
+    def evaluated(self, result: Evaluated) -> None:
+        score = result.score
+        self._best = score.mean_return if result.best else self._best
+        values = {"evaluator/return": score.mean_return, "evaluator/length": score.mean_length}
+        self._write(values | {"evaluator/env_steps": result.env_steps})
+
+    def announce(self, text: str) -> None:
+        self._display.announce(text)
+        with contextlib.suppress(OSError), (self._directory.logs / "commander.log").open("a") as file:
+            print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=file)
+
+    @contextlib.contextmanager
+    def _despite_the_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._disk_failed:
+                self._disk_failed = True
+                self.announce(f"cannot write metrics or status ({error}); training goes on")
+
+    def _write(self, values: dict[str, float]) -> None:
+        self._latest |= values
+        counts = {"agent_steps": self._tally.agent_steps, "updates": self._tally.updates}
+        with self._despite_the_disk():
+            self._curves.write(
+                self._tally.env_steps, counts | {"seconds": round(self._plan.seconds(), 3)} | values
+            )
+
+    def _log(self) -> None:
+        if not self._recent:
+            return
+        (then, steps_then), now, steps = self._logged, time.monotonic(), self._tally.env_steps
+        values = {name: total / weights for name, (total, weights) in self._sums.items()}
+        values |= {f"busy/{name}": round(usage.share(), 4) for name, usage in self._recent.items()}
+        self._write(values | {"env_steps_per_second": (steps - steps_then) / (now - then)})
+        self._shown, self._recent, self._sums, self._logged = self._recent, Load(), {}, (now, steps)
+
+    def _actor(self, child: Child) -> dict[str, Any]:
+        name = child.unit.name
+        waiting = self._waiting.get(name) if child.admitted else None
+        if child.admitted:
+            state = "waiting" if waiting else "running"
+        else:
+            state = (
+                "stopped" if self.commander.stopping else "restarting" if child.incarnation else "starting"
+            )
+        if not self.commander.stopping:
+            self._pids[name] = self.commander.host.pid(name)
+        return {
+            "name": name,
+            "role": Address(name, 0).role,
+            "pid": self._pids.get(name),
+            "host": socket.gethostname(),
+            "state": state,
+            "restarts": child.restarts,
+            "waiting_on": waiting,
+            "busy": round(self._shown[name].share(), 3) if name in self._shown else 0.0,
+        }
+
+    def _status(self, word: str, load: Load) -> dict[str, Any]:
+        tally, children = self._tally, self.commander.children.values()
+        stage, advice = load.bottleneck(self._plan) if load and tally.training else (None, None)
+        return {
+            "status": word,
+            "env_steps": tally.env_steps,
+            "agent_steps": tally.agent_steps,
+            "updates": tally.updates,
+            "seconds": round(self._plan.seconds(), 3),
+            "env_steps_per_second": round(tally.env_steps_per_second, 1),
+            "best_return": self._best,
+            "restarts": self._restarts_before + sum(child.restarts for child in children),
+            "bottleneck": stage,
+            "advice": advice,
+            "mean_return": self._latest.get("collector/return"),
+            "last_return": self._latest.get("evaluator/return"),
+            "actors": [self._actor(child) for child in children],
+        }
+
+    def show(self) -> None:
+        status = self._status("running", self._shown)
+        self._display.show(status)
+        with self._despite_the_disk():
+            write_json(self._directory.status, status)
+
+    def finish(self, word: str, failure: str | None) -> dict[str, Any]:
+        """Writes the last metrics and status, and the summary, which it returns."""
+        self._log()
+        self._curves.close()
+        self._best = self._directory.checkpoints.best_score()
+        status = self._status(word, self.whole) | {"error": failure}
+        status["actors"] = [actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]]
+        summary = {key: value for key, value in status.items() if key not in _NOT_IN_SUMMARY}
+        with self._despite_the_disk():
+            write_json(self._directory.summary, summary, durable=True)
+            write_json(self._directory.status, status)
+        return summary

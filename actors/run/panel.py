@@ -1,0 +1,65 @@
+"""The live display. Everything is `Text`, never markup, so that names and errors print as they are."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from actors.run.display import Lines, printable, score
+from core.config.sections import StopSettings
+
+_MOST_ACTORS = 12
+
+
+class Panel(Lines):
+    def __init__(self, stop: StopSettings) -> None:
+        super().__init__()
+        self._stop = stop
+        self._live = Live(console=Console(), auto_refresh=False, transient=True)
+
+    def announce(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._live.console.print(Text(printable(text), "yellow"), soft_wrap=True)
+
+    def show(self, status: Mapping[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # the terminal may have gone
+            self._live.start()
+            self._live.update(self._render(status), refresh=True)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._live.stop()
+
+    def _render(self, status: Mapping[str, Any]) -> RenderableType:
+        budgets = {name: limit for name, limit in self._stop if limit and name != "mean_return"}
+        done = max((status[name] / limit for name, limit in budgets.items()), default=0)
+        progress = Table.grid(padding=(0, 2))
+        counts = f"{status['env_steps']:,} env steps  {status['env_steps_per_second']:,.0f}/s  {status['seconds']:,.0f} s"
+        progress.add_row(*([_bar(done, 24), Text(f"{min(done, 1):.0%}")] if budgets else []), Text(counts))
+        goal = "" if self._stop.mean_return is None else f"  goal {score(self._stop.mean_return)}"
+        returns = Text.assemble(
+            ("return  ", "bold"),
+            f"training {score(status['mean_return'])}  evaluation {score(status['last_return'])}",
+            f"  best {score(status['best_return'])}{goal}",
+        )
+        actors = Table.grid(padding=(0, 2))
+        for actor in status["actors"][:_MOST_ACTORS]:
+            state = f"waits on {actor['waiting_on']}" if actor["waiting_on"] else actor["state"]
+            state += f", {actor['restarts']} restart(s)" if actor["restarts"] else ""
+            actors.add_row(
+                Text(actor["name"]),
+                _bar(actor["busy"], 11),
+                Text(f"{actor['busy']:4.0%}"),
+                Text(state, "dim"),
+            )
+        limit = f"limited by {status['bottleneck']}: {status['advice']}" if status["bottleneck"] else ""
+        return Group(Text(), progress, returns, Text(), actors, Text(limit, "dim"))
+
+
+def _bar(share: float, width: int) -> ProgressBar:
+    return ProgressBar(1, min(share, 1), width, complete_style="cyan", finished_style="cyan")

@@ -1,0 +1,173 @@
+"""One launch, from a loaded config to a summary."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from actors.commander import Commander
+from actors.run import display, resuming
+from actors.run.describe import describe
+from actors.run.directory import RunDirectory
+from actors.run.footprint import size
+from actors.run.modes import Mode, open_mode
+from actors.run.monitor import Monitor
+from actors.run.plan import Plan
+from actors.run.planner import make_plan
+from actors.run.probe import probe
+from actors.run.profile import write_profile
+from actors.run.shared import Shared, regions
+from actors.run.signals import Interrupted, Signals
+from actors.runtime.actor import Port
+from actors.runtime.host import Host
+from actors.runtime.machine import Machine
+from actors.runtime.memory import Arena
+from core.checkpoints import Checkpoint
+from core.config import document
+from core.config.explain import located
+from core.config.load import Loaded, load_config
+from core.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended: the fields of `summary.json`, and its directory."""
+
+    run_dir: Path
+    status: str
+    env_steps: int
+    agent_steps: int
+    updates: int
+    seconds: float
+    env_steps_per_second: float
+    best_return: float | None
+    restarts: int
+    bottleneck: str | None
+    advice: str | None
+    error: str | None
+
+
+class Session:
+    """Nothing is written until the plan has been accepted."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | Mapping[str, Any],
+        overrides: Mapping[str, Any],
+        *,
+        resume: bool = False,
+        quiet: bool = False,
+    ) -> None:
+        self.signals, self._resume, self._began = Signals(), resume, time.monotonic()
+        self._directory: RunDirectory | None = None
+        if resume:
+            assert not isinstance(source, Mapping)
+            self._directory = RunDirectory.existing(source)
+            source = self._directory.config
+        self._loaded: Loaded = load_config(source, overrides)
+        self._config = config = self._loaded.config
+        if config.run_dir and resume:
+            raise ConfigError("run_dir cannot be changed on --resume; copy the directory instead")
+        if config.run_dir:
+            self._directory = RunDirectory(config.run_dir)
+        # A live panel would paint over a debugger's prompt.
+        live = config.cluster.mode != "serial"
+        self._display = display.Display() if quiet else display.for_stdout(config.stop, live)
+
+    @contextlib.contextmanager
+    def _planned(self, checkpoint: Checkpoint | None) -> Iterator[tuple[Plan, Mode, Arena]]:
+        try:
+            with contextlib.closing(Arena()) as arena, open_mode(self._config, arena) as mode:
+                registered = _registered(self._config.env.id)
+                findings = mode.probe(
+                    functools.partial(probe, self._config, registered, checkpoint is not None)
+                )
+                plan = make_plan(self._config, findings, Machine.detect())
+                plan = dataclasses.replace(plan, started=self._began, registered=registered)
+                yield resuming.continued(plan, checkpoint) if checkpoint else plan, mode, arena
+        except ConfigError as error:
+            raise located(error, self._loaded.origins) from None
+
+    def _checkpoint(self) -> Checkpoint | None:
+        return (
+            self._directory.checkpoints.newest(self._display.announce)
+            if self._directory and self._resume
+            else None
+        )
+
+    def check(self) -> None:
+        with self.signals.installed(), self._planned(self._checkpoint()) as (plan, _, _):
+            self._display.say(describe(plan))
+
+    def run(self, profile: bool = False) -> Result:
+        with self.signals.installed(), contextlib.ExitStack() as stack:
+            directory = self._directory
+            if directory and self._resume:
+                stack.enter_context(directory.locked())
+            elif directory:
+                directory.require_unused()
+            checkpoint = self._checkpoint()
+            # The processes go before the lock does, so that nothing is writing when a new launch takes it.
+            lock = stack.enter_context(contextlib.ExitStack())
+            plan, mode, arena = stack.enter_context(self._planned(checkpoint))
+            _reserve(arena, regions(plan).size)
+            self.signals.patient = True
+            directory = directory or RunDirectory.fresh(self._loaded.name)
+            if not self._resume:
+                lock.enter_context(directory.locked())
+                directory.require_empty()
+            plan = dataclasses.replace(plan, run_dir=directory.path)
+            directory.begin(document.dump(plan.resolved))
+            self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}")
+            tally = Shared(plan, arena).tally()
+            if checkpoint:
+                tally.env_steps, tally.agent_steps = checkpoint.env_steps, checkpoint.agent_steps
+                tally.updates = checkpoint.updates
+            return self._supervise(
+                plan, mode, directory, Monitor(plan, directory, tally, self._display), profile
+            )
+
+    def _supervise(
+        self, plan: Plan, mode: Mode, directory: RunDirectory, monitor: Monitor, profile: bool
+    ) -> Result:
+        def stop_requested() -> bool:
+            return self.signals.received is not None or directory.stop_request.exists()
+
+        def make(port: Port, host: Host) -> Commander:
+            monitor.watch(commander := Commander(port, host, plan, monitor, stop_requested))
+            return commander
+
+        if profile:
+            directory.profile.mkdir(exist_ok=True)
+        try:
+            mode.run(plan, make, directory.profile if profile else None)
+        except Interrupted:
+            monitor.finish("stopped", None)
+            raise
+        finally:
+            self._display.close()
+            directory.stop_request.unlink(missing_ok=True)
+        summary = monitor.finish(monitor.commander.status, monitor.commander.failure)
+        self._display.say(display.outcome(summary))
+        if profile:
+            self._display.say(f"profile: {write_profile(directory.profile, monitor.whole)}")
+        return Result(directory.path, **summary)
+
+
+def _registered(name: str | None) -> Any:
+    """The caller may have registered the environment itself, which a new process would not know."""
+    gymnasium = sys.modules.get("gymnasium")
+    return gymnasium.registry.get(name) if gymnasium else None
+
+
+def _reserve(arena: Arena, count: int) -> None:
+    try:
+        arena.reserve(count)
+    except OSError as error:
+        raise ConfigError(f"cannot reserve {size(count)} of shared memory: {error.strerror}") from None

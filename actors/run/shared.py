@@ -1,0 +1,140 @@
+"""Everything that a run keeps in shared memory, and who may write each part."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actors.run.plan import Plan
+from actors.runtime.board import Board
+from actors.runtime.memory import Arena, Regions
+from actors.runtime.pulse import Pulse
+from core import columns
+from core.columns import Columns, Fields
+from core.models.interface import Network
+from core.models.weights import weights_nbytes
+
+SLOTS = 2  # in each pool: one in use, and one waiting, so that neither side idles
+
+
+class _Counter:
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __get__(self, tally: "Tally", owner: type) -> int:
+        return tally.words[self._index]
+
+    def __set__(self, tally: "Tally", value: int) -> None:
+        tally.words[self._index] = value
+
+
+class Tally:
+    """The run's counters. Each has one writer, and outlives it, so a restart loses no count."""
+
+    NBYTES = 64
+    env_steps, agent_steps = _Counter(0), _Counter(1)  # replay's
+    updates = _Counter(2)  # the learner's, like the rest
+    _first_time, _first_steps, _last_time, _last_steps = (_Counter(index) for index in range(3, 7))
+
+    def __init__(self, memory: NDArray[np.uint8]) -> None:
+        self.words = memory.view(np.int64).data
+
+    def note_update(self) -> None:
+        self._last_time, self._last_steps = time.monotonic_ns(), self.env_steps
+        if not self._first_time:
+            self._first_time, self._first_steps = self._last_time, self._last_steps
+
+    @property
+    def training(self) -> bool:
+        return self._first_time > 0
+
+    @property
+    def env_steps_per_second(self) -> float:
+        """From the first update to the last."""
+        nanoseconds = self._last_time - self._first_time
+        return 1e9 * (self._last_steps - self._first_steps) / nanoseconds if nanoseconds > 0 else 0.0
+
+
+class Seat(NamedTuple):
+    observation: Columns  # written by a collector, before `Infer`
+    outputs: Columns  # written by inference, before `Outputs`
+
+
+class Subscription:
+    """A network that follows a board."""
+
+    def __init__(self, network: Network, board: Board) -> None:
+        self.network, self._board, self._version = network, board, -1
+
+    def refresh(self) -> int:
+        """Takes the newest weights, and returns their version."""
+        version = self._board.read(self.network.weights.bytes, self._version)
+        if version != self._version:
+            self._version = version
+            self.network.refresh()
+        return version
+
+
+def regions(plan: Plan) -> Regions:
+    parts, seats = Regions(), plan.collectors * plan.groups
+    parts.add(("tally", ""), Tally.NBYTES)
+    for name in (name for unit in plan.units for name in unit.actors):
+        parts.add(("pulse", name), Pulse.NBYTES)
+    for policy in plan.policies:
+        for board in ("weights", "candidate"):
+            parts.add((board, policy.name), Board.nbytes(weights_nbytes(policy.weights)))
+        parts.add(
+            ("fragments", policy.name), seats * SLOTS * columns.nbytes(policy.fragment, policy.fragment_rows)
+        )
+        parts.add(("batches", policy.name), SLOTS * columns.nbytes(policy.batch, policy.batch_rows))
+        if plan.inference == "learner":
+            observation = policy.spaces.observation.fields()
+            parts.add(("observations", policy.name), columns.nbytes(observation, seats * policy.lanes))
+            parts.add(("outputs", policy.name), columns.nbytes(policy.outputs, seats * policy.lanes))
+    return parts
+
+
+class Shared:
+    def __init__(self, plan: Plan, arena: Arena) -> None:
+        self._plan, self._arena, self._regions = plan, arena, regions(plan)
+
+    def memory(self, kind: str, name: str = "") -> NDArray[np.uint8]:
+        return self._arena.view(self._regions[kind, name])
+
+    def tally(self) -> Tally:
+        return Tally(self.memory("tally"))
+
+    def pulse(self, actor: str) -> Pulse:
+        return Pulse(self.memory("pulse", actor))
+
+    def board(self, kind: str, policy: str) -> Board:
+        """`weights` to act with, or the `candidate` to score."""
+        return Board(self.memory(kind, policy))
+
+    def _slot(self, kind: str, policy: str, fields: Fields, rows: int, index: int = 0) -> Columns:
+        return columns.view(fields, rows, self.memory(kind, policy)[index * columns.nbytes(fields, rows) :])
+
+    def fragments(self, seat: int) -> list[list[Columns]]:
+        """[slot][policy], between one group of environments and replay."""
+        return [
+            [self._slot("fragments", p.name, p.fragment, p.fragment_rows, slot) for p in self._plan.policies]
+            for slot in range(seat * SLOTS, (seat + 1) * SLOTS)
+        ]
+
+    def batches(self, policy: str) -> list[Columns]:
+        """[slot], between one table and the learner."""
+        (plan,) = (plan for plan in self._plan.policies if plan.name == policy)
+        return [self._slot("batches", policy, plan.batch, plan.batch_rows, slot) for slot in range(SLOTS)]
+
+    def seats(self, seat: int | None = None) -> list[Seat]:
+        """[policy], between one group of environments (or all) and inference."""
+        found, count = [], self._plan.collectors * self._plan.groups
+        for policy in self._plan.policies:
+            own = slice(None) if seat is None else slice(seat * policy.lanes, (seat + 1) * policy.lanes)
+            parts = {"observations": policy.spaces.observation.fields(), "outputs": policy.outputs}
+            whole = (
+                self._slot(kind, policy.name, fields, count * policy.lanes) for kind, fields in parts.items()
+            )
+            found.append(Seat(*({name: column[own] for name, column in part.items()} for part in whole)))
+        return found

@@ -1,0 +1,87 @@
+"""Typed messages, their msgpack encoding, and the ones that every worker and supervisor exchange."""
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+
+class Address(NamedTuple):
+    """One life of one actor. A restart gets a new address, so nothing meant for the dead reaches it."""
+
+    name: str  # its role, and an index if there are several: learner, collector-3
+    incarnation: int
+
+    @property
+    def role(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def number(self) -> int:
+        return int(self.name.partition("-")[2] or 0)
+
+
+SUPERVISOR = Address("commander", 0)
+
+
+class Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
+    pass
+
+
+class Hello(Message, frozen=True):
+    """Worker to supervisor: I am ready. Tell me of actors with these roles."""
+
+    watches: tuple[str, ...]
+
+
+class Joined(Message, frozen=True):
+    peer: Address
+
+
+class Left(Message, frozen=True):
+    """The peer has been killed and reaped, so the memory that it shared may be reused."""
+
+    peer: Address
+
+
+class Report(Message, frozen=True):
+    """Worker to supervisor: the `seconds` since the last report."""
+
+    seconds: float
+    cpu: float
+    spent: dict[str, float]  # seconds, by activity
+    waiting_on: str | None
+    metrics: dict[str, tuple[float, float]]  # a mean, and its weight
+
+
+class Fault(Message, frozen=True):
+    """Worker to supervisor: a part of me failed and was rebuilt. It counts against the restart budget."""
+
+    cause: str
+
+
+class Notice(Message, frozen=True):
+    """Worker to supervisor: something that the user should know."""
+
+    text: str
+
+
+class Stop(Message, frozen=True):
+    pass
+
+
+class Codec:
+    """One frame a message: [sender, [type name, fields...]]. Anything else fails to decode."""
+
+    def __init__(self, types: Iterable[type[Message]]) -> None:
+        known = functools.reduce(operator.or_, (*types, Hello, Joined, Left, Report, Fault, Notice, Stop))
+        self._encoder = msgspec.msgpack.Encoder()
+        self._decoder = msgspec.msgpack.Decoder(tuple[Address, known])  # type: ignore[valid-type]
+
+    def encode(self, sender: Address, message: Message) -> bytes:
+        return self._encoder.encode((sender, message))
+
+    def decode(self, frame: bytes) -> tuple[Address, Message]:
+        return self._decoder.decode(frame)

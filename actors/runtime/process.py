@@ -1,0 +1,126 @@
+"""The life of a worker process: each of its unit's actors on a driver and a thread."""
+
+import contextlib
+import cProfile
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import zmq
+
+from actors.runtime.actor import Actor
+from actors.runtime.driver import Driver
+from actors.runtime.host import Cast, Unit
+from actors.runtime.memory import Arena
+from actors.runtime.messages import Address, Codec, Message
+from actors.runtime.pulse import Pulse
+from actors.runtime.transport import Mailbox
+
+RAISED, RAISED_UNPROVEN = 70, 71  # exit statuses
+INTERRUPT = signal.SIGUSR1
+LAST_WORDS = "--- the process is ending ---"  # in its log, before the traceback
+
+
+class Stage(Cast, Protocol):
+    """A `Cast` that is bound to the run's shared memory."""
+
+    def pulse(self, name: str) -> Pulse: ...
+
+
+@dataclass(frozen=True)
+class Program:
+    """What all the processes of a run have in common."""
+
+    stage: Callable[[Arena], Stage]
+    messages: Sequence[type[Message]]
+    logs: Path
+    profile: Path | None = None  # a directory, for cProfile's figures
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the keeper runs, in a new process."""
+
+    program: Program
+    unit: Unit
+    incarnation: int
+    arena: int
+    sockets: Path
+
+    def __call__(self) -> int:
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+        logging.info("%s starts, as process %d", self.unit.name, os.getpid())
+        stage, context = self.program.stage(Arena(self.arena)), zmq.Context()
+        _interrupt_on_request(stage.pulse(self.unit.name))
+        pairs = []
+        for name in self.unit.actors:
+            address = Address(name, self.incarnation)
+            driver = Driver(
+                address,
+                Mailbox(context, self.sockets, address, Codec(self.program.messages)),
+                stage.pulse(name),
+            )
+            pairs.append((driver, actor := stage(driver)))
+            with _ending_on_error(actor):
+                actor.start()  # one after another: two threads must not import torch at once
+        threads = [threading.Thread(target=_serve, args=pair, daemon=True) for pair in pairs[1:]]
+        for thread in threads:
+            thread.start()
+        with profiled(self.program.profile and self.program.profile / f"{self.unit.name}.prof"):
+            _serve(*pairs[0])
+        for thread in threads:
+            thread.join()
+        context.term()
+        return 0
+
+
+def _serve(driver: Driver, actor: Actor) -> None:
+    with _ending_on_error(actor):
+        driver.run(actor)
+    actor.close()
+    driver.close()
+
+
+def log_last_words() -> None:
+    print(LAST_WORDS, traceback.format_exc(), sep="\n", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _ending_on_error(actor: Actor) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        try:
+            log_last_words()
+        finally:  # without closing environments, which may hang: the keeper kills what they started
+            os._exit(RAISED if actor.proven else RAISED_UNPROVEN)
+
+
+def _interrupt_on_request(pulse: Pulse) -> None:
+    """INTERRUPT logs every thread's stack, and raises inside a call that has a time limit."""
+
+    def interrupt(*_: object) -> None:
+        if pulse.activity[1]:
+            raise TimeoutError("the call passed its time limit")
+
+    signal.signal(INTERRUPT, interrupt)
+    faulthandler.enable()
+    faulthandler.register(INTERRUPT, chain=True)
+
+
+@contextlib.contextmanager
+def profiled(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    with cProfile.Profile() as profile:
+        yield
+    profile.dump_stats(path)

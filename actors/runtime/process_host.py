@@ -1,0 +1,76 @@
+"""A `Host` whose units are processes, watched for hangs."""
+
+import functools
+import time
+from collections.abc import Callable
+
+import zmq
+
+from actors.runtime.actor import Actor, Port
+from actors.runtime.driver import Driver
+from actors.runtime.host import Exit, Host, Unit
+from actors.runtime.messages import SUPERVISOR, Codec
+from actors.runtime.process import Program, Task
+from actors.runtime.processes import Processes
+from actors.runtime.pulse import Pulse
+from actors.runtime.transport import Mailbox
+from actors.runtime.watchdog import Limits, Watchdog
+
+_WATCH_SECONDS = 0.25
+_STACK_SECONDS = 0.1  # for a doomed process to log its stacks
+
+
+class ProcessHost:
+    on_exit: Callable[[Exit], None]
+
+    def __init__(
+        self, processes: Processes, program: Program, pulse: Callable[[str], Pulse], limits: Limits
+    ) -> None:
+        self._processes, self._program, self._pulse, self._limits = processes, program, pulse, limits
+        self._watchdogs: dict[str, list[Watchdog]] = {}
+        self._watched = time.monotonic()
+        self.kill, self.pid = processes.kill, processes.pid
+        processes.on_exit = lambda event: self.on_exit(event)
+
+    def spawn(self, unit: Unit, incarnation: int) -> None:
+        pulses = [self._pulse(name) for name in unit.actors]
+        for pulse in pulses:
+            pulse.clear()
+        self._watchdogs[unit.name] = [Watchdog(pulse, self._limits) for pulse in pulses]
+        processes, program = self._processes, self._program
+        task = Task(program, unit, incarnation, processes.arena.descriptor, processes.sockets)
+        processes.start(unit.name, task, program.logs / f"{unit.name}.log")
+
+    def run(self, make_supervisor: Callable[[Port, Host], Actor]) -> None:
+        """Drives the supervisor on this thread, until it stops."""
+        context = zmq.Context()
+        mailbox = Mailbox(context, self._processes.sockets, SUPERVISOR, Codec(self._program.messages))
+        self._driver = Driver(SUPERVISOR, mailbox)
+        try:
+            supervisor = make_supervisor(self._driver, self)
+            self._driver.every(_WATCH_SECONDS, self._watch)
+            supervisor.start()
+            self._driver.run(supervisor, self._processes)
+            for sender, message in mailbox.waiting():  # last reports, overtaken by the news of an exit
+                supervisor.receive(sender, message)
+        finally:
+            self._driver.close()
+            context.destroy(linger=0)
+
+    def _watch(self) -> None:
+        # If this process was itself suspended, the others may have been too: that time is not held against them.
+        now = time.monotonic()
+        seconds, self._watched = min(now - self._watched, 4 * _WATCH_SECONDS), now
+        for unit, watchdogs in self._watchdogs.items():
+            if not (pid := self.pid(unit)):
+                continue
+            for verdict in filter(None, [watchdog.check(pid, seconds) for watchdog in watchdogs]):
+                self._processes.interrupt(unit)
+                if verdict.fatal:
+                    self._driver.timers.after(
+                        _STACK_SECONDS, functools.partial(self._doom, unit, pid, verdict.cause)
+                    )
+
+    def _doom(self, unit: str, pid: int, cause: str) -> None:
+        if self.pid(unit) == pid:
+            self.kill(unit, cause)

@@ -1,0 +1,184 @@
+"""Runs every actor on the caller's thread, on a virtual clock: for debugging, and for testing the protocol.
+
+In a fixed order, a run repeats to the bit. Given a random generator, the driver instead picks any
+order that separate processes could produce, and a kill loses what the victim had not yet delivered.
+"""
+
+import bdb
+import collections
+import functools
+import math
+import os
+import random
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from actors.runtime.actor import Actor, Callback, Port, Timers
+from actors.runtime.host import Cast, Exit, Unit
+from actors.runtime.messages import SUPERVISOR, Address, Codec, Message
+
+
+class DeadlockError(RuntimeError):
+    """Nothing can run. The message says who waits on what."""
+
+
+class _Seat(Port):
+    actor: Actor
+
+    def __init__(self, driver: "SerialDriver", address: Address, unit: str) -> None:
+        super().__init__(address, Timers(lambda: driver.now), Timers(driver.wall))
+        self.unit, self._driver = unit, driver
+        self.inbox: dict[Address, collections.deque[bytes]] = {}  # in order, for each sender
+        self.callbacks: collections.deque[Callback] = collections.deque()
+
+    def send(self, to: Address, message: Message) -> None:
+        if seat := self._driver.seats.get(to):
+            frame = self._driver.codec.encode(self.address, message)
+            seat.inbox.setdefault(self.address, collections.deque()).append(frame)
+
+    def forget(self, peer: Address) -> None:
+        """Nothing is kept."""
+
+    def offload(self, job: Callback, done: Callable[[BaseException | None], None]) -> None:
+        try:
+            job()
+        except Exception as error:
+            self.callbacks.append(functools.partial(done, error))
+        else:
+            self.callbacks.append(functools.partial(done, None))
+
+    def settle(self) -> None:
+        while self.callbacks:
+            self.callbacks.popleft()()
+
+    def deliver(self, sender: Address) -> None:
+        frame = self.inbox[sender].popleft()
+        if not self.inbox[sender]:
+            del self.inbox[sender]
+        self.actor.timed("messages", self.actor.receive, *self._driver.codec.decode(frame))
+
+    def moves(self) -> list[Callback]:
+        """What could happen next, in the order that a driver prefers."""
+        moves: list[Callback] = [functools.partial(self.deliver, sender) for sender in self.inbox]
+        if self.callbacks:
+            moves.append(lambda: self.callbacks.popleft()())
+        if self.timers.next_due <= self._driver.now:
+            moves.append(self.timers.fire)
+        if self.actor.runnable:
+            moves.append(functools.partial(self.actor.timed, self.actor.activity, self.actor.work))
+        return moves
+
+
+class SerialDriver:
+    """Also the supervisor's `Host`."""
+
+    on_exit: Callable[[Exit], None]
+
+    def __init__(
+        self,
+        cast: Cast,
+        codec: Codec,
+        shuffle: random.Random | None = None,
+        wall: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.codec, self.wall, self.now = codec, wall, 0.0
+        self._cast, self._shuffle = cast, shuffle
+        self.port = _Seat(self, SUPERVISOR, SUPERVISOR.name)
+        self.seats = {SUPERVISOR: self.port}
+
+    def spawn(self, unit: Unit, incarnation: int) -> None:
+        seats = [_Seat(self, Address(name, incarnation), unit.name) for name in unit.actors]
+        for seat in seats:
+            seat.actor = self._cast(seat)
+            self.seats[seat.address] = seat
+            if self._shuffle:
+                seat.turn_length = self._shuffle.choice((1, 3, seat.turn_length))
+        for seat in seats:
+            if seat.address in self.seats:
+                self._perform(seat, seat.actor.start)
+
+    def kill(self, unit: str, cause: str) -> None:
+        self._end(Exit(unit, cause))
+
+    def pid(self, unit: str) -> int:
+        return os.getpid()
+
+    def _end(self, event: Exit) -> None:
+        ended = [seat for seat in self.seats.values() if seat.unit == event.unit]
+        for seat in ended:
+            del self.seats[seat.address]
+            seat.actor.close()
+            for other in self.seats.values():
+                if self._shuffle and event.cause and (unsent := other.inbox.get(seat.address)):
+                    for _ in range(self._shuffle.randint(0, len(unsent))):
+                        unsent.pop()
+                    if not unsent:
+                        del other.inbox[seat.address]
+        if ended:
+            self.port.callbacks.append(lambda: self.on_exit(event))
+
+    def _perform(self, seat: _Seat, move: Callable[[], Any]) -> None:
+        if seat is self.port:
+            move()
+            return
+        try:
+            move()
+        except bdb.BdbQuit:
+            raise
+        except (Exception, SystemExit):
+            self._end(
+                Exit(seat.unit, f"It raised:\n{traceback.format_exc().rstrip()}", not seat.actor.proven)
+            )
+        else:
+            if seat.actor.stopped and all(
+                s.actor.stopped for s in self.seats.values() if s.unit == seat.unit
+            ):
+                self._end(Exit(seat.unit, None))
+
+    def run(self, supervisor: Actor, before_step: Callback = lambda: None) -> None:
+        self.port.actor = supervisor
+        try:
+            supervisor.start()
+            while not supervisor.stopped:
+                before_step()
+                for seat in self._running():
+                    self._perform(seat, seat.chores.fire)
+                if not (self._any_move(self._shuffle) if self._shuffle else self._round()):
+                    self._advance()
+        finally:
+            for seat in self.seats.values():
+                seat.actor.close()
+
+    def _running(self) -> list[_Seat]:
+        return [seat for seat in self.seats.values() if not seat.actor.stopped]
+
+    def _round(self) -> bool:
+        """Each actor in turn empties its mailbox, then works once."""
+        moved = False
+        self.now += 1e-4  # so that a timer falls due even if some actor always has work
+        for seat in self._running():
+            while seat.address in self.seats and not seat.actor.stopped and (moves := seat.moves()):
+                last, moved = len(moves) == 1 and seat.actor.runnable, True
+                self._perform(seat, moves[0])
+                if last:
+                    break
+        return moved
+
+    def _any_move(self, shuffle: random.Random) -> bool:
+        self.now += shuffle.random() * 1e-3
+        options = [(seat, move) for seat in self._running() for move in seat.moves()]
+        if options:
+            self._perform(*shuffle.choice(options))
+        return bool(options)
+
+    def _advance(self) -> None:
+        self.now = min(seat.timers.next_due for seat in self._running())
+        if self.now == math.inf:
+            waits = [
+                f"{s.address.name} waits on {s.actor.waiting_on}"
+                for s in self._running()
+                if s.actor.waiting_on
+            ]
+            raise DeadlockError("no actor can run: " + "; ".join(waits))

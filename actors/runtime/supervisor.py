@@ -1,0 +1,170 @@
+"""Starts workers in order, introduces them, restarts those that die, and stops them in reverse."""
+
+import collections
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from actors.runtime.actor import Actor, Port, handles
+from actors.runtime.host import Exit, Host, Unit
+from actors.runtime.messages import Address, Fault, Hello, Joined, Left, Message, Notice, Report, Stop
+
+_RETRY_SECONDS = 1  # before restarting a unit that died while it was starting
+
+
+@dataclass
+class Child:
+    unit: Unit
+    incarnation: int = 0
+    alive: bool = False
+    ready: dict[str, tuple[str, ...]] = field(default_factory=dict)  # actor name -> the roles it watches
+    admitted: bool = False
+    restarts: int = 0
+    failures: collections.deque[tuple[float, str]] = field(default_factory=collections.deque)
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [Address(name, self.incarnation) for name in self.unit.actors]
+
+
+class Supervisor(Actor):
+    """A unit may fail `max_restarts` times in `window` seconds. One more, and everything stops."""
+
+    def __init__(
+        self, port: Port, host: Host, units: Sequence[Unit], max_restarts: int, window: float
+    ) -> None:
+        super().__init__(port)
+        self.children = {unit.name: Child(unit) for unit in sorted(units, key=lambda unit: unit.stage)}
+        self.failure: str | None = None
+        self.started = self.stopping = False
+        self.host, self._max_restarts, self._window = host, max_restarts, window
+        self._owners = {name: child for child in self.children.values() for name in child.unit.actors}
+        self._stopping_stage: int | None = None
+        host.on_exit = self._exited
+
+    def admitted(self, address: Address) -> None:
+        """An actor has been introduced to its peers."""
+
+    def reported(self, sender: Address, report: Report) -> None:
+        pass
+
+    def announce(self, text: str) -> None:
+        pass
+
+    def address_of(self, name: str) -> Address | None:
+        child = self._owners.get(name)
+        return Address(name, child.incarnation) if child and child.admitted else None
+
+    def start(self) -> None:
+        for child in self.children.values():
+            self._spawn(child)
+
+    def _spawn(self, child: Child) -> None:
+        if not self.stopping:
+            child.alive = True
+            self.host.spawn(child.unit, child.incarnation)
+
+    def receive(self, sender: Address, message: Message) -> None:
+        # What a dead actor said is still true, but for its being ready.
+        if sender.incarnation == self._owners[sender.name].incarnation or not isinstance(message, Hello):
+            super().receive(sender, message)
+
+    @handles(Hello)
+    def _on_hello(self, sender: Address, message: Hello) -> None:
+        child = self._owners[sender.name]
+        child.ready[sender.name] = message.watches
+        if self.stopping:
+            return
+        # At the first start nobody begins until all can, so a mistake anywhere is found before any work.
+        waiting = [child] if self.started else list(self.children.values())
+        if all(len(other.ready) == len(other.unit.actors) for other in waiting):
+            self.started = True
+            for other in waiting:
+                self._admit(other)
+
+    def _members(self) -> list[tuple[Address, tuple[str, ...]]]:
+        admitted = (child for child in self.children.values() if child.admitted)
+        return [(address, child.ready[address.name]) for child in admitted for address in child.addresses]
+
+    def _admit(self, child: Child) -> None:
+        members = self._members()
+        child.admitted = True
+        for address in child.addresses:
+            for other, watches in members:
+                if other.role in child.ready[address.name]:
+                    self.port.send(address, Joined(other))
+                if address.role in watches:
+                    self.port.send(other, Joined(address))
+            self.admitted(address)
+
+    @handles(Report)
+    def _on_report(self, sender: Address, message: Report) -> None:
+        self.reported(sender, message)
+
+    @handles(Notice)
+    def _on_notice(self, sender: Address, message: Notice) -> None:
+        self.announce(message.text)
+
+    @handles(Fault)
+    def _on_fault(self, sender: Address, message: Fault) -> None:
+        if not self.stopping and self._within_budget(self._owners[sender.name], message.cause):
+            self.announce(f"{sender.name} rebuilt a part. {message.cause}")
+
+    def _exited(self, event: Exit) -> None:
+        child, cause = self.children[event.unit], event.cause or "It exited."
+        was_admitted, was_ready, gone = child.admitted, bool(child.ready), child.addresses
+        child.alive, child.admitted, child.ready = False, False, {}
+        child.incarnation += 1
+        for address in gone:
+            self.port.forget(address)
+            for other, watches in self._members():
+                if address.role in watches and was_admitted:
+                    self.port.send(other, Left(address))
+        if self.stopping:
+            if event.cause and was_admitted:
+                self.stopped_badly(event.unit, cause)
+            self._stop_next()
+        elif child.incarnation == 1 and (event.unproven or not (was_ready or self.started)):
+            self.shut_down(f"{event.unit} failed at its start. {cause}")
+        elif self._within_budget(child, cause):
+            self.announce(f"{event.unit} failed, and is being restarted. {cause}")
+            self.port.timers.after(0 if was_ready else _RETRY_SECONDS, lambda: self._spawn(child))
+
+    def stopped_badly(self, unit: str, cause: str) -> None:
+        self.announce(f"{unit} did not stop cleanly. {cause}")
+
+    def _within_budget(self, child: Child, cause: str) -> bool:
+        now, failures = self.port.chores.clock(), child.failures
+        failures.append((now, cause))
+        while failures[0][0] < now - self._window:
+            failures.popleft()
+        if len(failures) <= self._max_restarts:
+            child.restarts += 1
+            return True
+        times = f" {len(failures)} times in {now - failures[0][0]:.0f} s" if self._max_restarts else ""
+        first = "The first time: " if self._max_restarts else ""
+        self.shut_down(f"{child.unit.name} failed{times}. {first}{failures[0][1]}")
+        return False
+
+    def shut_down(self, failure: str | None = None) -> None:
+        if not self.stopping:
+            self.stopping, self.failure = True, failure
+            self._stop_next()
+
+    def _stop_next(self) -> None:
+        alive = [child for child in self.children.values() if child.alive]
+        if not alive:
+            self.stopped = True
+        elif alive[-1].unit.stage != self._stopping_stage:
+            self._stopping_stage = alive[-1].unit.stage
+            for child in alive:
+                if child.unit.stage == self._stopping_stage:
+                    self._stop(child)
+
+    def _stop(self, child: Child) -> None:
+        name, seconds = child.unit.name, child.unit.stop_seconds
+        if len(child.ready) < len(child.unit.actors):
+            self.host.kill(name, "It was still starting.")
+            return
+        for address in child.addresses:
+            self.port.send(address, Stop())
+        self.port.chores.after(seconds, lambda: self.host.kill(name, f"It was killed after {seconds:g} s."))
