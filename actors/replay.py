@@ -1,4 +1,4 @@
-"""Owns a table for each policy. It paces the run: collectors step on its grants, the learner on its batches."""
+"""Owns a table for each policy, and paces the run: collectors step on grants, the learner on batches."""
 
 import collections
 import math
@@ -189,7 +189,7 @@ class Replay(Role):
         self.port.offload(snapshot.prepare(self._kept, self._rng, self._path), done)
 
     def gauges(self) -> Mapping[str, float]:
-        gauges = {}
+        gauges: dict[str, float] = {}
         for table, policy in zip(self._tables, self.plan.policies, strict=True):
             values = {"size": table.size, "lag": table.lag, **table.dropped}
             gauges |= {self.plan.metric("replay", policy, name): value for name, value in values.items()}

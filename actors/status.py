@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from actors import _command
 from actors.run.directory import RunDirectory
-from actors.run.display import outcome, say
+from actors.run.display import doing, outcome, say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,10 +25,8 @@ def _status(arguments: argparse.Namespace) -> int:
     say(outcome(status))
     say(f"\n{'actor':<14}{'pid':>8}{'busy':>6}{'restarts':>10}  state")
     for actor in status["actors"]:
-        state = f"waits on {actor['waiting_on']}" if actor["waiting_on"] else actor["state"]
-        say(
-            f"{actor['name']:<14}{actor['pid'] or '-':>8}{actor['busy']:>6.0%}{actor['restarts']:>10}  {state}"
-        )
+        figures = f"{actor['pid'] or '-':>8}{actor['busy']:>6.0%}{actor['restarts']:>10}"
+        say(f"{actor['name']:<14}{figures}  {doing(actor)}")
     if status.get("error"):
         say(f"\n{status['error']}")
     return 0

@@ -24,9 +24,7 @@ def _stop(arguments: argparse.Namespace) -> int:
     asked = directory.alive
     while directory.alive:
         if time.monotonic() > deadline:
-            raise RunError(
-                f"{arguments.run_dir} has not stopped after {_PATIENCE_SECONDS} s; is its launcher suspended?"
-            )
+            raise RunError(f"{arguments.run_dir} has not stopped; is its launcher suspended?")
         try:
             directory.stop_request.touch()  # again each time: a launch that is just starting clears old requests
         except OSError as error:

@@ -10,13 +10,13 @@ env:
 
 policy:
   algorithm: dqn
-  model: {hidden: [64, 64]}
+  model: {hidden: [128, 128]}
   gamma: 0.99
-  lr: 1e-3
+  lr: 2e-3
   batch_size: 64
   n_step: 3
-  target_every: 250       # updates between copies to the target network
-  epsilon: {start: 1.0, end: 0.02, steps: 10_000}   # falls linearly over this many env steps
+  target_every: 100       # updates between copies to the target network
+  epsilon: {start: 1.0, end: 0.1, steps: 10_000}   # falls linearly over this many env steps
 
 collector:
   count: 2                # processes

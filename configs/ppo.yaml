@@ -14,7 +14,7 @@ policy:
   gae_lambda: 0.95
   lr: 1e-3
   rollout_steps: 2048     # a round, over all environments: 16 x 128
-  epochs: 4
+  epochs: 10
   batch_size: 256
   clip: 0.2
   lag: 0                  # 1 lets collectors go on during an update, with weights one round old

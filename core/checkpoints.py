@@ -59,7 +59,7 @@ def _digest(manifest: str, arrays: Columns) -> str:
 
 def write(checkpoint: Checkpoint, path: Path) -> None:
     arrays: Columns = {}
-    manifest = vars(checkpoint) | {"policies": {}}
+    manifest: dict[str, Any] = vars(checkpoint) | {"policies": {}}
     for name, policy in checkpoint.policies.items():
         # safetensors would store a transposed array's memory as if it were not transposed.
         arrays |= prefixed(f"{name}/", {key: np.asarray(a, order="C") for key, a in policy.arrays.items()})
@@ -79,9 +79,9 @@ def read(path: Path) -> Checkpoint:
             metadata = file.metadata() or {}
             if "repertory_format" not in metadata:
                 raise CheckpointError(f"{path} is not a Repertory checkpoint")
-            if int(metadata["repertory_format"]) > FORMAT:
-                version = metadata["repertory_format"]
-                raise CheckpointError(f"{path} has format {version}; upgrade Repertory to read it")
+            if (version := int(metadata["repertory_format"])) != FORMAT:
+                advice = "upgrade Repertory to read it" if version > FORMAT else "it is damaged"
+                raise CheckpointError(f"{path} has format {version}; {advice}")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
         if _digest(metadata["manifest"], arrays) != metadata["sha256"]:
             raise CheckpointError(f"{path} is damaged: its checksum does not match")

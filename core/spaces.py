@@ -84,7 +84,9 @@ class Space:
             return spaces.Discrete(self.choices, start=int(low))
         if self.kind == "MultiDiscrete":
             return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
-        return spaces.Box(low, high, dtype=dtype) if self.kind == "Box" else spaces.MultiBinary(self.shape)
+        if self.kind == "MultiBinary":
+            return spaces.MultiBinary(self.shape[0] if len(self.shape) == 1 else self.shape)
+        return spaces.Box(low, high, dtype=dtype)
 
     def __str__(self) -> str:
         if self.parts:

@@ -66,16 +66,19 @@ cdef class Ring:
 
     cdef void wake(self, int64_t row, Py_ssize_t nearest, Py_ssize_t farthest) noexcept nogil:
         """Makes the steps that lie between `nearest` and `farthest` rows before `row` live."""
-        cdef Py_ssize_t distance
+        cdef Py_ssize_t distance, i, last, first = self.woken_count
         for distance in range(1, farthest + 1):
             row = self.previous(row)
             if row == NONE:
-                return
+                break
             if distance >= nearest and not self.live[row]:
                 self.live[row] = True
                 self.size += 1
                 self.woken[self.woken_count] = self.key(row)
                 self.woken_count += 1
+        for i in range((self.woken_count - first) // 2):  # oldest first, for a queue
+            last = self.woken_count - 1 - i
+            self.woken[first + i], self.woken[last] = self.woken[last], self.woken[first + i]
 
     cdef object expect_woken(self, Py_ssize_t most):
         keys = new_vector(most, cnp.NPY_INT64)

@@ -14,14 +14,12 @@ def describe(plan: Plan) -> str:
         rows += _policy(policy, f" {policy.name}" if config.policies else "")
     place = {"learner": "batched in the learner", "collector": "in each collector"}[plan.inference]
     chosen = " (auto)" if config.collector.inference == "auto" else ""
+    environments = f"{plan.collectors} x {plan.groups * plan.envs} environments"
     overlap = ", in two overlapping groups" if plan.groups > 1 else ""
     evaluator = f"{config.evaluator.episodes} episodes every {config.evaluator.every_steps:,} env steps"
     rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]
     rows += [
-        (
-            "collectors",
-            f"{plan.collectors} x {plan.groups * plan.envs} environments{overlap}, fragments of {plan.fragment}",
-        ),
+        ("collectors", f"{environments}{overlap}, fragments of {plan.fragment} steps"),
         ("inference", place + chosen),
         ("evaluator", evaluator if config.evaluator.episodes else "off"),
         ("stop", " or ".join(rules) or "on Ctrl-C or `repertory stop`"),
@@ -51,6 +49,6 @@ def _replay(policy: PolicyPlan) -> str:
         return f"rounds of {wants.steps:,} agent steps and {wants.updates:,} updates, lag at most {wants.lag}"
     text = f"{settings.sampler}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"
     if isinstance(limiter, Ratio) and limiter.ratio:
-        text += f", {limiter.ratio:g} samples per insert ({limiter.ratio / wants.steps:.3g} updates per agent step)"
-        text += f" within {limiter.tolerance:,} steps"
+        text += f", {limiter.ratio:g} samples per insert within {limiter.tolerance:,} steps"
+        text += f" ({limiter.ratio / wants.steps:.3g} updates per agent step)"
     return text

@@ -57,7 +57,7 @@ class RunDirectory:
     def require_empty(self) -> None:
         if found := next((name for name in _OURS if (self.path / name).exists()), None):
             raise ConfigError(
-                f"{self.path} already holds a {found}; choose another run_dir, or continue that run with --resume",
+                f"{self.path} already holds {found}; choose another run_dir, or --resume that run",
                 "run_dir",
             )
 

@@ -41,6 +41,10 @@ def counters(status: Mapping[str, Any]) -> str:
     )
 
 
+def doing(actor: Mapping[str, Any]) -> str:
+    return f"waits on {actor['waiting_on']}" if actor["waiting_on"] else str(actor["state"])
+
+
 def outcome(status: Mapping[str, Any]) -> str:
     limit = f"\nlimited by {status['bottleneck']}: {status['advice']}" if status.get("bottleneck") else ""
     return f"{status['status']}: {counters(status)}{limit}"

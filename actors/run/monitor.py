@@ -141,7 +141,7 @@ class Monitor:
         self._log()
         self._curves.close()
         self._best = self._directory.checkpoints.best_score()
-        status = self._status(word, self.whole) | {"error": failure}
+        status: dict[str, Any] = self._status(word, self.whole) | {"error": failure}
         status["actors"] = [actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]]
         summary = {key: value for key, value in status.items() if key not in _NOT_IN_SUMMARY}
         with self._despite_the_disk():

@@ -45,7 +45,6 @@ class Load(dict[str, Usage]):
 
     def bottleneck(self, plan: Plan) -> tuple[str, str]:
         """The stage that limits the run, and what to change."""
-        # A collector that waits for actions is held up by inference, not idle.
         busy = {role: self._role(role) for role in ("collector", "learner", "replay", "inference")}
         stage = max(busy, key=busy.__getitem__)
         crowded = self._cores_used() > _SATURATED * plan.cores or plan.config.cluster.mode == "serial"
@@ -57,24 +56,19 @@ class Load(dict[str, Usage]):
                 "evaluator",
                 "it takes cores from training; raise evaluator.every_steps or lower evaluator.episodes",
             )
-        if plan.inference == "learner" and busy["learner"] < _SATURATED and busy["collector"] < _SATURATED:
-            if not self._in_turns(plan) or busy["learner"] < 0.5:
-                return (
-                    "inference",
-                    "collectors wait for actions; raise collector.envs, or set collector.inference=collector",
-                )
+        # Neither end is full, so the time goes on the round trips between them.
+        slack = (
+            busy["learner"] < (0.5 if self._in_turns(plan) else _SATURATED) and busy["collector"] < _SATURATED
+        )
+        if stage == "inference" or (plan.inference == "learner" and slack):
+            return "inference", "raise collector.envs, or set collector.inference=collector"
         if stage == "collector":
             if self._role("collector", "environments") > busy["collector"] / 2:
                 return stage, f"most of its time is in the environment; {more}, or try env.vector=true"
             return stage, f"most of its time is in acting; raise collector.envs, or {more}"
         if stage == "learner":
             return stage, self._learner_advice(plan, crowded)
-        if stage == "replay":
-            return (
-                stage,
-                "raise collector.fragment or policy.batch_size, or drop replay.max_reuse and max_staleness",
-            )
-        return stage, "raise collector.envs, or set collector.inference=collector"
+        return stage, "raise collector.fragment, or drop replay.max_reuse and replay.max_staleness"
 
     @staticmethod
     def _in_turns(plan: Plan) -> bool:

@@ -1,1 +1,1 @@
-"""Actors, their drivers, transport, shared memory and supervision. Knows nothing of reinforcement learning."""
+"""Actors, their drivers, transport, shared memory and supervision. Knows nothing of RL."""

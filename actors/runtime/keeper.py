@@ -59,11 +59,11 @@ class _Keeper:
     def serve(self) -> None:
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
-                ready, _, _ = select.select([self._connection, self._wake], [], [])
+                ready, _, _ = select.select([self._connection.fileno(), self._wake], [], [])
                 if self._wake in ready:
                     os.read(self._wake, 256)
                     self._reap()
-                if self._connection in ready:
+                if self._connection.fileno() in ready:
                     verb, name, *arguments = self._connection.recv()
                     (self._spawn if verb == "spawn" else self._signal)(name, *arguments)
 

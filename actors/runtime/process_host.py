@@ -58,7 +58,7 @@ class ProcessHost:
             context.destroy(linger=0)
 
     def _watch(self) -> None:
-        # If this process was itself suspended, the others may have been too: that time is not held against them.
+        # If this process was suspended, the others may have been too: that time does not count.
         now = time.monotonic()
         seconds, self._watched = min(now - self._watched, 4 * _WATCH_SECONDS), now
         for unit, watchdogs in self._watchdogs.items():

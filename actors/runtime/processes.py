@@ -129,7 +129,7 @@ class Processes:
             self.on_exit(Exit(name, "The process that had started it died."))
 
     def call(self, function: Callable[[], _Result], seconds: float, passes: type[Exception]) -> _Result:
-        """Runs users' code where it cannot harm this process. Only exceptions that it `passes` keep their type."""
+        """Runs users' code where it cannot harm this process. What it `passes` is raised again here."""
         exits: list[Exit] = []
         self.on_exit, answer, deadline = exits.append, self.sockets / "answer", time.monotonic() + seconds
         self.start("probe", functools.partial(_answer, function, answer, passes), self.sockets / "probe.log")

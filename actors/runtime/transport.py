@@ -1,4 +1,4 @@
-"""ZeroMQ between the actors of one host: each pulls from a socket in a directory that only the user can enter."""
+"""ZeroMQ between the actors of one host: each pulls from a socket in a directory private to the user."""
 
 import tempfile
 from collections.abc import Iterator

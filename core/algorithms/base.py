@@ -66,7 +66,7 @@ class Algorithm(ABC):
 
     @property
     def native_obstacle(self) -> str | None:
-        """Why updates need PyTorch, if they do. A kernel stands only for the loss that it was written beside."""
+        """Why updates need PyTorch, if they do. A kernel stands only for the loss written beside it."""
         owner = next(c for c in type(self).__mro__ if vars(c).keys() & {"loss", "native_loss"})
         return self.model.native_obstacle or (None if "native_loss" in vars(owner) else "a custom loss")
 

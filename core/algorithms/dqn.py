@@ -21,7 +21,7 @@ from native import actions, losses
 
 
 class Epsilon(Schedule):
-    """A schedule, or `per_collector`: collector i of N keeps base ** (1 + spread * i / (N - 1)), as in Ape-X."""
+    """A schedule, or as in Ape-X: collector i of N keeps base ** (1 + spread * i / (N - 1))."""
 
     schedule: Literal["linear", "exponential", "per_collector"] = "linear"  # type: ignore[assignment]
     start: NonNegative = 1
@@ -44,7 +44,7 @@ class DQNSettings(PolicySettings):
     n_step: Annotated[Count, Field(le=1000)] = 3
     double: Flag = True
     dueling: Flag = False
-    target_every: Count = 250  # updates
+    target_every: Count = 100  # updates
     epsilon: Annotated[Epsilon, AfterValidator(at_most_one)] = UNSET
 
 

@@ -102,7 +102,7 @@ class Graphed:
         static = self._inputs[size]
         for name, tensor in inputs.items():
             static[name][:rows].copy_(tensor)
-        # The first calls run for real, so that libraries and the optimizer make their state outside the graph.
+        # The first calls run for real, so that libraries and the optimizer make their state beforehand.
         self._calls[size] = self._calls.get(size, 0) + 1
         if self._calls[size] == _WARM_UP_CALLS + 1:
             self._graphs[size] = self._capture(lambda: self._function(static))

@@ -77,7 +77,7 @@ class ModelSpec:
         return fields | {f"constants.{name}": Field("float32", (n,)) for name, n in self.constants.items()}
 
     def initial_heads(self, inputs: int, rng: np.random.Generator) -> Columns:
-        """Orthogonal if there are `gains`, else as `torch.nn.Linear` draws them. The same on both backends."""
+        """For both backends: orthogonal if there are `gains`, else as `torch.nn.Linear` draws them."""
         weights = {name: np.zeros(f.shape, np.float32) for name, f in self.head_fields(inputs).items()}
         for head, layer in itertools.product(self.heads, range(len(self.hidden) + 1)):
             weight, bias = (weights[f"heads.{head}.{2 * layer}.{part}"] for part in ("weight", "bias"))

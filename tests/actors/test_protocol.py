@@ -1,0 +1,146 @@
+"""Whole runs on the serial driver, under seeded message orders and kills."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import random
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from actors.commander import Commander
+from actors.protocol import MESSAGES
+from actors.run.cast import Cast
+from actors.run.directory import RunDirectory
+from actors.run.planner import make_plan
+from actors.run.probe import probe
+from actors.run.shared import Shared, regions
+from actors.runtime.machine import Machine
+from actors.runtime.memory import Arena
+from actors.runtime.messages import Codec
+from actors.runtime.serial import SerialDriver
+from core.config.load import load_config
+from tests.parts import audit
+
+SHARDS, RUNS = 8, 250
+BUDGET = 120
+
+
+def draw_policy(pick, log):
+    shared = {"model": {"hidden": [4]}, "log": log}
+    if pick([True, False]):
+        rounds = {"rollout_steps": pick([4, 12, 17]), "lag": pick([0, 0, 1, 3]), "batch_size": 4, "epochs": 1}
+        return {"algorithm": audit.AuditedPPO, **shared, **rounds}
+    ratio = pick([None, 0.4, 1, 2])
+    replay = {
+        "sampler": pick(["prioritized", "uniform", "fifo"]),
+        "capacity": pick([400, 1000]),
+        "warmup": pick([0, 20]),
+        "samples_per_insert": ratio,
+        "max_reuse": pick([2, 5] if ratio == 2 else [None, 1, 2]),
+        "max_staleness": pick([None, 40] if ratio else [None, 0, 3]),
+        "tolerance": pick(["auto", 50]),
+    }
+    return {
+        "algorithm": audit.AuditedDQN,
+        **shared,
+        "batch_size": pick([2, 7]),
+        "n_step": pick([1, 3]),
+        "replay": replay,
+    }
+
+
+def draw_config(pick, folder):
+    envs, inference = pick([1, 2]), pick(["learner", "collector"])
+    agents = pick([{"all": "*"}, {"all": "*"}, {"fast": "fast_*", "slow": "slow"}])
+    return {
+        "import_paths": [],
+        "env": {"factory": f"tests.parts.envs:{'Trace' if len(agents) == 1 else 'Shifts'}"},
+        "policy": {"algorithm": "dqn"},
+        "policies": {
+            name: draw_policy(pick, f"{folder}/{name}") | {"agents": own} for name, own in agents.items()
+        },
+        "collector": {
+            "count": pick([1, 2, 3]),
+            "envs": envs,
+            "fragment": pick([1, 3, 8]),
+            "inference": inference,
+            "overlap": envs == 2 and inference == "learner" and pick([True, False]),
+        },
+        "evaluator": {"episodes": pick([0, 1]), "every_steps": 50},
+        "checkpoint": {
+            "every_steps": pick([None, 40]),
+            "every_seconds": None,
+            "replay": pick([False, False, True]),
+        },
+        "stop": {"env_steps": BUDGET},
+        "supervision": {"max_restarts": 1000},
+    }
+
+
+class Listener(list):
+    announce = list.append
+
+    def reported(self, name, report):
+        pass
+
+    def evaluated(self, result):
+        pass
+
+
+def simulate(seed, folder):
+    """Returns the roles that it killed."""
+    rng, directory = random.Random(seed), RunDirectory(folder)
+    config = load_config(draw_config(rng.choice, folder)).config
+    plan = dataclasses.replace(make_plan(config, probe(config), Machine(2, 2**40)), run_dir=folder)
+    directory.checkpoints.path.mkdir()
+    with contextlib.closing(Arena()) as arena:
+        arena.reserve(regions(plan).size)
+        driver, listener = SerialDriver(Cast(plan, arena), Codec(MESSAGES), rng, wall=lambda: 0), Listener()
+        commander = Commander(driver.port, driver, plan, listener, lambda: False)
+        steps, killed, kills = itertools.count(), [], rng.choice([0, 2, 6])
+
+        def interfere():
+            assert next(steps) < 200_000, "a livelock"
+            if commander.started and not commander.stopping and len(killed) < kills and rng.random() < 0.015:
+                killed.append(rng.choice(plan.units).name)
+                driver.kill(killed[-1], "Killed.")
+
+        driver.run(commander, interfere)
+        tally = Shared(plan, arena).tally()
+    assert commander.status == "finished", commander.failure
+    assert all(text.endswith(("Killed.", "starting.")) for text in listener), listener
+    # Steps logged for a replay that died are sent to its successor, on top of what that granted.
+    spare = plan.collectors * plan.groups * plan.envs * plan.fragment if "replay" in killed else 0
+    assert BUDGET <= tally.env_steps < BUDGET + plan.envs + spare
+    for policy in plan.policies:
+        rows, settings = audit.read(folder / policy.name), policy.table.settings
+        restored = config.checkpoint.replay and "replay" in killed
+        once = settings.max_reuse == 1 and not restored
+        audit.check(rows, policy.table.wants.window, faults=bool(killed), once=once)
+        if getattr(policy.settings, "lag", None) == 0:
+            assert np.abs(rows["drift"]).max(initial=0) < 1e-5, "a round was not collected by its own weights"
+        if not killed and settings.samples_per_insert and not config.policies.keys() - {"all"}:
+            assert len(rows) <= (tally.agent_steps - settings.warmup) * settings.samples_per_insert + 1e-6
+    return [name.partition("-")[0] for name in killed]
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_no_order_of_messages_and_kills_deadlocks_or_corrupts_a_step(shard):
+    killed = collections.Counter()
+    for seed in range(shard * RUNS, (shard + 1) * RUNS):
+        folder = Path(
+            tempfile.mkdtemp(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)
+        )  # where fsync is free
+        try:
+            killed.update(simulate(seed, folder))
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+        finally:
+            shutil.rmtree(folder)
+    assert killed.keys() == {"collector", "replay", "learner", "evaluator"}

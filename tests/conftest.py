@@ -1,0 +1,69 @@
+import itertools
+import sys
+
+import hypothesis
+import pytest
+
+import actors
+from tests.parts.launch import Launch, overrides
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, max_examples=60, deadline=None, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(params=["serial", "processes"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Trains on an environment of `tests.parts.envs`, with no evaluator unless one is asked for."""
+    numbers = itertools.count()
+
+    def run(env, settings, algorithm="dqn", mode="serial", **kwargs):
+        config = {
+            "run_dir": tmp_path / f"run{next(numbers)}",
+            "env": {"factory": f"tests.parts.envs:{env}", "kwargs": kwargs},
+            "policy": {"algorithm": algorithm},
+            "evaluator": {"episodes": 0},
+            "supervision": {"max_restarts": 0},
+            "cluster": {"mode": mode},
+        }
+        return actors.train(config, settings, quiet=True)
+
+    return run
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts `python -m actors.launch`, by default on a slow endless DQN run."""
+    launches = []
+
+    def start(settings=None, config=None, *, resume=None, name="run", **options):
+        if resume:
+            launches.append(Launch(resume, "--resume", resume, *overrides(settings or {}), **options))
+            return launches[-1]
+        if config is None:
+            config = tmp_path / "endless.yaml"
+            config.write_text(
+                "env: {factory: 'tests.parts.envs:Trace', kwargs: {pause: 0.0002}}\n"
+                "policy: {algorithm: dqn}\n"
+                "collector: {envs: 2, fragment: 8, inference: learner}\n"
+                "replay: {warmup: 100}\n"
+                "evaluator: {episodes: 2, every_steps: 500}\n"
+            )
+        launches.append(Launch(tmp_path / name, config, *overrides(settings or {}), **options))
+        return launches[-1]
+
+    yield start
+    for each in launches:
+        each.close()

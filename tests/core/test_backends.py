@@ -1,0 +1,274 @@
+"""The native backend against PyTorch, its reference; and PyTorch's GPU path, where there is a GPU."""
+
+import numpy as np
+import pytest
+import torch
+
+from core import algorithms, columns, fragments
+from core.algorithms.base import Batch, Explorer
+from core.algorithms.dqn import DQN
+from core.columns import under
+from core.config.load import load_config
+from core.errors import ConfigError
+from core.models.backends import make_network, weight_fields
+from core.models.device import Device, Graphed
+from core.models.interface import Backend
+from core.seeds import Seeds
+from core.spaces import Space, Spaces
+from native import CUT, STEP, TERMINATED
+from tests.parts.envs import SPACES, Cue
+
+NATIVE, TORCH = Backend(native=True), Backend(native=False)
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+ODD = {"model": {"hidden": [19, 33]}, "batch_size": 13, "lr": 0.003}
+DQN_ = {"algorithm": "dqn", "target_every": 4, **ODD}
+PPO_ = {"algorithm": "ppo", "rollout_steps": 39, "epochs": 3, "entropy": 0.05, **ODD}
+CASES = {
+    "dqn": (DQN_, "box", "discrete"),
+    "dqn dueling": (
+        DQN_ | {"dueling": True, "weight_decay": 0.1, "max_grad_norm": 0.1},
+        "nested",
+        "discrete",
+    ),
+    "dqn single": (DQN_ | {"double": False, "model": {"hidden": []}}, "multi_discrete", "discrete"),
+    "ppo": (PPO_ | {"batch_size": 16, "clip": {"start": 0.1, "end": 0.01, "steps": 3}}, "tuple", "discrete"),
+    "ppo continuous": (PPO_ | {"value_clip": 0.01, "weight_decay": 0.01}, "bytes", "bounded"),
+}
+
+
+def make(policy, observation="box", action="discrete"):
+    settings = load_config({"env": {"id": "unused"}, "policy": policy}).config.policy
+    spaces = (
+        Space.of(SPACES.get(space) if isinstance(space, str) else space, "")
+        for space in (observation, action)
+    )
+    return algorithms.find(settings.algorithm)(settings, Spaces(*spaces))
+
+
+def observations(space, rows, seed):
+    gym_space, batch = space.to_gymnasium(), space.blank(rows)
+    gym_space.seed(seed)
+    for row in range(rows):
+        sample = gym_space.sample()
+        for writer in space.writers(batch):
+            writer.write(sample, row)
+    return batch
+
+
+def update(algorithm, trainer, seed):
+    """On a batch that depends only on the seed. Returns the priorities, if any."""
+    rng, space, dqn = np.random.default_rng(seed), algorithm.spaces.observation, isinstance(algorithm, DQN)
+    rows = 39 if dqn else 41
+    host = columns.allocate(
+        algorithm.wants.fields(fragments.step_fields(space.fields(), algorithm.choice)), rows
+    )
+    host |= observations(space, rows, seed)
+    outputs = {
+        name: 0.1 * rng.standard_normal((rows, *f.shape), np.float32)
+        for name, f in algorithm.model.outputs.items()
+    }
+    algorithm.explore(outputs, host, Explorer(rng))
+    host["reward"][:] = 2 * rng.standard_normal(rows)
+    if dqn:
+        host |= columns.prefixed("next_", observations(space, rows, seed + 99))
+        host["discount"][:], host["weight"][:] = rng.random((2, rows))
+    else:
+        host["mark"][:] = [STEP] * 20 + [TERMINATED] + [STEP] * 19 + [CUT]
+    batch = Batch(host, trainer.put(host), seed)
+    for _ in algorithm.update(trainer, batch):
+        pass
+    return trainer.fetch(batch.data["priority"]) if dqn else np.zeros(0)
+
+
+def assert_same_state(actual, expected, atol=2e-5):
+    actual, expected = (
+        {k: v for k, v in t.state().items() if not k.startswith("random/")} for t in (actual, expected)
+    )
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], rtol=1e-3, atol=atol, err_msg=name)
+
+
+def assert_same_training(algorithm, backend, reference, atol=2e-5):
+    ours, theirs = algorithm.trainer(backend, Seeds(0)), algorithm.trainer(reference, Seeds(0))
+    for seed in range(4):
+        np.testing.assert_allclose(
+            update(algorithm, ours, seed), update(algorithm, theirs, seed), atol=10 * atol
+        )
+        actual, expected = ours.metrics(), theirs.metrics()
+        assert {name: actual[name] for name in expected} == pytest.approx(expected, rel=1e-3, abs=atol)
+    assert_same_state(ours, theirs, atol)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_losses_gradients_and_updates_in_a_row_match_pytorch(case):
+    assert_same_training(make(*CASES[case]), NATIVE, TORCH)
+
+
+@pytest.mark.parametrize(
+    "observation", ["box", "bytes", "discrete", "multi_discrete", "multi_binary", "nested"]
+)
+def test_acting_matches_pytorch(observation):
+    algorithm = make(PPO_, observation, "bounded")
+    weights = algorithm.trainer(NATIVE, Seeds(0)).weights().copy()
+    weights["constants.log_std"][:] = -1, 2
+    outputs = []
+    for backend in (NATIVE, TORCH):
+        network = make_network(algorithm.model, backend)
+        network.weights.assign(weights)
+        network.refresh()
+        outputs.append(network(observations(algorithm.spaces.observation, 5, 0)))
+        assert list(network.weights.arrays) == list(weight_fields(algorithm.model))
+    for name in ("policy", "log_std"):
+        np.testing.assert_allclose(outputs[0][name], outputs[1][name], atol=1e-6)
+
+
+def continue_from(trainer, algorithm, backend):
+    again = algorithm.trainer(backend, Seeds(1))
+    again.load_state(trainer.state(), trainer.updates)
+    again.rng.bit_generator.state = trainer.rng.bit_generator.state
+    return again
+
+
+@pytest.mark.parametrize("case", ["dqn dueling", "ppo continuous"])
+@pytest.mark.parametrize(
+    "before", [NATIVE, TORCH, pytest.param(Backend(False, "cuda", graphs=True), marks=gpu)]
+)
+@pytest.mark.parametrize("after", [NATIVE, TORCH])
+def test_saved_state_gives_the_same_next_update_on_either_backend(case, before, after):
+    algorithm = make(*CASES[case])
+    trainer = algorithm.trainer(before, Seeds(0))
+    for seed in range(2):
+        update(algorithm, trainer, seed)
+    again = continue_from(trainer, algorithm, after)
+    for each in (trainer, again):
+        update(algorithm, each, 2)
+    assert_same_state(again, trainer)
+    if before == after:
+        np.testing.assert_equal(again.state(), trainer.state())
+
+
+@pytest.mark.parametrize(
+    ("observation", "model"),
+    [
+        ("image", {}),
+        ("image_last", {"conv": [[4, 3, 2]], "hidden": [8], "activation": "elu"}),
+        (Cue.observation_space, {"factory": "tests.parts.models:Whole"}),
+        (Cue.observation_space, {"encoder": "tests.parts.models:CueEncoder"}),
+    ],
+)
+def test_other_models_train_and_resume_exactly_in_pytorch(observation, model):
+    algorithm = make(DQN_ | {"model": model}, observation)
+    assert algorithm.native_obstacle
+    trainer = algorithm.trainer(TORCH, Seeds(0))
+    start = trainer.weights().copy()
+    update(algorithm, trainer, 0)
+    again = continue_from(trainer, algorithm, TORCH)
+    np.testing.assert_equal(update(algorithm, again, 1), update(algorithm, trainer, 1))
+    np.testing.assert_equal(again.state(), trainer.state())
+    assert all((start[name] != array).any() for name, array in under("weights/", trainer.state()).items())
+
+
+def test_pixels_stay_bytes_until_the_device_and_are_convolved_channels_last():
+    algorithm, seen = make(DQN_ | {"model": {}}, "image"), []
+    trainer = algorithm.trainer(TORCH, Seeds(0))
+    image = trainer._model.encoder[0]
+    image.register_forward_pre_hook(lambda _, x: seen.append(x[0].dtype == torch.uint8))
+    image.layers.register_forward_pre_hook(
+        lambda _, x: seen.append(x[0].is_contiguous(memory_format=torch.channels_last))
+    )
+    update(algorithm, trainer, 0)
+    assert seen and all(seen)
+
+
+def test_a_model_of_the_wrong_width_is_refused():
+    algorithm = make(DQN_ | {"model": {"factory": "tests.parts.models:wrong_width"}}, SPACES["tuple"][1])
+    with pytest.raises(ConfigError, match=r"'q' is a tensor \[rows, 3\]"):
+        weight_fields(algorithm.model)
+
+
+def test_only_a_changed_loss_loses_the_native_path():
+    class Renamed(DQN):
+        pass
+
+    class Changed(DQN):
+        def loss(self, model, batch):
+            return super().loss(model, batch) | {"extra": batch["reward"].mean()}
+
+    assert make({"algorithm": Renamed}).native_obstacle is None
+    assert make({"algorithm": Changed}).native_obstacle == "a custom loss"
+
+
+@pytest.mark.parametrize("backend", [NATIVE, TORCH])
+def test_nan_weights_can_be_neither_published_nor_saved(backend):
+    trainer = make(DQN_).trainer(backend, Seeds(0))
+    trainer.load_weights({name: array * np.nan for name, array in trainer.weights().copy().items()})
+    for read in (trainer.weights, trainer.state):
+        with pytest.raises(FloatingPointError, match="NaN"):
+            read()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
+def test_bf16_stays_near_float32(device):
+    algorithm, priorities = make(DQN_ | {"lr": 0}), []
+    for bf16 in (False, True):
+        priorities.append(
+            update(algorithm, algorithm.trainer(Backend(False, device, bf16=bf16), Seeds(0)), 0)
+        )
+    assert 0 < np.abs(priorities[0] - priorities[1]).max() < 0.02
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """Stands in for CUDA: capturing runs nothing, and each replay overwrites the same outputs."""
+    made = []
+
+    def capture(_, call):
+        outputs = {}
+        made.append(call)
+
+        def replay():
+            for name, value in call().items():
+                outputs.setdefault(name, torch.empty_like(value)).copy_(value)
+            return outputs
+
+        return replay
+
+    monkeypatch.setattr(Device, "capture", capture)
+    return made
+
+
+@pytest.mark.parametrize(("case", "graphs"), [("dqn", 1), ("ppo", 2)])
+def test_updates_through_graphs_equal_eager_ones(captures, case, graphs):
+    assert_same_training(make(*CASES[case]), Backend(False, graphs=True), TORCH, atol=1e-7)
+    assert len(captures) == graphs
+
+
+def test_inference_pads_to_few_graphs(captures):
+    graphed = Graphed(lambda inputs: {"y": 2 * inputs["x"]}, Device(TORCH).capture, pad=True)
+    for rows in [1, 3, 4, 5, 8, 7] * 5:
+        x = torch.rand(rows, 2)
+        assert torch.equal(graphed({"x": x})["y"], 2 * x)
+    assert len(captures) == 3
+
+
+@gpu
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_gpu_trains_as_the_cpu_does(case, graphs):
+    assert_same_training(make(*CASES[case]), Backend(False, "cuda", graphs=graphs), TORCH, atol=2e-4)
+
+
+@gpu
+def test_captured_inference_follows_new_weights():
+    algorithm = make(DQN_)
+    networks = [
+        make_network(algorithm.model, backend) for backend in (Backend(False, "cuda", graphs=True), TORCH)
+    ]
+    for seed, rows in enumerate([3, 4, 9] * 5):
+        for network in networks:
+            network.weights.assign(algorithm.trainer(NATIVE, Seeds(seed)).weights().arrays)
+            network.refresh()
+        batch = observations(algorithm.spaces.observation, rows, seed)
+        np.testing.assert_allclose(*(network(batch)["q"] for network in networks), atol=1e-4)

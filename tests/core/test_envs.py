@@ -1,0 +1,98 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from core.config.sections import EnvSettings
+from core.envs.build import EnvSource, build, probe
+from core.envs.lanes import EnvError
+from core.evaluation import Evaluation
+from core.seeds import Seeds
+from core.spaces import Space
+from native import LOST
+from tests.parts import envs as parts
+
+
+def make(factory, count=2, **kwargs):
+    settings = EnvSettings(factory=factory, kwargs=kwargs)
+    agents = probe(settings, Seeds(0)).agents
+    envs = build(
+        EnvSource(settings, "collector", Seeds(0), count), {"p": tuple(agents)}, {"p": [*agents.values()][0]}
+    )
+    envs.reset()
+    return envs
+
+
+def step(envs):
+    return envs.step({"p": np.zeros(envs.lanes["p"].count, np.int64)})
+
+
+@pytest.mark.parametrize("name", [name for name in parts.SPACES if name not in ("text", "huge")])
+def test_a_space_survives_json_and_its_observations_keep_their_dtype(name):
+    original = parts.SPACES[name]
+    space = Space.from_json(json.loads(json.dumps(dataclasses.asdict(Space.of(original, "")))))
+    assert space.to_gymnasium() == original
+    envs = make(parts.Spaced, 1, observation=name)
+    stored = space.tree(lambda column: envs.lanes["p"].observation[column][0, ...])
+    assert original.contains(stored)
+    np.testing.assert_equal(stored, envs._members[0].seen)
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "message"),
+    [
+        ("box", np.zeros((3, 2)), r"observation has shape \(3, 2\), but its space says \(2, 3\)"),
+        ("box", np.full((2, 3), np.inf), "observation holds NaN or infinity"),
+        ("discrete", 2, "observation holds 2, which is outside its space"),
+        ("nested", {"y": 0.5, "z": {"b": 0}}, r"observation\['z'\]\['a'\] is missing"),
+    ],
+)
+def test_a_bad_observation_names_its_environment_and_leaf(space, observation, message):
+    envs = make(parts.Spaced, observation=space)
+    envs._members[1].seen = observation
+    with pytest.raises(EnvError, match=f"environment 1 failed: ValueError: {message}"):
+        step(envs)
+
+
+@pytest.mark.parametrize("how", ["raise", "nan_reward", "nan_observation"])
+def test_one_failing_environment_is_rebuilt_without_its_neighbours(how, tmp_path):
+    envs, faults = make(parts.Faulty, 3, how=how, at=2, once=tmp_path / "once", lengths=[9]), []
+    envs.on_fault, before = faults.append, list(envs._members)
+    assert [step(envs), step(envs)] == [3, 2]
+    assert envs.lanes["p"].end.tolist() == [LOST, 0, 0]
+    assert envs.lanes["p"].observation["observation"][:, parts.TIME].tolist() == [0, 2, 2]
+    assert [new is old for new, old in zip(envs._members, before, strict=True)] == [False, True, True]
+    assert len(faults) == 1 and faults[0].startswith("environment 0 failed:\nTraceback")
+
+
+def evaluate(envs, episodes, max_steps=1000):
+    evaluation = Evaluation(
+        envs, {"p": lambda seen: np.zeros(len(seen["observation"]), np.int64)}, episodes, max_steps
+    )
+    while not evaluation.done:
+        evaluation.tick()
+    return evaluation
+
+
+@pytest.mark.parametrize("count", [2, 4, 10])
+def test_each_environment_plays_a_fixed_quota(count):
+    evaluation = evaluate(make(parts.short_or_long, count), 10)
+    assert np.mean(evaluation.lengths) == evaluation.mean_return == 50.5
+
+
+def test_an_endless_episode_is_scored_as_it_stands():
+    assert evaluate(make(parts.short_or_long), 2, max_steps=30).returns == [1, 30]
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_vector_environments_episodes_are_counted_whole(mode):
+    evaluation = evaluate(make(parts.vector_trace, 3, mode=mode, lengths=[3]), 7)
+    assert evaluation.lengths == [3] * 7
+    assert all(6 <= total < 9 for total in evaluation.returns) and len(set(evaluation.returns)) == 7
+
+
+def test_a_multi_agent_return_is_the_mean_over_agents():
+    evaluation = evaluate(make(parts.Shifts, shifts={"a": (0, 4), "b": (0, 1)}), 2)
+    assert evaluation.lengths == [4, 4]
+    assert all(5.5 <= total < 8 for total in evaluation.returns)  # (1 + 2 + 3 + 4 and 1) / 2, plus 5 ids / 2

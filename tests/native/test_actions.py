@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+
+from native import actions, losses
+
+ROWS = 9000
+GRID = (np.arange(ROWS) + 0.5) / ROWS  # in place of random uniforms, so that frequencies are exact
+
+
+def test_epsilon_greedy_spreads_epsilon_over_all_actions():
+    chosen = np.zeros(ROWS, np.int64)
+    actions.epsilon_greedy(np.tile(np.float32([1, 3, 2]), (ROWS, 1)), 0.3, GRID, chosen)
+    assert np.bincount(chosen).tolist() == [900, 7200, 900]
+
+
+def test_categorical_samples_the_softmax_even_of_huge_logits():
+    probabilities = np.array([0.2, 1e-30, 0.5, 0.3])
+    logits = np.tile(np.float32(np.log(probabilities) + 200), (ROWS, 1))
+    chosen, log_prob = np.zeros(ROWS, np.int64), np.zeros(ROWS, np.float32)
+    actions.categorical(logits, GRID, chosen, log_prob)
+    assert np.bincount(chosen).tolist() == [1800, 0, 4500, 2700]
+    np.testing.assert_allclose(log_prob, np.log(probabilities[chosen]), 1e-4)
+
+
+def test_gaussian_matches_pytorch():
+    mean, log_std, noise = np.random.default_rng(0).standard_normal((3, 7, 3), np.float32)
+    chosen, log_prob = np.zeros((7, 3), np.float32), np.zeros(7, np.float32)
+    actions.gaussian(mean, log_std, noise, chosen, log_prob)
+    np.testing.assert_allclose(chosen, mean + np.exp(log_std) * noise, atol=1e-6)
+    normal = torch.distributions.Normal(torch.tensor(mean), torch.tensor(log_std).exp())
+    np.testing.assert_allclose(log_prob, normal.log_prob(torch.tensor(chosen)).sum(1), 1e-4)
+
+
+def test_nan_outputs_are_never_acted_on():
+    with pytest.raises(FloatingPointError, match="q output"):
+        actions.epsilon_greedy(np.float32([[0, np.nan]]), 0, GRID[:1], np.zeros(1, np.int64))
+
+
+def test_a_loss_refuses_an_action_outside_its_outputs():
+    q, one = np.zeros((1, 2), np.float32), np.zeros(1, np.float32)
+    with pytest.raises(IndexError):
+        losses.dqn(q, np.array([2]), one, one, one, q, q, one)
+    with pytest.raises(IndexError):
+        losses.ppo_categorical(q, np.array([-1]), one, one, 0.2, 0)

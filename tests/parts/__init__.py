@@ -1,0 +1,1 @@
+"""Environments, models and algorithms with known answers, importable by every process of a run."""
