@@ -1,6 +1,7 @@
 """Trains every policy on the batches that replay sends, and publishes the weights."""
 
 import collections
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ from core.algorithms import base
 from core.checkpoints import Checkpoint, Folder, PolicyState
 from core.fragments import first_version
 from core.models.initial import read_initial
+
+log = logging.getLogger(__name__)
 
 
 class _Pupil:
@@ -68,7 +71,10 @@ class Learner(Role):
         self._greeted: Address | None = None
         self._halted = False
         self.seed_globals()
-        checkpoint = Folder(self.plan.run_dir).newest(self.notify)
+        # At the first start, the launcher has already named any checkpoint that is damaged.
+        checkpoint = Folder(self.plan.run_dir).newest(
+            self.notify if self.port.address.incarnation else log.warning
+        )
         if checkpoint:
             for pupil in self._pupils:
                 pupil.restore(checkpoint.policies[pupil.plan.name])
@@ -131,13 +137,10 @@ class Learner(Role):
     def work(self) -> None:
         job, self._begun = self._jobs[0], True
         allowed = (self.plan.config.stop.updates or math.inf) - self._updates
-        for unit in self.port.turn():
-            if unit >= allowed:
-                break
-            if next(job.steps, True):
-                self._complete(job)
-                break
+        done = any(next(job.steps, True) for unit in self.port.turn() if unit < allowed)
         self.tally.updates = self._updates
+        if done:
+            self._complete(job)
         self._check_budget()
 
     def _complete(self, job: _Job) -> None:

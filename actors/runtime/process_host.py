@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 import zmq
 
-from actors.runtime.actor import Actor, Port
+from actors.runtime.actor import Port
 from actors.runtime.driver import Driver
 from actors.runtime.host import Exit, Host, Unit
 from actors.runtime.messages import SUPERVISOR, Codec
 from actors.runtime.process import Program, Task
 from actors.runtime.processes import Processes
 from actors.runtime.pulse import Pulse
+from actors.runtime.supervisor import Supervisor
 from actors.runtime.transport import Mailbox
 from actors.runtime.watchdog import Limits, Watchdog
 
@@ -41,7 +42,7 @@ class ProcessHost:
         task = Task(program, unit, incarnation, processes.arena.descriptor, processes.sockets)
         processes.start(unit.name, task, program.logs / f"{unit.name}.log")
 
-    def run(self, make_supervisor: Callable[[Port, Host], Actor]) -> None:
+    def run(self, make_supervisor: Callable[[Port, Host], Supervisor]) -> Supervisor:
         """Drives the supervisor on this thread, until it stops."""
         context = zmq.Context()
         mailbox = Mailbox(context, self._processes.sockets, SUPERVISOR, Codec(self._program.messages))
@@ -53,6 +54,7 @@ class ProcessHost:
             self._driver.run(supervisor, self._processes)
             for sender, message in mailbox.waiting():  # last reports, overtaken by the news of an exit
                 supervisor.receive(sender, message)
+            return supervisor
         finally:
             self._driver.close()
             context.destroy(linger=0)

@@ -50,7 +50,10 @@ class Trace(gymnasium.Env):
 
 
 def vector_trace(num_envs, mode, lengths=(2, 3)):
-    return SyncVectorEnv([lambda: Trace(lengths)] * num_envs, autoreset_mode=mode, copy=False)
+    def make():  # Gymnasium itself keeps `final_obs` by reference across the reset
+        return gymnasium.wrappers.TransformObservation(Trace(lengths), np.copy, None)
+
+    return SyncVectorEnv([make] * num_envs, autoreset_mode=mode, copy=False)
 
 
 class Faulty(Trace):

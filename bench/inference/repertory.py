@@ -1,0 +1,168 @@
+"""The workload on Repertory's own processes, transport, shared memory and batcher."""
+
+import contextlib
+import functools
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from actors.inference import Inference, Served
+from actors.protocol import MESSAGES, Concluded, Infer, Outputs
+from actors.run.shared import Seat, Subscription
+from actors.runtime.actor import Actor, Port, handles
+from actors.runtime.board import Board
+from actors.runtime.host import Host, Unit
+from actors.runtime.memory import Arena, Regions
+from actors.runtime.messages import SUPERVISOR, Address, Message
+from actors.runtime.process import Program
+from actors.runtime.process_host import ProcessHost
+from actors.runtime.processes import Processes
+from actors.runtime.pulse import Pulse
+from actors.runtime.supervisor import Supervisor
+from actors.runtime.watchdog import Limit, Limits
+from actors.runtime.worker import Worker
+from bench.inference.workload import REQUESTS, Samples, Workload
+from core import columns
+from core.config.sections import ModelSettings
+from core.models.backends import make_network, weight_fields
+from core.models.interface import Backend
+from core.models.spec import ModelSpec
+from core.models.weights import Weights, weights_nbytes
+from core.spaces import Space
+from native.actions import categorical
+
+
+class Observer(Worker):
+    """Stands where a collector does, with one environment that draws random states."""
+
+    watches = ("inference",)
+
+    def __init__(self, port: Port, seats: Seat, results: Path) -> None:
+        super().__init__(port)
+        self._seat, self._results = port.address.number, results
+        self._shared = seats.observation["observation"][self._seat]
+        self._logits = seats.outputs["logits"][self._seat : self._seat + 1]
+        self._rng = np.random.default_rng(self._seat)
+        self._choice = np.zeros(1, np.int64), np.zeros(1, np.float32)
+        self._latencies: list[float] = []
+
+    def joined(self, peer: Address) -> None:
+        state = self._rng.random(self._shared.shape, self._shared.dtype)
+        self._asked = time.perf_counter()
+        np.copyto(self._shared, state)
+        self.port.send(peer, Infer(self._seat, len(self._latencies) + 1 == REQUESTS))
+
+    @handles(Outputs)
+    def _on_outputs(self, agent: Address, message: Outputs) -> None:
+        categorical(self._logits, self._rng.random(1), *self._choice)
+        self._latencies.append(time.perf_counter() - self._asked)
+        if len(self._latencies) < REQUESTS:
+            self.joined(agent)
+        else:
+            self.port.send(SUPERVISOR, Concluded())
+
+    def finish(self) -> None:
+        (self._results / f"observer-{self._seat}").write_text(json.dumps(self._latencies))
+
+
+class Agent(Inference):
+    """The batcher, with a stopwatch."""
+
+    def __init__(self, port: Port, load: Callable[[], list[Served]], batch: bool, results: Path) -> None:
+        super().__init__(port, load, 1.0 if batch else None)  # as in the original, a batch waits for everyone
+        self._results = results
+        self._batches: list[tuple[float, int]] = []
+
+    def receive(self, sender: Address, message: Message) -> None:
+        if not self._requests:
+            self._began = time.perf_counter()
+        super().receive(sender, message)
+
+    def work(self) -> None:
+        size = len(self._requests)
+        super().work()
+        self._batches.append((time.perf_counter() - self._began, size))
+
+    def finish(self) -> None:
+        (self._results / "agent").write_text(json.dumps(self._batches))
+
+
+class Coordinator(Supervisor):
+    def __init__(self, port: Port, host: Host, units: list[Unit]) -> None:
+        super().__init__(port, host, units, max_restarts=0, window=1)
+        self._busy = len(units) - 1
+
+    @handles(Concluded)
+    def _on_concluded(self, observer: Address, message: Concluded) -> None:
+        self._busy -= 1
+        if not self._busy:
+            self.shut_down()
+
+
+class Stage:
+    def __init__(self, workload: Workload, regions: Regions, results: Path, arena: Arena) -> None:
+        self._workload, self._results, self._spec = workload, results, _spec(workload)
+        self._memory = {key: arena.view(region) for key, region in regions.items()}
+        self.board = Board(self._memory["weights"])
+
+    def pulse(self, name: str) -> Pulse:
+        return Pulse(self._memory[name])
+
+    def __call__(self, port: Port) -> Actor:
+        parts = {"states": self._spec.observation.fields(), "logits": self._spec.outputs}
+        seats = Seat(
+            *(columns.view(f, self._workload.observers, self._memory[key]) for key, f in parts.items())
+        )
+        if port.address.role == "collector":
+            return Observer(port, seats, self._results)
+
+        def load() -> list[Served]:
+            return [
+                Served(Subscription(make_network(self._spec, Backend(native=False)), self.board), seats, 1)
+            ]
+
+        return Agent(port, load, self._workload.batch, self._results)
+
+
+def _spec(workload: Workload) -> ModelSpec:
+    states, heads = Space("Box", "float32", workload.shape, (0,), (1,)), {"logits": workload.out_features}
+    return ModelSpec(states, ModelSettings(factory=workload.model), heads, ("logits",), "relu")
+
+
+def run(workload: Workload) -> Samples:
+    spec, regions = _spec(workload), Regions()
+    units = [
+        Unit(("inference",), 0, 10),
+        *(Unit((f"collector-{i}",), 1, 10) for i in range(workload.observers)),
+    ]
+    weights = Weights(fields := weight_fields(spec))
+    weights.assign(
+        {f"module.{name}": tensor.numpy() for name, tensor in workload.model().state_dict().items()}
+    )
+    regions.add("weights", Board.nbytes(weights_nbytes(fields)))
+    regions.add("states", columns.nbytes(spec.observation.fields(), workload.observers))
+    regions.add("logits", columns.nbytes(spec.outputs, workload.observers))
+    for unit in units:
+        regions.add(unit.name, Pulse.NBYTES)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Arena()) as arena,
+        contextlib.closing(Processes(arena, [__name__])) as processes,
+    ):
+        arena.reserve(regions.size)
+        results, limit = Path(folder), Limit(120, "the benchmark's patience")
+        stage = functools.partial(Stage, workload, regions, results)
+        stage(arena).board.publish(0, weights.bytes)
+        host = ProcessHost(
+            processes, Program(stage, MESSAGES, results), stage(arena).pulse, Limits({}, limit, limit)
+        )
+        if failure := host.run(functools.partial(Coordinator, units=units)).failure:
+            raise RuntimeError(failure)
+        latencies = [
+            seconds for path in results.glob("observer-*") for seconds in json.loads(path.read_text())
+        ]
+        return Samples(json.loads((results / "agent").read_text()), latencies)

@@ -1,0 +1,110 @@
+"""Repertory's run of each workload. `bench.workloads` defines them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import actors
+from bench.timing import SECONDS, answer, microseconds
+from core.columns import Field
+from core.replay.samplers import Proportional
+from core.replay.store import Store, no_tails
+from native import CUT, STEP, TERMINATED
+from native.returns import gae
+from native.rows import gather
+
+CARTPOLE = {"env": {"id": "CartPole-v1"}, "evaluator": {"episodes": 0}}
+PPO = CARTPOLE | {
+    "policy": {"algorithm": "ppo", "rollout_steps": 2048, "epochs": 4, "batch_size": 256, "lr": 3e-4},
+    "collector": {"count": 2, "envs": 8},
+}
+DQN = CARTPOLE | {
+    "policy": {"algorithm": "dqn", "batch_size": 64, "n_step": 3},
+    "collector": {"count": 1, "envs": 8},
+    "replay": {"sampler": "prioritized", "samples_per_insert": 16},
+}
+TORCH = {"learner.native": False, "collector.inference": "collector", "stop.seconds": SECONDS + 8}
+SOLVE = PPO | {
+    "policy": PPO["policy"] | {"lr": 1e-3},  # type: ignore[operator]
+    "evaluator": {"episodes": 10, "every_steps": 4096, "confirm_episodes": 10},
+    "stop": {"mean_return": 475, "env_steps": 1_000_000},
+}
+
+
+def replay_cycle(capacity: int = 2**20) -> Callable[[], None]:
+    """A table's own store and sampler, with its check that each key still names the step that was drawn."""
+    rng = np.random.default_rng(0)
+    store, sampler = Store({"item": Field("float32", (8,))}, capacity, 1), Proportional(capacity, 0.6, rng)
+    marks = np.append(np.full(capacity - 1, STEP, np.int8), np.int8(CUT))
+    items = {
+        "item": rng.random((capacity, 8), np.float32),
+        "mark": marks,
+        "lane": np.zeros(capacity, np.int64),
+    }
+    _, live = store.append(items, no_tails(1))
+    sampler.prioritize(live, rng.random(len(live), np.float32))
+    ring, column = store.ring, store.columns["item"]
+    out, priorities = np.zeros((256, 8), np.float32), rng.random(256, np.float32)
+
+    def cycle() -> None:
+        rows, _ = sampler.draw(256, 1, 0.4)
+        keys = ring.keys(rows)
+        gather(column, rows, out)
+        sampler.prioritize(ring.find(keys)[0], priorities)
+
+    return cycle
+
+
+def gae_call() -> Callable[[], object]:
+    """8,192 steps, in 64 segments."""
+    mark = np.tile(np.array([STEP] * 128 + [TERMINATED], np.int8), 64)
+    reward, value = np.random.default_rng(0).random((2, len(mark)), np.float32)
+    return lambda: gae(reward, value, mark, 0.99, 0.95)
+
+
+def rate(config: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"run_dir": folder, "stop.seconds": SECONDS + 1, **(overrides or {})}
+        return actors.train(config, settings, quiet=True).env_steps_per_second
+
+
+def solve(seed: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "solve.yaml")
+        config.write_text(json.dumps(SOLVE | {"seed": seed, "run_dir": f"{folder}/run"}))
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "actors.launch", os.fspath(config)], check=True)
+        seconds = time.perf_counter() - began
+        assert json.loads(Path(folder, "run/summary.json").read_text())["status"] == "solved"
+        return seconds
+
+
+def inference(backend: str) -> float:
+    from bench.inference.report import percentiles
+    from bench.inference.workload import Workload, measure
+
+    return percentiles(measure(backend, Workload()))["observer throughput"]["p50"]
+
+
+if __name__ == "__main__":
+    answer(
+        {
+            "replay": lambda _: microseconds(replay_cycle()),
+            "returns": lambda _: microseconds(gae_call()),
+            "inference": lambda _: inference("repertory"),
+            "inference-rpc": lambda _: inference("torch-rpc"),
+            "ppo": lambda seed: rate(PPO, {"seed": seed}),
+            "dqn": lambda seed: rate(DQN, {"seed": seed}),
+            "ppo-torch": lambda seed: rate(PPO, {"seed": seed, **TORCH}),
+            "dqn-torch": lambda seed: rate(DQN, {"seed": seed, **TORCH}),
+            "solve": solve,
+        }
+    )

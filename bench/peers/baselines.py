@@ -1,0 +1,69 @@
+"""Stable-Baselines3, or its JAX port SBX where that is installed.
+
+Their best settings: environments in the same process, one torch thread, and DQN's updates 64 at a time.
+"""
+
+import time
+
+STARTED = time.perf_counter()  # `solve` counts the imports
+
+import importlib.util  # noqa: E402
+from typing import Any  # noqa: E402
+
+import torch  # noqa: E402
+from stable_baselines3.common.env_util import make_vec_env  # noqa: E402
+from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
+
+from bench.timing import Rate, answer  # noqa: E402
+
+library: Any = importlib.import_module("sbx" if importlib.util.find_spec("sbx") else "stable_baselines3")
+torch.set_num_threads(1)
+
+
+def make_ppo(seed: int, lr: float) -> Any:
+    envs = make_vec_env("CartPole-v1", 16, seed)
+    return library.PPO("MlpPolicy", envs, lr, n_steps=128, batch_size=256, n_epochs=4, seed=seed)
+
+
+def steady_rate(model: Any, cycle: int) -> float:
+    rate = Rate(warm_up_steps=8192)
+
+    def on_step(*_: Any) -> bool:
+        if model.num_timesteps % cycle == 0:
+            rate.mark(model.num_timesteps)
+        return not rate.done
+
+    model.learn(10**7, on_step)
+    return rate.value
+
+
+def dqn(seed: int) -> float:
+    model = library.DQN(
+        "MlpPolicy",
+        make_vec_env("CartPole-v1", 8, seed),
+        learning_rate=1e-3,
+        buffer_size=100_000,
+        learning_starts=1000,
+        batch_size=64,
+        train_freq=32,
+        gradient_steps=64,
+        n_steps=3,
+        target_update_interval=400,
+        exploration_fraction=0.002,
+        policy_kwargs={"net_arch": [64, 64]},
+        seed=seed,
+    )
+    return steady_rate(model, 256)
+
+
+def solve(seed: int) -> float:
+    model, envs = make_ppo(seed, 1e-3), make_vec_env("CartPole-v1", 10, seed + 1000)
+    while True:
+        model.learn(4096, reset_num_timesteps=False)
+        if evaluate_policy(model, envs, 10)[0] >= 475:
+            print(f"solved at {model.num_timesteps} env steps")
+            return time.perf_counter() - STARTED
+
+
+if __name__ == "__main__":
+    answer({"ppo": lambda seed: steady_rate(make_ppo(seed, 3e-4), 2048), "dqn": dqn, "solve": solve})

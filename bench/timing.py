@@ -1,0 +1,46 @@
+"""How every contender is timed. Peers import this from their own environments, so it needs nothing."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+SECONDS = 6  # of steady state, for a rate
+
+
+def microseconds(call: Callable[[], object], calls: int = 500, repeats: int = 9) -> float:
+    """The median, over `repeats` after a warm-up, of the mean time of `calls` calls."""
+    means = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        for _ in range(calls):
+            call()
+        means.append((time.perf_counter() - began) / calls * 1e6)
+    return statistics.median(means[1:])
+
+
+class Rate:
+    """Env steps a second, from a mark at the same point of every training cycle. The first few are warm-up."""
+
+    def __init__(self, warm_up_steps: int) -> None:
+        self._warm_up = warm_up_steps
+        self._marks: list[tuple[float, int]] = []
+
+    def mark(self, env_steps: int) -> None:
+        if env_steps >= self._warm_up:
+            self._marks[1:] = [(time.perf_counter(), env_steps)]
+
+    @property
+    def done(self) -> bool:
+        return len(self._marks) > 1 and self._marks[1][0] - self._marks[0][0] >= SECONDS
+
+    @property
+    def value(self) -> float:
+        (began, before), (ended, after) = self._marks
+        return (after - before) / (ended - began)
+
+
+def answer(workloads: Mapping[str, Callable[[int], float]]) -> None:
+    """A contender's main: `python -m MODULE WORKLOAD SEED` prints its figure on the last line."""
+    print(json.dumps({"value": workloads[sys.argv[1]](int(sys.argv[2]))}), flush=True)
