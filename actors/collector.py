@@ -2,7 +2,6 @@
 
 import collections
 import logging
-from time import perf_counter
 
 import numpy as np
 
@@ -145,9 +144,9 @@ class Collector(Role):
         """Acts once in every environment of the group. Returns whether that completed a fragment."""
         for track, output in zip(group.tracks, outputs, strict=True):
             track.algorithm.explore(output, track.choice, self._explorer)
-        began = perf_counter()
+        self.port.charge("acting")
         group.env_steps += group.envs.step(group.actions)
-        self.port.spent["environments"] += perf_counter() - began
+        self.port.charge("environments")
         self.proven = True
         group.ticks += 1
         complete = group.ticks >= group.grants[0].ticks

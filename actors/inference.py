@@ -32,6 +32,7 @@ class Inference(Worker):
         self._load, self._wait = load, wait
         self._requests: dict[int, Address] = {}
         self._expected: dict[int, Address] = {}  # seats that will ask again
+        self._missing: set[Address] = set()  # their owners, if they have yet to ask in this batch
         self._deadline = 0.0
         self._timing = False
 
@@ -39,6 +40,7 @@ class Inference(Worker):
         self._served = self._load()
 
     def left(self, peer: Address) -> None:
+        self._missing.discard(peer)
         self._requests = {seat: owner for seat, owner in self._requests.items() if owner != peer}
         self._expected = {seat: owner for seat, owner in self._expected.items() if owner != peer}
 
@@ -47,29 +49,28 @@ class Inference(Worker):
         if not self._requests:
             self._deadline = self.port.timers.clock() + (self._wait or 0)
         self._requests[request.seat] = sender
+        self._missing.discard(sender)
         if request.last:
             self._expected.pop(request.seat, None)
         else:
             self._expected[request.seat] = sender
         if self._wait is None:
             self.work()
-        else:
+        elif self._missing and not self._timing:
             self._keep_deadline()
 
-    def _keep_deadline(self, fired: bool = False) -> None:
+    def _keep_deadline(self) -> None:
         """One timer at a time wakes the driver, however many batches fill before it does."""
-        self._timing &= not fired
         left = self._deadline - self.port.timers.clock()
-        if self._requests and left > 0 and not self._timing:
-            self._timing = True
-            self.port.timers.after(left, lambda: self._keep_deadline(fired=True))
+        self._timing = bool(self._requests) and left > 0
+        if self._timing:
+            self.port.timers.after(left, self._keep_deadline)
 
     @property
     def runnable(self) -> bool:
         if not self._requests:
             return False
-        full = set(self._requests.values()).issuperset(self._expected.values())
-        return full or self.port.timers.clock() >= self._deadline
+        return not self._missing or self.port.timers.clock() >= self._deadline
 
     @property
     def waiting_on(self) -> str | None:
@@ -77,7 +78,7 @@ class Inference(Worker):
 
     def work(self) -> None:
         requests, self._requests = self._requests, {}
-        seats = sorted(requests)
+        seats, self._missing = sorted(requests), set(self._expected.values())
         versions = [self._run(served, seats) for served in self._served]
         for seat, owner in requests.items():
             self.port.send(owner, Outputs(seat, versions))

@@ -11,6 +11,8 @@ slot over. Weights take no message: the learner publishes them on a board before
 Lists have an entry for each policy, in the plan's order.
 """
 
+from typing import ClassVar
+
 from actors.runtime.messages import Message
 
 
@@ -36,11 +38,13 @@ class Fragment(Message, frozen=True):
 class Infer(Message, frozen=True):
     """The observations of `seat` are in shared memory. If `last`, do not wait for more from it."""
 
+    express: ClassVar[bool] = True
     seat: int
     last: bool
 
 
 class Outputs(Message, frozen=True):
+    express: ClassVar[bool] = True
     seat: int
     versions: list[int]
 

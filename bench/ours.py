@@ -39,7 +39,7 @@ SOLVE = PPO | {
 }
 
 
-def replay_cycle(capacity: int = 2**20) -> Callable[[], None]:
+def replay_cycle(capacity: int = 2**20) -> Callable[[], object]:
     """A table's own store and sampler, with its check that each key still names the step that was drawn."""
     rng = np.random.default_rng(0)
     store, sampler = Store({"item": Field("float32", (8,))}, capacity, 1), Proportional(capacity, 0.6, rng)
@@ -54,11 +54,12 @@ def replay_cycle(capacity: int = 2**20) -> Callable[[], None]:
     ring, column = store.ring, store.columns["item"]
     out, priorities = np.zeros((256, 8), np.float32), rng.random(256, np.float32)
 
-    def cycle() -> None:
-        rows, _ = sampler.draw(256, 1, 0.4)
+    def cycle() -> object:
+        rows, weights = sampler.draw(256, 1, 0.4)
         keys = ring.keys(rows)
         gather(column, rows, out)
         sampler.prioritize(ring.find(keys)[0], priorities)
+        return weights
 
     return cycle
 
@@ -100,6 +101,7 @@ if __name__ == "__main__":
             "replay": lambda _: microseconds(replay_cycle()),
             "returns": lambda _: microseconds(gae_call()),
             "inference": lambda _: inference("repertory"),
+            "inference-torch": lambda _: inference("repertory-torch"),
             "inference-rpc": lambda _: inference("torch-rpc"),
             "ppo": lambda seed: rate(PPO, {"seed": seed}),
             "dqn": lambda seed: rate(DQN, {"seed": seed}),

@@ -17,6 +17,7 @@ cdef extern from "simd.h" nogil:
     enum:
         RELU
         TANH
+        IDENTITY
 
     ctypedef struct AdamStep:
         float lr, beta1, beta2, eps, weight_decay, scale, correction1, correction2
@@ -41,7 +42,7 @@ cdef const Kernels* supported[3]
 cdef int supported_count = supported_kernels(supported)
 cdef const Kernels* kernels = supported[supported_count - 1]
 
-ACTIVATIONS = {"relu": RELU, "tanh": TANH}
+ACTIVATIONS = {"relu": RELU, "tanh": TANH, "identity": IDENTITY}
 
 
 def instruction_sets():
@@ -126,7 +127,7 @@ cdef class Mlp:
                 kernels.linear(x + k * ld, w, k, 1, w + m * k, x, m, k, n, ld)
                 x += k * ld
                 w += m * k + m
-                if layer + 1 < self.layers:
+                if layer + 1 < self.layers and self.activation != IDENTITY:
                     kernels.activate(self.activation, x, m, n, ld)
             for j in range(m):
                 for b in range(self.rows):
@@ -152,7 +153,8 @@ cdef class Mlp:
                 kernels.weight_gradient(self.gradient + at, self.gradient + at + m * k, dy, x, m, k, n, ld)
                 if layer:
                     kernels.linear(dx, self.parameters + at, 1, k, NULL, dy, k, m, n, ld)
-                    kernels.slope(self.activation, dx, x, k, n, ld)
+                    if self.activation != IDENTITY:
+                        kernels.slope(self.activation, dx, x, k, n, ld)
                     dx, dy = dy, dx
 
 

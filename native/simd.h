@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { RELU, TANH };
+enum { RELU, TANH, IDENTITY };
 
 typedef struct {
     float lr, beta1, beta2, eps, weight_decay, scale, correction1, correction2;

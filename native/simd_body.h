@@ -23,7 +23,9 @@ INLINE void NAME(panel)(float *y, const float *w, ptrdiff_t wi, ptrdiff_t wj, co
     ptrdiff_t i = 0;
     for (; i + rows <= m; i += rows)
         NAME(tile)(y + i * ld, w + i * wi, wi, wj, bias ? bias + i : NULL, x, k, ld, rows, vectors);
-    for (; i < m; i++)
+    for (; i + 2 <= m; i += 2)
+        NAME(tile)(y + i * ld, w + i * wi, wi, wj, bias ? bias + i : NULL, x, k, ld, 2, vectors);
+    if (i < m)
         NAME(tile)(y + i * ld, w + i * wi, wi, wj, bias ? bias + i : NULL, x, k, ld, 1, vectors);
 }
 

@@ -4,7 +4,6 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport powf
 from libc.stdint cimport int64_t
 
 from native._arrays cimport ANY, cache_aligned, floats, indexes, new_vector, prefetch, start, vector
@@ -19,35 +18,10 @@ cdef enum:
 cdef float LARGEST = 1e28  # 2**31 of these still add up in float32
 cdef float UNKNOWN = -1  # a block's maximum, after the leaf that held it was lowered
 
-
-cdef inline float node_sum(const float* node) noexcept nogil:
-    cdef float[4] part
-    cdef int j
-    for j in range(4):
-        part[j] = (node[j] + node[j + 4]) + (node[j + 8] + node[j + 12])
-    return (part[0] + part[2]) + (part[1] + part[3])
-
-
-cdef inline int among_four(float a, float b, float c, double* mass) noexcept nogil:
-    # No branches: which way a random mass goes cannot be predicted.
-    cdef double[4] before = [0, a, <double>a + b, <double>a + b + c]
-    cdef int choice = <int>(before[1] <= mass[0]) + <int>(before[2] <= mass[0]) + <int>(before[3] <= mass[0])
-    mass[0] -= before[choice]
-    return choice
-
-
-cdef inline float four(const float* x) noexcept nogil:
-    return (x[0] + x[1]) + (x[2] + x[3])
-
-
-cdef inline int choose(const float* node, double* mass) noexcept nogil:
-    """The child in which `mass` falls, which is reduced by the children before it."""
-    cdef int child = 4 * among_four(four(node), four(node + 4), four(node + 8), mass)
-    child += among_four(node[child], node[child + 1], node[child + 2], mass)
-    while node[child] == 0 and child > 0:  # rounding carried the mass past the last filled child
-        child -= 1
-        mass[0] = node[child]
-    return child
+cdef extern from "sumtree.h" nogil:
+    float node_sum(const float* node)
+    void descend_level(const float* level, const float* below, double* mass, int64_t* index, Py_ssize_t n)
+    void raise_all(float* x, Py_ssize_t n, float exponent)
 
 
 @cython.final
@@ -119,24 +93,31 @@ cdef class SumTree:
                 raise ValueError(f"values[{i}] is {value[i]}; a priority must lie in [0, 1e28]")
         cdef float* leaves = self.level[0]
         cdef float* peak
-        cdef float new
+        raised = new_vector(n, cnp.NPY_FLOAT32)
+        cdef float* new = <float*>start(raised)
         with nogil:
             for i in range(n):
-                new = value[i] + offset
-                if exponent != 1 and new > 0:
-                    new = powf(new, exponent)
+                prefetch(leaves + index[i])
+                new[i] = value[i] + offset
+            if exponent != 1:
+                raise_all(new, n, exponent)
+            for i in range(n):
                 peak = self.peak + <size_t>index[i] // BLOCK
-                if peak[0] != UNKNOWN and new >= peak[0]:
-                    peak[0] = new
+                if peak[0] != UNKNOWN and new[i] >= peak[0]:
+                    peak[0] = new[i]
                 elif leaves[index[i]] == peak[0]:
                     peak[0] = UNKNOWN
-                leaves[index[i]] = new
+                leaves[index[i]] = new[i]
             self.resum(index, n)
 
     cdef void resum(self, const int64_t* index, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t i, node, last
         cdef int d
         for d in range(1, self.depth):
+            if self.nodes[d - 1] <= n:  # fewer nodes than changes: do them all
+                for node in range(self.nodes[d - 1]):
+                    self.level[d][node] = node_sum(self.level[d - 1] + node * WAYS)
+                continue
             last = -1
             for i in range(n):
                 node = index[i] >> (4 * d)
@@ -150,10 +131,7 @@ cdef class SumTree:
         for i in range(n):
             index[i] = 0
         for d in range(self.depth - 1, -1, -1):
-            for i in range(n):
-                index[i] = index[i] * WAYS + choose(self.level[d] + index[i] * WAYS, mass + i)
-                if d:
-                    prefetch(self.level[d - 1] + index[i] * WAYS)
+            descend_level(self.level[d], self.level[d - 1] if d else NULL, mass, index, n)
 
     cdef double filled_total(self) except -1:
         cdef double total = node_sum(self.level[self.depth - 1])
@@ -207,7 +185,8 @@ cdef class SumTree:
                     weight[i] = self.level[0][index[i]]
                     least = min(least, weight[i])
                 for i in range(batch):
-                    weight[i] = powf(least / weight[i], beta) if beta else 1
+                    weight[i] = max(least / weight[i], <float>1e-37)
+                raise_all(weight, batch, beta)
                 index += batch
                 weight += batch
         return indices, weights

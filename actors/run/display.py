@@ -5,9 +5,10 @@ import re
 import sys
 import time
 from collections.abc import Mapping
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from core.config.sections import StopSettings
+if TYPE_CHECKING:  # `status` and `stop` start faster without it
+    from core.config.sections import StopSettings
 
 _LINE_SECONDS = 5
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -80,7 +81,7 @@ class Lines(Display):
             say(f"{counters(status)}, training return {score(status['mean_return'])} | busy: {busy}")
 
 
-def for_stdout(stop: StopSettings, live: bool) -> Display:
+def for_stdout(stop: "StopSettings", live: bool) -> Display:
     if not (live and sys.stdout.isatty()):
         return Lines()
     from actors.run.panel import Panel

@@ -22,18 +22,18 @@ class Timers:
         self.clock = clock
         self._heap: list[tuple[float, int, Callback]] = []
         self._order = itertools.count()
-
-    @property
-    def next_due(self) -> float:
-        return self._heap[0][0] if self._heap else math.inf
+        self.next_due = math.inf
 
     def after(self, seconds: float, callback: Callback) -> None:
         heapq.heappush(self._heap, (self.clock() + seconds, next(self._order), callback))
+        self.next_due = self._heap[0][0]
 
     def fire(self) -> None:
         now = self.clock()
-        while self._heap and self._heap[0][0] <= now:
-            heapq.heappop(self._heap)[2]()
+        while self.next_due <= now:
+            callback = heapq.heappop(self._heap)[2]
+            self.next_due = self._heap[0][0] if self._heap else math.inf
+            callback()
 
 
 class Port(ABC):
@@ -48,10 +48,11 @@ class Port(ABC):
     def __init__(self, address: Address, timers: Timers, chores: Timers) -> None:
         self.address, self.timers, self.chores = address, timers, chores
         self.spent: dict[str, float] = collections.defaultdict(float)  # busy seconds, by activity
+        self.charged = time.monotonic()  # up to when; a driver moves it past the time that it waits
 
     @abstractmethod
     def send(self, to: Address, message: Message) -> None:
-        """Never waits. Messages to one address arrive in order, unless either end dies."""
+        """Never waits. Messages to one address arrive, in order unless `express`, while both ends live."""
 
     @abstractmethod
     def forget(self, peer: Address) -> None:
@@ -64,6 +65,12 @@ class Port(ABC):
     @abstractmethod
     def settle(self) -> None:
         """Waits for offloaded jobs. Only for an actor that is stopping."""
+
+    def charge(self, activity: str) -> None:
+        """Books the time since the last charge."""
+        now = time.monotonic()
+        self.spent[activity] += now - self.charged
+        self.charged = now
 
     def every(self, seconds: float, callback: Callback) -> None:
         def again() -> None:
@@ -124,10 +131,3 @@ class Actor:
 
     def close(self) -> None:
         """Releases what would otherwise outlive the actor. Runs after a stop or an exception."""
-
-    def timed(self, activity: str, call: Callable[..., None], *arguments: Any) -> None:
-        """For drivers. Time that the call books under activities of its own is not counted again."""
-        spent = self.port.spent
-        began = time.perf_counter() - sum(spent.values())
-        call(*arguments)
-        spent[activity] += time.perf_counter() - sum(spent.values()) - began

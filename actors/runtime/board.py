@@ -41,14 +41,14 @@ class Board:
         """Copies the newest version, unless that is the one `held`. Returns its number."""
         while True:
             slot = self._header[0]
+            if self._header[1 + slot] - 1 == held != _NOTHING:
+                return held
             fence()
             version: int = self._header[1 + slot] - 1
             if version == _NOTHING and slot == self._header[0] and not any(self._header[1:]):
                 raise LookupError("nothing has been published")
             if version == _NOTHING:
                 continue  # the writer has come round to this slot again
-            if version == held:
-                return version
             fence()
             into[:] = self._slots[slot]
             fence()

@@ -1,21 +1,17 @@
 """Runs one actor on a thread of its own. This is the only place where anything waits."""
 
 import collections
-import math
 import os
+import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Protocol
-
-import zmq
+from typing import Protocol
 
 from actors.runtime.actor import Actor, Callback, Port, Timers
 from actors.runtime.messages import SUPERVISOR, Address, Message
 from actors.runtime.pulse import Pulse
 from actors.runtime.transport import Mailbox
-
-_READABLE = int(zmq.POLLIN)
 
 
 class Readable(Protocol):
@@ -44,27 +40,50 @@ class Driver(Port):
 
     def run(self, actor: Actor, *others: Readable) -> None:
         """Until the actor, already started, has stopped."""
-        mailbox, timers, sources = self._mailbox, self.timers, (self._jobs, *others)
+        mailbox, timers, pulse, clock = self._mailbox, self.timers, self._pulse, time.monotonic
+        queue, express, sources = mailbox.queue_descriptor, mailbox.express_descriptor, (self._jobs, *others)
+        poller = self._poller(sources)
+        wait = 0.0
         while not actor.stopped:
-            if self._pulse:
-                self._pulse.beat()
-            wait = 0 if actor.runnable else min(max(timers.next_due - time.monotonic(), 0), 60)
-            watched: list[Any] = [(source.fileno(), _READABLE) for source in sources]
-            for ready, _ in zmq.zmq_poll([(mailbox.socket, _READABLE), *watched], math.ceil(wait * 1000)):
-                if ready is mailbox.socket:
-                    actor.timed("messages", self._deliver, actor)
+            if pulse:
+                pulse.beat()
+            events = poller.poll(1000 * wait)
+            self.charged = clock()
+            for ready, _ in events:
+                if ready == express:
+                    actor.receive(*mailbox.express())
+                elif ready == queue:
+                    mailbox.dry = False
                 else:
-                    next(source for source in sources if source.fileno() == ready).on_readable()
-            if timers.next_due <= time.monotonic():
+                    self._attend(sources, ready)
+                    poller = self._poller(sources)  # a source may have a new descriptor
+            if not mailbox.dry:
+                self._deliver(actor)
+            if timers.next_due <= self.charged:
                 timers.fire()
-            if actor.runnable and not actor.stopped:
-                actor.timed(actor.activity, actor.work)
+            self.charge("messages")
+            if (busy := actor.runnable) and not actor.stopped:
+                actor.work()
+                self.charge(actor.activity)
+                busy = actor.runnable
+            wait = timers.next_due - self.charged
+            wait = 0 if busy or wait < 0 or not mailbox.dry else wait if wait < 60 else 60
+
+    @staticmethod
+    def _attend(sources: Iterable[Readable], descriptor: int) -> None:
+        next(source for source in sources if source.fileno() == descriptor).on_readable()
+
+    def _poller(self, sources: Iterable[Readable]) -> "select.poll":
+        poller, mailbox = select.poll(), self._mailbox
+        for source in (mailbox.queue_descriptor, mailbox.express_descriptor, *sources):
+            poller.register(source, select.POLLIN)
+        return poller
 
     def _deliver(self, actor: Actor) -> None:
-        for sender, message in self._mailbox.waiting():
-            actor.receive(sender, message)
+        for sender, message in self._mailbox.queued():
             if actor.stopped:
                 return
+            actor.receive(sender, message)
 
     def close(self) -> None:
         self._mailbox.close(last_words_to=SUPERVISOR)

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
@@ -27,7 +27,8 @@ SUPERVISOR = Address("commander", 0)
 
 
 class Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
-    pass
+    # Sent at every step, so worth a faster path. It may overtake others from the same sender.
+    express: ClassVar[bool] = False
 
 
 class Hello(Message, frozen=True):

@@ -71,6 +71,7 @@ class Task:
             pairs.append((driver, actor := stage(driver)))
             with _ending_on_error(actor):
                 actor.start()  # one after another: two threads must not import torch at once
+        logging.info("%s is ready", self.unit.name)
         threads = [threading.Thread(target=_serve, args=pair, daemon=True) for pair in pairs[1:]]
         for thread in threads:
             thread.start()

@@ -52,7 +52,7 @@ class ProcessHost:
             self._driver.every(_WATCH_SECONDS, self._watch)
             supervisor.start()
             self._driver.run(supervisor, self._processes)
-            for sender, message in mailbox.waiting():  # last reports, overtaken by the news of an exit
+            for sender, message in mailbox.queued():  # last reports, overtaken by the news of an exit
                 supervisor.receive(sender, message)
             return supervisor
         finally:

@@ -57,7 +57,12 @@ class _Seat(Port):
         frame = self.inbox[sender].popleft()
         if not self.inbox[sender]:
             del self.inbox[sender]
-        self.actor.timed("messages", self.actor.receive, *self._driver.codec.decode(frame))
+        self.actor.receive(*self._driver.codec.decode(frame))
+        self.charge("messages")
+
+    def work(self) -> None:
+        self.actor.work()
+        self.charge(self.actor.activity)
 
     def moves(self) -> list[Callback]:
         """What could happen next, in the order that a driver prefers."""
@@ -67,7 +72,7 @@ class _Seat(Port):
         if self.timers.next_due <= self._driver.now:
             moves.append(self.timers.fire)
         if self.actor.runnable:
-            moves.append(functools.partial(self.actor.timed, self.actor.activity, self.actor.work))
+            moves.append(self.work)
         return moves
 
 
@@ -120,6 +125,7 @@ class SerialDriver:
             self.port.callbacks.append(lambda: self.on_exit(event))
 
     def _perform(self, seat: _Seat, move: Callable[[], Any]) -> None:
+        seat.charged = time.monotonic()
         if seat is self.port:
             move()
             return
@@ -160,9 +166,9 @@ class SerialDriver:
         self.now += 1e-4  # so that a timer falls due even if some actor always has work
         for seat in self._running():
             while seat.address in self.seats and not seat.actor.stopped and (moves := seat.moves()):
-                last, moved = len(moves) == 1 and seat.actor.runnable, True
                 self._perform(seat, moves[0])
-                if last:
+                moved = True
+                if moves[0] == seat.work:
                     break
         return moved
 

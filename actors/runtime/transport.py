@@ -1,5 +1,6 @@
 """ZeroMQ between the actors of one host: each pulls from a socket in a directory private to the user."""
 
+import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from actors.runtime.messages import Address, Codec, Message
 _LINGER_MS = 1000  # for last words, if their reader still lives
 _BURST = 256  # messages between two looks at the timers
 _LONGEST_TEMP = 50  # a socket's path may have 107 bytes
+_EXPRESS = "x"
+_DATAGRAM_BYTES = 400
 _NOW = int(zmq.DONTWAIT)
 
 
@@ -21,43 +24,88 @@ def socket_directory() -> Path:
     )
 
 
+def _datagram_socket() -> socket.socket:
+    made = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    made.setblocking(False)
+    return made
+
+
 class Mailbox:
-    """Queues have no high-water mark, so no send waits or drops: the protocol's credits bound them."""
+    """Queues have no high-water mark, so no send waits or drops: the protocol's credits bound them.
+
+    ZeroMQ hands each message through an I/O thread at both ends. An `express` one skips those two
+    wake-ups as a datagram, and takes ZeroMQ like any other if the datagram cannot be sent at once.
+    """
 
     def __init__(
         self, context: zmq.Context[zmq.Socket[bytes]], directory: Path, address: Address, codec: Codec
     ) -> None:
-        self._context, self._directory, self._address, self._codec = context, directory, address, codec
+        self._context, self._prefix, self._address, self._codec = context, f"{directory}/", address, codec
         self._outboxes: dict[Address, zmq.Socket[bytes]] = {}
-        self.socket = context.socket(zmq.PULL)
-        self.socket.rcvhwm = 0
-        self.socket.bind(f"ipc://{self._path(address)}")
+        self._inbox = context.socket(zmq.PULL)
+        self._inbox.rcvhwm = 0
+        self._inbox.bind(f"ipc://{self._path(address)}")
+        self._lines: dict[Address, socket.socket] = {}
+        self._express = _datagram_socket()
+        self._express.bind(self._path(address) + _EXPRESS)
+        # ZeroMQ's descriptor signals only a change, so it may be waited on only after `queued` has run dry.
+        self.queue_descriptor, self.express_descriptor = self._inbox.fileno(), self._express.fileno()
+        self.dry = False
 
-    def _path(self, address: Address) -> Path:
-        return self._directory / f"{address.name}.{address.incarnation}"
+    def _path(self, address: Address) -> str:
+        return f"{self._prefix}{address.name}.{address.incarnation}"
 
     def send(self, to: Address, message: Message) -> None:
+        frame = self._codec.encode(self._address, message)
+        if message.express and len(frame) <= _DATAGRAM_BYTES:
+            try:
+                (self._lines.get(to) or self._connect(to)).send(frame)
+            except OSError:  # the peer's short queue is full, or it is gone
+                pass
+            else:
+                return
         outbox = self._outboxes.get(to)
         if outbox is None:
             outbox = self._outboxes[to] = self._context.socket(zmq.PUSH)
             outbox.sndhwm = 0
             outbox.connect(f"ipc://{self._path(to)}")
-        outbox.send(self._codec.encode(self._address, message), _NOW)
+        outbox.send(frame, _NOW)
 
-    def waiting(self) -> Iterator[tuple[Address, Message]]:
+    def _connect(self, to: Address) -> socket.socket:
+        line = _datagram_socket()
+        try:
+            line.connect(self._path(to) + _EXPRESS)
+        except OSError:
+            line.close()
+            raise
+        self._lines[to] = line
+        return line
+
+    def queued(self) -> Iterator[tuple[Address, Message]]:
+        self.dry = False
         for _ in range(_BURST):
             try:
-                frame = self.socket.recv(_NOW)
+                frame = self._inbox.recv(_NOW)
             except zmq.Again:
+                self.dry = True
                 return
             yield self._codec.decode(frame)
+
+    def express(self) -> tuple[Address, Message]:
+        """One message, when `express_descriptor` is readable."""
+        return self._codec.decode(self._express.recv(_DATAGRAM_BYTES))
 
     def forget(self, peer: Address) -> None:
         if outbox := self._outboxes.pop(peer, None):
             outbox.close(linger=0)
-        self._path(peer).unlink(missing_ok=True)
+        if line := self._lines.pop(peer, None):
+            line.close()
+        for suffix in ("", _EXPRESS):
+            Path(self._path(peer) + suffix).unlink(missing_ok=True)
 
     def close(self, last_words_to: Address) -> None:
-        self.socket.close(linger=0)
+        for line in (self._express, *self._lines.values()):
+            line.close()
+        self._inbox.close(linger=0)
         for peer, outbox in self._outboxes.items():
             outbox.close(linger=_LINGER_MS if peer == last_words_to else 0)

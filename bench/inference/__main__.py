@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.inference import report
-from bench.inference.workload import Workload, measure
+from bench.inference.workload import BACKENDS, Workload, measure
 
 
 def _flag(text: str) -> bool:
@@ -42,7 +42,7 @@ _SWEEPABLE: dict[str, tuple[Callable[[str], Any], str]] = {
 
 def main() -> None:
     options = argparse.ArgumentParser("python -m bench.inference", description=__doc__)
-    options.add_argument("--backend", choices=("repertory", "torch-rpc"), default="repertory")
+    options.add_argument("--backend", choices=BACKENDS, default="repertory")
     for name, default in (
         dataclasses.asdict(Workload()) | {"output_file_path": "benchmark_report.json"}
     ).items():

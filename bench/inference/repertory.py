@@ -104,8 +104,11 @@ class Coordinator(Supervisor):
 
 
 class Stage:
-    def __init__(self, workload: Workload, regions: Regions, results: Path, arena: Arena) -> None:
+    def __init__(
+        self, workload: Workload, backend: Backend, regions: Regions, results: Path, arena: Arena
+    ) -> None:
         self._workload, self._results, self._spec = workload, results, _spec(workload)
+        self._backend = backend
         self._memory = {key: arena.view(region) for key, region in regions.items()}
         self.board = Board(self._memory["weights"])
 
@@ -121,28 +124,25 @@ class Stage:
             return Observer(port, seats, self._results)
 
         def load() -> list[Served]:
-            return [
-                Served(Subscription(make_network(self._spec, Backend(native=False)), self.board), seats, 1)
-            ]
+            return [Served(Subscription(make_network(self._spec, self._backend), self.board), seats, 1)]
 
         return Agent(port, load, self._workload.batch, self._results)
 
 
 def _spec(workload: Workload) -> ModelSpec:
     states, heads = Space("Box", "float32", workload.shape, (0,), (1,)), {"logits": workload.out_features}
-    return ModelSpec(states, ModelSettings(factory=workload.model), heads, ("logits",), "relu")
+    settings = ModelSettings(hidden=[workload.out_features] * workload.nlayers, activation="identity")
+    return ModelSpec(states, settings, heads, ("logits",), "identity")
 
 
-def run(workload: Workload) -> Samples:
+def run(workload: Workload, native: bool) -> Samples:
     spec, regions = _spec(workload), Regions()
     units = [
         Unit(("inference",), 0, 10),
         *(Unit((f"collector-{i}",), 1, 10) for i in range(workload.observers)),
     ]
     weights = Weights(fields := weight_fields(spec))
-    weights.assign(
-        {f"module.{name}": tensor.numpy() for name, tensor in workload.model().state_dict().items()}
-    )
+    weights.assign(spec.initial_heads(spec.observation.size, np.random.default_rng(0)))
     regions.add("weights", Board.nbytes(weights_nbytes(fields)))
     regions.add("states", columns.nbytes(spec.observation.fields(), workload.observers))
     regions.add("logits", columns.nbytes(spec.outputs, workload.observers))
@@ -155,7 +155,7 @@ def run(workload: Workload) -> Samples:
     ):
         arena.reserve(regions.size)
         results, limit = Path(folder), Limit(120, "the benchmark's patience")
-        stage = functools.partial(Stage, workload, regions, results)
+        stage = functools.partial(Stage, workload, Backend(native), regions, results)
         stage(arena).board.publish(0, weights.bytes)
         host = ProcessHost(
             processes, Program(stage, MESSAGES, results), stage(arena).pulse, Limits({}, limit, limit)

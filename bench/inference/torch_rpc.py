@@ -1,11 +1,13 @@
 """The workload on `torch.distributed.rpc`: a coordinator, an agent, and an observer in each other rank."""
 
+import math
 import os
 import threading
 import time
 from typing import Any
 
 import torch
+from torch import nn
 from torch.distributed import rpc
 from torch.futures import Future
 
@@ -16,7 +18,10 @@ class _Agent:
     """One for each process. RPC calls it from a pool of threads."""
 
     def __init__(self, workload: Workload) -> None:
-        self.model, self.size = workload.model(), workload.observers if workload.batch else 1
+        width = workload.out_features
+        layers = (nn.Linear(width, width) for _ in range(workload.nlayers))
+        self.model = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(workload.shape), width), *layers)
+        self.size = workload.observers if workload.batch else 1
         self.lock = threading.Lock()
         self.waiting: list[tuple[torch.Tensor, Future[int]]] = []
         self.batches: list[tuple[float, int]] = []

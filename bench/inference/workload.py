@@ -1,12 +1,13 @@
-"""The work of PyTorch's RPC reinforcement-learning benchmark, which both backends do."""
+"""The work of PyTorch's RPC reinforcement-learning benchmark, which every backend does.
 
-import math
+The network is 1 + `nlayers` linear layers of `out_features`, with nothing between them, and each
+action is sampled from the softmax of its output.
+"""
+
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from torch import nn
-
+BACKENDS = ("repertory", "repertory-torch", "torch-rpc")  # the second has the native path off
 REQUESTS = 10 * 100  # by each observer: episodes x steps
 
 
@@ -28,14 +29,6 @@ class Workload:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(int, self.state_size.split("-")))
 
-    def model(self, *_: object) -> "nn.Module":
-        """States to the logits that an action is sampled from."""
-        from torch import nn
-
-        width = self.out_features
-        layers = (nn.Linear(width, width) for _ in range(self.nlayers))
-        return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(self.shape), width), *layers)
-
 
 class Samples(NamedTuple):
     agent: list[tuple[float, int]]  # seconds from a batch's first request to its answer, and its size
@@ -44,7 +37,9 @@ class Samples(NamedTuple):
 
 def measure(backend: str, workload: Workload) -> Samples:
     if backend == "torch-rpc":
-        from bench.inference.torch_rpc import run
-    else:
-        from bench.inference.repertory import run
-    return run(workload)
+        from bench.inference import torch_rpc
+
+        return torch_rpc.run(workload)
+    from bench.inference import repertory
+
+    return repertory.run(workload, native=backend == "repertory")

@@ -96,21 +96,29 @@ class DQN(Algorithm):
         return {"loss": loss, "q": q.detach().mean(), "priority": (q.detach() - target).abs()}
 
     def native_loss(self, model: NativeModel, batch: Data) -> dict[str, float]:
-        dueling = self.settings.dueling
-
-        def values(of: NativeModel, observation: Array) -> Array:
-            q = of.forward("q", observation)
-            return q - q.mean(1, keepdims=True) + of.forward("value", observation) if dueling else q
-
-        ahead = values(model.target, batch["next_observation"])
-        chooser = model.forward("q", batch["next_observation"]) if self.settings.double else ahead
-        steps = batch["action"], batch["reward"], batch["discount"], batch["weight"]
-        gradient, loss, q = losses.dqn(
-            values(model, batch["observation"]), *steps, chooser, ahead, batch["priority"]
+        settings, next_observation = self.settings, batch["next_observation"]
+        ahead = self._native_values(model.target, next_observation)
+        chooser = model.forward("q", next_observation) if settings.double else ahead
+        q = self._native_values(model, batch["observation"])
+        gradient, loss, mean_q = losses.dqn(
+            q,
+            batch["action"],
+            batch["reward"],
+            batch["discount"],
+            batch["weight"],
+            chooser,
+            ahead,
+            batch["priority"],
         )
-        if dueling:
+        if settings.dueling:
             total = gradient.sum(1, keepdims=True)
             model.backward("value", total)
             gradient -= total / gradient.shape[1]
         model.backward("q", gradient)
-        return {"loss": loss, "q": q}
+        return {"loss": loss, "q": mean_q}
+
+    def _native_values(self, model: NativeModel, observation: Array) -> Array:
+        q = model.forward("q", observation)
+        if self.settings.dueling:
+            q += model.forward("value", observation) - q.mean(1, keepdims=True)
+        return q

@@ -65,7 +65,9 @@ class EnvSettings(Section):
 
 class ModelSettings(Section):
     hidden: list[Count] | None = None  # [64, 64]; none after convolutions
-    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] | None = None  # the algorithm's choice
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu", "identity"] | None = (
+        None  # the algorithm's choice
+    )
     conv: list[Annotated[list[Count], Field(min_length=3, max_length=3)]] | None = None
     encoder: Reference | None = None
     factory: Reference | None = None

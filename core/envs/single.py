@@ -1,6 +1,6 @@
 """Plain Gymnasium environments: a lane each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,12 @@ class SingleEnvs(Envs):
     def __init__(self, source: Source, envs: list[Any], policy: str, spaces: Spaces, activity: Array) -> None:
         super().__init__(source, envs, len(envs), activity)
         self._policy = policy
+        self._resting: set[int] = set()
+        self._decode: Callable[[Array], Any] = spaces.action.actions
+        if spaces.action.kind == "Discrete":  # Python's ints, on which environments run fastest
+            self._decode = (
+                (lambda a: spaces.action.actions(a).tolist()) if spaces.action.low[0] else np.ndarray.tolist
+            )
         self._lanes = lanes = Lanes(spaces, len(envs))
         self.lanes = {policy: lanes}
         observation, final = (spaces.observation.writers(to) for to in (lanes.observation, lanes.final))
@@ -35,15 +41,15 @@ class SingleEnvs(Envs):
         self._members[member].action_space.seed(seed)
         self._stepper.reset(member, seed)
         self._lanes.acting[member] = True
+        self._resting.discard(member)
 
     def rest(self, index: int) -> None:
         self._lanes.acting[index] = False
+        self._resting.add(index)
 
     def step(self, chosen: Mapping[str, Array]) -> int:
         lanes = self._lanes
-        array = lanes.spaces.action.actions(chosen[self._policy])
-        actions: Any = array.tolist() if lanes.spaces.action.categorical else array
-        steps, first = int(np.count_nonzero(lanes.acting)), 0
+        actions, steps, first = self._decode(chosen[self._policy]), self.count - len(self._resting), 0
         while True:
             try:
                 self._stepper.step(actions, first)

@@ -31,15 +31,18 @@ def _counts(leaf: Space) -> Array:
 
 
 class Features:
-    """Observation columns to float32 [rows, width]. A single float32 leaf is not copied."""
+    """Observation columns to float32 [rows, width]."""
 
     def __init__(self, space: Space, name: str = "observation") -> None:
         self._leaves = [
             (column, width(leaf), scale(leaf), offsets(leaf) if leaf.categorical else None)
             for column, _, leaf in space.leaves(name)
         ]
+        self._as_is = name if (space.kind, space.dtype, len(space.shape)) == ("Box", "float32", 1) else None
 
     def __call__(self, columns: Mapping[str, Array]) -> Array:
+        if self._as_is:
+            return columns[self._as_is]
         parts = []
         for name, size, factor, shift in self._leaves:
             flat = columns[name].reshape(len(columns[name]), -1)

@@ -16,7 +16,14 @@ from core.models.spec import NATURE_CNN, ModelSpec
 from core.seeds import Seeds
 from core.spaces import Space
 
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "identity": nn.Identity,
+}
 _IMAGE_FEATURES = 512
 
 
@@ -100,6 +107,7 @@ class Model(nn.Module):
                 self.module = factory(spec.observation.to_gymnasium(), dict(spec.heads))
             else:
                 self._build(spec, seeds)
+        self.constant_names = tuple(spec.constants)
         self.constants = nn.ParameterDict({name: torch.zeros(n) for name, n in spec.constants.items()})
         if self.whole:
             self._check_outputs(spec)
@@ -138,9 +146,10 @@ class Model(nn.Module):
         else:
             encoded = self.encoder(observation)
             outputs = {name: self.heads[name](encoded) for name in only or self.widths if name in self.widths}
-        rows = len(next(iter(outputs.values())))
         outputs = {name: output.float() for name, output in outputs.items()}  # losses stay float32 under bf16
-        return outputs | {name: value.expand(rows, -1) for name, value in self.constants.items()}
+        for name in self.constant_names:
+            outputs[name] = self.constants[name].expand(len(next(iter(outputs.values()))), -1)
+        return outputs
 
     def fields(self) -> Fields:
         return {

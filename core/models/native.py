@@ -67,7 +67,8 @@ class NativeTrainer:
         self, spec: ModelSpec, settings: PolicySettings, loss: Loss, target: bool, seeds: Seeds
     ) -> None:
         self.updates, self.rng = 0, seeds.child("trainer").generator()
-        self._settings, self._loss = settings, loss
+        self._loss = loss
+        self._rule = settings.adam_eps, settings.weight_decay, settings.max_grad_norm or math.inf
         self._model = model = NativeModel(spec, trained=True)
         self._parts = {"weights/": model.weights}
         self._parts |= {f"adam/{moment}/": Weights(plain_fields(spec)) for moment in ("first", "second")}
@@ -117,11 +118,13 @@ class NativeTrainer:
     def step(self, data: Data, rows: slice, lr: float, **scalars: float) -> None:
         batch = {name: column[rows] for name, column in data.items()}
         batch.update(scalars)
-        metrics, settings = self._loss(self._model, batch), self._settings
+        metrics = self._loss(self._model, batch)
         self.updates += 1
         parameters, gradient, first, second = self._buffers
-        rule = settings.adam_eps, settings.weight_decay, settings.max_grad_norm or math.inf
-        metrics["grad_norm"] = mlp.adam(parameters, gradient, first, second, self.updates, lr, *rule)
+        eps, decay, limit = self._rule
+        metrics["grad_norm"] = mlp.adam(
+            parameters, gradient, first, second, self.updates, lr, eps, decay, limit
+        )
         for name, value in metrics.items():
             self._sums[name] += value
         self._summed += 1

@@ -67,7 +67,7 @@ class TorchNetwork:
         return outputs
 
     def __call__(self, observation: Mapping[str, Array]) -> Columns:
-        with torch.no_grad(), self._device.computing():
+        with torch.inference_mode(), self._device.computing():
             outputs = self._run(self._device.put(observation))
             return {name: outputs[name].contiguous().cpu().numpy() for name in self._spec.acting}
 

@@ -12,8 +12,8 @@ from core.replay.limiters import Limiter, Queue, Ratio
 
 # A message carries several batches, since it costs more than a small update. But priorities and
 # the acting weights are only as fresh as the last message, so it does not carry many.
-_MESSAGE_BATCHES = 32
-_MESSAGE_ROWS = 2048
+_MESSAGE_BATCHES = 64
+_MESSAGE_ROWS = 4096
 _MESSAGE_BYTES = 8 << 20
 _BOOKKEEPING_BYTES = 20  # for each row: links, mark, priority, uses
 

@@ -19,7 +19,7 @@ def _instruction_set(request):
 
 @given(
     st.lists(st.sampled_from([1, 2, 3, 5, 16, 17, 33, 64, 67]), min_size=2, max_size=5),
-    st.sampled_from(["relu", "tanh"]),
+    st.sampled_from(["relu", "tanh", "identity"]),
     st.lists(st.sampled_from([1, 7, 16, 17, 64, 65, 131]), min_size=1, max_size=3),
 )
 def test_outputs_and_gradients_match_pytorch(sizes, activation, batches):
@@ -32,7 +32,7 @@ def test_outputs_and_gradients_match_pytorch(sizes, activation, batches):
     for rows in batches:  # one after another, since the workspace is reused
         x = y = torch.randn(rows, sizes[0])
         for layer in layers[:-1]:
-            y = getattr(torch, activation)(layer(y))
+            y = getattr(torch, activation, torch.clone)(layer(y))
         y, slope = layers[-1](y), torch.randn(rows, sizes[-1])
         np.testing.assert_allclose(net.forward(x.numpy()), y.detach(), atol=1e-5)
         net.backward(slope.numpy())

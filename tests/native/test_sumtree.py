@@ -58,6 +58,15 @@ def test_each_batch_is_stratified_and_weighted_on_its_own():
     np.testing.assert_allclose(weights, [1, 0.5, 1, 0.5**0.5], 1e-6)
 
 
+@pytest.mark.parametrize("exponent", [0, 0.3, 0.6, 0.999])
+def test_powers_are_accurate_over_the_whole_range(exponent):
+    values = np.float32(10 ** np.linspace(-30, 27.9, 5001))
+    np.testing.assert_allclose(
+        tree_of(values, exponent=exponent).values(), values.astype(float) ** exponent, 2e-5
+    )
+    assert tree_of([0, 1], exponent=exponent).values().tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -1, 1e30])
 def test_a_bad_priority_changes_nothing(bad):
     tree = tree_of([1, 2])

@@ -1,0 +1,46 @@
+# Each target does its own set-up: a virtual environment in .venv, then the kernels.
+PYTHON ?= python3
+CONFIG ?= cluster.yaml
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+KERNELS := $(wildcard native/*.pyx native/*.pxd native/*.h) setup.py
+
+.PHONY: train test lint package bench clean
+
+train: .venv/built
+	$(BIN)/python -m actors.launch $(CONFIG)
+
+test: .venv/built .venv/tools
+	$(BIN)/python -m pytest --numprocesses 2
+
+lint: .venv/built .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint native/*.pyx native/*.pxd
+	$(BIN)/lint-imports
+
+package: .venv/built .venv/tools
+	.ci/check-package
+
+bench: .venv/built .venv/tools
+	$(BIN)/python -m compileall -q actors core native
+	$(BIN)/python -m bench.compare
+
+clean:
+	rm -rf .venv .peers build dist *.egg-info native/*.so
+
+# torch goes first, so that the pinned build is the one that everything else finds.
+.venv/torch: constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	touch $@
+
+.venv/built: .venv/torch pyproject.toml $(KERNELS)
+	$(PIP) --editable .
+	touch $@
+
+.venv/tools: .venv/torch pyproject.toml
+	$(BIN)/python -c "import tomllib; e = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; print(*e['dev'], sep='\n')" >$@.txt
+	$(PIP) --requirement $@.txt
+	touch $@

@@ -1,0 +1,96 @@
+"""Runs Repertory and its peers in turn, and writes the table and chart of docs/performance.md."""
+
+import argparse
+import importlib.metadata
+import platform
+import re
+import statistics
+from pathlib import Path
+
+from actors.runtime.machine import Machine
+from bench.peers import install
+from bench.workloads import ROOT, WORKLOADS, in_turn
+
+Results = dict[str, dict[str, list[float]]]  # workload -> contender -> a figure for each turn
+
+
+def _figure(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}" if value < 1000 else f"{float(f'{value:.3g}'):,.0f}"
+
+
+def _setting(turns: int) -> str:
+    cpu = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpu.read_text()) if cpu.exists() else None
+    ours = [f"{name} {importlib.metadata.version(name)}" for name in ("torch", "numpy", "gymnasium")]
+    peers = [
+        need.replace("==", " ") for needs in install.REQUIREMENTS.values() for need in needs if "==" in need
+    ]
+    return (
+        f"{turns} turns on {Machine.detect().cores} cores of {found[1] if found else platform.machine()},"
+        f" {platform.system()}, Python {platform.python_version()}; {', '.join(ours + peers)}."
+    )
+
+
+def table(results: Results) -> str:
+    lines = ["| workload | contender | median | range | Repertory is |", "|---|---|--:|--:|---|"]
+    for name, figures in results.items():
+        workload = WORKLOADS[name]
+        for contender, values in figures.items():
+            advantage = workload.advantage(figures["Repertory"], values)
+            verdict = f"{advantage:.1f}x faster" if advantage >= 1 else f"**{1 / advantage:.1f}x slower**"
+            label, verdict = (
+                (f"`{name}` ({workload.unit})", "") if contender == "Repertory" else ("", verdict)
+            )
+            spread = f"{_figure(min(values))} to {_figure(max(values))}"
+            lines.append(
+                f"| {label} | {contender} | {_figure(statistics.median(values))} | {spread} | {verdict} |"
+            )
+    return "\n".join([*lines, "", *(f"- `{name}`: {WORKLOADS[name].work}." for name in results)])
+
+
+def chart(results: Results, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 4.6), layout="constrained")
+    for axes, (name, figures) in zip(figure.subplots(2, 3).flat, results.items(), strict=True):
+        unit, medians = WORKLOADS[name].unit, [statistics.median(values) for values in figures.values()]
+        colours = ["#1f6fb2" if contender.startswith("Repertory") else "#b5b5b5" for contender in figures]
+        axes.bar_label(
+            axes.barh(list(figures), medians, color=colours), list(map(_figure, medians)), padding=3
+        )
+        axes.set_title(f"{name}: {unit}, {'more' if unit.endswith('/s') else 'less'} is better", fontsize=10)
+        axes.set(
+            xticks=[],
+            xlim=(0, 1.35 * max(medians)),
+            ylim=(5.5 if name in ("ppo", "dqn", "solve") else 2.5, -0.5),
+        )
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    options = argparse.ArgumentParser("python -m bench.compare", description=__doc__)
+    options.add_argument(
+        "workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; if any is given, nothing is written"
+    )
+    options.add_argument("--turns", type=int, default=5)
+    arguments = options.parse_args()
+    if unknown := set(arguments.workloads) - WORKLOADS.keys():
+        options.error(f"there is no workload {', '.join(unknown)}")
+    results = {}
+    for name in arguments.workloads or WORKLOADS:
+        contenders = list(WORKLOADS[name].contenders)
+        for peer in filter(None, (contender.environment for contender in contenders)):
+            install.install(peer)
+        results[name] = in_turn(contenders, arguments.turns)
+    text = f"{table(results)}\n\n{_setting(arguments.turns)}"
+    print(text)
+    if not arguments.workloads:
+        page = ROOT / "docs/performance.md"
+        before, start, _, end, after = re.split(r"(<!-- /?compare -->)", page.read_text())
+        page.write_text(f"{before}{start}\n{text}\n{end}{after}")
+        chart(results, page.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The workloads, who runs them, and one side-by-side measurement."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.peers import install
+
+ROOT = Path(__file__).parents[1]
+
+
+class Contender(NamedTuple):
+    name: str
+    environment: str | None  # a peer's, or None for this one
+    module: str
+    workload: str
+
+    @property
+    def ours(self) -> bool:
+        return self.name.startswith("Repertory")
+
+    @property
+    def available(self) -> bool:
+        return self.environment is None or install.installed(self.environment)
+
+    def run(self, seed: int) -> float:
+        python = install.python(self.environment) if self.environment else sys.executable
+        offline = [ROOT / "bench/peers/offline"] if self.environment == "rllib" else []
+        command = list(map(str, [*offline, python, "-m", f"bench.{self.module}", self.workload, seed]))
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
+        answers = [line for line in done.stdout.splitlines() if line.startswith('{"value"')]
+        if not answers:
+            raise RuntimeError(f"{self.name} failed:\n{done.stderr[-3000:]}")
+        return float(json.loads(answers[-1])["value"])
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    work: str
+    unit: str
+    required: float  # times the fastest peer
+    others: tuple[Contender, ...]
+
+    @property
+    def contenders(self) -> tuple[Contender, ...]:
+        return (Contender("Repertory", None, "ours", self.name), *self.others)
+
+    def advantage(self, ours: list[float], theirs: list[float]) -> float:
+        """The median over turns of how many times faster we were."""
+        ratios = [a / b if self.unit.endswith("/s") else b / a for a, b in zip(ours, theirs, strict=True)]
+        return statistics.median(ratios)
+
+
+def in_turn(contenders: list[Contender], turns: int) -> dict[str, list[float]]:
+    """One at a time and interleaved, so that a noisy stretch falls on all of them."""
+    results: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    for turn in range(turns):
+        for contender in contenders:
+            results[contender.name].append(value := contender.run(seed=turn))
+            print(f"{contender.workload}: {contender.name} {value:,.1f}", flush=True)
+    return results
+
+
+def _baselines(workload: str) -> tuple[Contender, Contender]:
+    return (
+        Contender("Stable-Baselines3", "sb3", "peers.baselines", workload),
+        Contender("SBX", "sbx", "peers.baselines", workload),
+    )
+
+
+_ALL = (
+    Workload(
+        "replay",
+        "2^20 items of 8 floats: sample 256 by priority, with rows and weights, then update them",
+        "µs",
+        8,
+        (
+            Contender("Tianshou", "tianshou", "peers.buffers", "replay"),
+            Contender("cpprb", "tianshou", "peers.buffers", "replay-cpprb"),
+        ),
+    ),
+    Workload(
+        "returns",
+        "GAE over 8,192 steps",
+        "µs",
+        1.5,
+        (Contender("Tianshou", "tianshou", "peers.buffers", "returns"),),
+    ),
+    Workload(
+        "inference",
+        "`python -m bench.inference` with its defaults: 8 observers, batched; one observer's rate at p50",
+        "requests/s",
+        7,
+        (
+            Contender("Repertory, native off", None, "ours", "inference-torch"),
+            Contender("torch RPC", None, "ours", "inference-rpc"),
+        ),
+    ),
+    Workload(
+        "ppo",
+        "CartPole-v1, 16 environments x 128 steps, 4 epochs, batch 256, separate 64x64 tanh networks",
+        "env steps/s",
+        4,
+        (
+            Contender("Repertory, native off", None, "ours", "ppo-torch"),
+            *_baselines("ppo"),
+            Contender("Sample Factory", "sf", "peers.factory", "ppo"),
+            Contender("RLlib", "rllib", "peers.rllib", "ppo"),
+        ),
+    ),
+    Workload(
+        "dqn",
+        "CartPole-v1, 8 environments, 64x64 ReLU, batch 64, an update every 4 steps, 3-step returns."
+        " Repertory and Tianshou do double Q-learning with priorities; the others do neither",
+        "env steps/s",
+        6,
+        (
+            Contender("Repertory, native off", None, "ours", "dqn-torch"),
+            *_baselines("dqn"),
+            Contender("Tianshou", "tianshou", "peers.tianshou_dqn", "dqn"),
+        ),
+    ),
+    Workload(
+        "solve",
+        "`ppo` with lr 1e-3, from the command's start until 10 greedy episodes average 475; a seed each turn",
+        "s",
+        2,
+        _baselines("solve")[:1],
+    ),
+)
+WORKLOADS = {workload.name: workload for workload in _ALL}
