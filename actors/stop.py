@@ -26,7 +26,7 @@ def _stop(arguments: argparse.Namespace) -> int:
         if time.monotonic() > deadline:
             raise RunError(f"{arguments.run_dir} has not stopped; is its launcher suspended?")
         try:
-            directory.stop_request.touch()  # again each time: a launch that is just starting clears old requests
+            directory.stop_request.touch()  # each time: a launch that is starting clears old requests
         except OSError as error:
             raise UsageError(f"cannot write to {arguments.run_dir}: {error.strerror}") from None
         time.sleep(0.05)

@@ -19,9 +19,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 results.append(result := actors.train(config, {"seed": seed, "run_dir": folder}, quiet=True))
                 scores.append(Saved(folder, {}, trust=True, with_env=True).evaluate(100, seed).mean_return)
-            print(
-                f"{config} seed {seed}: {result.status} at {result.env_steps:,} env steps, scores {scores[-1]:.1f}"
-            )
+            print(f"seed {seed}: {result.status} at {result.env_steps:,} env steps, scores {scores[-1]:.1f}")
         steps, seconds = ([getattr(result, name) for result in results] for name in ("env_steps", "seconds"))
         print(
             f"{config}: {sum(result.status == 'solved' for result in results)} of {len(results)} solved;"

@@ -14,7 +14,7 @@ import numpy as np
 
 import actors
 from bench.timing import SECONDS, answer, microseconds
-from core.columns import Field
+from core.columns import Columns, Field
 from core.replay.samplers import Proportional
 from core.replay.store import Store, no_tails
 from native import CUT, STEP, TERMINATED
@@ -44,7 +44,7 @@ def replay_cycle(capacity: int = 2**20) -> Callable[[], object]:
     rng = np.random.default_rng(0)
     store, sampler = Store({"item": Field("float32", (8,))}, capacity, 1), Proportional(capacity, 0.6, rng)
     marks = np.append(np.full(capacity - 1, STEP, np.int8), np.int8(CUT))
-    items = {
+    items: Columns = {
         "item": rng.random((capacity, 8), np.float32),
         "mark": marks,
         "lane": np.zeros(capacity, np.int64),

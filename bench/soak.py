@@ -15,7 +15,8 @@ def main() -> None:
     options = argparse.ArgumentParser("python -m bench.soak", description=__doc__)
     options.add_argument("--minutes", type=float, default=20)
     seconds, samples = options.parse_args().minutes * 60 / _SAMPLES, []
-    config = load_config("cluster.yaml").config.resolved() | {"stop": {}}
+    config = load_config("cluster.yaml").config.resolved()
+    del config["stop"]
     with running(config, {"checkpoint": {"every_seconds": 10, "replay": True}}) as run:
         for _ in range(_SAMPLES):
             before = run.status()

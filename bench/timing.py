@@ -21,7 +21,7 @@ def microseconds(call: Callable[[], object], calls: int = 500, repeats: int = 9)
 
 
 class Rate:
-    """Env steps a second, from a mark at the same point of every training cycle. The first few are warm-up."""
+    """Env steps a second after a warm-up, from a mark at the same point of every training cycle."""
 
     def __init__(self, warm_up_steps: int) -> None:
         self._warm_up = warm_up_steps

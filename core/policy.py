@@ -39,8 +39,7 @@ class Policy:
             chosen = allowed[
                 self._pick({name: x.take(allowed, 1) for name, x in outputs.items()}, deterministic)
             ]
-        action = space.actions(chosen)[0]
-        return int(action) if space.categorical else action
+        return space.each(chosen)[0]
 
     def _pick(self, outputs: Columns, deterministic: bool) -> Array:
         if deterministic:

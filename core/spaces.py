@@ -156,6 +156,12 @@ class Space:
         clipped: Array = np.minimum(np.maximum(chosen.reshape(-1, *self.shape).astype(self.dtype), low), high)
         return clipped
 
+    def each(self, chosen: Array) -> Any:
+        """`actions`, to be taken one at a time. Discrete ones are Python ints, which step fastest."""
+        if self.kind != "Discrete":
+            return self.actions(chosen)
+        return (self.actions(chosen) if self.low[0] else chosen).tolist()
+
 
 def _flat(bound: Any) -> tuple[float, ...]:
     values = np.ravel(bound)

@@ -102,7 +102,7 @@ cdef class Mlp:
 
     cdef int prepare(self, Py_ssize_t rows) except -1:
         cdef Py_ssize_t padded = (rows + 15) // 16 * 16
-        cdef Py_ssize_t ld = padded | 16  # an odd number of cache lines, so that features spread over the sets
+        cdef Py_ssize_t ld = padded | 16  # an odd number of cache lines spreads features over the sets
         if ld > self.room:
             lines = <object>self.features + 2 * self.widest
             self.memory = np.zeros(lines * ld + 16, np.float32)
@@ -159,7 +159,8 @@ cdef class Mlp:
 
 
 def adam(
-    parameters, gradient, first, second, int64_t step, float lr, float eps, float weight_decay, double max_norm
+    parameters, gradient, first, second,
+    int64_t step, float lr, float eps, float weight_decay, double max_norm
 ):
     """`clip_grad_norm_`, then step number `step` (from 1) of `torch.optim.Adam`. Returns the norm."""
     cdef float* p = floats(parameters, "parameters", ANY, True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -52,6 +53,20 @@ def _cast(plan: Plan, arena: Arena) -> process.Stage:
     return Cast(plan, arena)
 
 
+@contextlib.contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler, loggers = logging.FileHandler(path), [logging.getLogger(name) for name in ("actors", "core")]
+    handler.setFormatter(logging.Formatter(process.LOG_FORMAT))
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+        handler.close()
+
+
 class _Serial:
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
@@ -68,7 +83,10 @@ class _Serial:
         driver = SerialDriver(_cast(plan, self._arena), Codec(MESSAGES))
         commander = make(driver.port, driver)
         try:
-            with process.profiled(profile and profile / "serial.prof"):
+            with (
+                _logging_to(plan.run_dir / "logs/serial.log"),
+                process.profiled(profile and profile / "serial.prof"),
+            ):
                 driver.run(commander)
         except DeadlockError as error:
             commander.failure = str(error)

@@ -150,6 +150,9 @@ class Session:
         except Interrupted:
             monitor.finish("stopped", None)
             raise
+        except Exception as error:
+            monitor.finish("failed", f"the launcher raised {error!r}")
+            raise
         finally:
             self._display.close()
             directory.stop_request.unlink(missing_ok=True)

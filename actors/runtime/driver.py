@@ -75,8 +75,12 @@ class Driver(Port):
 
     def _poller(self, sources: Iterable[Readable]) -> "select.poll":
         poller, mailbox = select.poll(), self._mailbox
-        for source in (mailbox.queue_descriptor, mailbox.express_descriptor, *sources):
-            poller.register(source, select.POLLIN)
+        for descriptor in (
+            mailbox.queue_descriptor,
+            mailbox.express_descriptor,
+            *(s.fileno() for s in sources),
+        ):
+            poller.register(descriptor, select.POLLIN)
         return poller
 
     def _deliver(self, actor: Actor) -> None:

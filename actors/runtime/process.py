@@ -25,6 +25,7 @@ from actors.runtime.pulse import Pulse
 from actors.runtime.transport import Mailbox
 
 RAISED, RAISED_UNPROVEN = 70, 71  # exit statuses
+LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 INTERRUPT = signal.SIGUSR1
 LAST_WORDS = "--- the process is ending ---"  # in its log, before the traceback
 
@@ -56,7 +57,7 @@ class Task:
     sockets: Path
 
     def __call__(self) -> int:
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+        logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
         logging.info("%s starts, as process %d", self.unit.name, os.getpid())
         stage, context = self.program.stage(Arena(self.arena)), zmq.Context()
         _interrupt_on_request(stage.pulse(self.unit.name))

@@ -31,7 +31,7 @@ class _Agent:
 _agent: _Agent
 
 
-@rpc.functions.async_execution
+@rpc.functions.async_execution  # type: ignore[untyped-decorator]
 def _act(state: torch.Tensor) -> Future[int]:
     answer: Future[int] = Future()
     with _agent.lock, torch.no_grad():
@@ -79,6 +79,6 @@ def _rank(rank: int, workload: Workload, results: Any) -> None:
 def run(workload: Workload) -> Samples:
     with torch.multiprocessing.get_context("spawn").Manager() as manager:
         results = manager.list()
-        torch.multiprocessing.start_processes(_rank, (workload, results), workload.world_size)  # type: ignore[attr-defined]
+        torch.multiprocessing.start_processes(_rank, (workload, results), workload.world_size)  # type: ignore[attr-defined, no-untyped-call]
         samples: Samples = results[0]
         return samples

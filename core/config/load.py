@@ -52,7 +52,7 @@ def load_config(
         path = _find(Path(source))
         data, origins = document.read(path, str(source))
         origins[()] = str(source)
-        name, home = path.stem, path.absolute().parent
+        name, home = path.stem, Path.cwd() if path.parent == SHIPPED else path.absolute().parent
         if not isinstance(data, dict):
             raise ConfigError(f"{source}: a config is a YAML mapping, with at least `env` and `policy`")
     try:
@@ -155,7 +155,7 @@ class _Validation:
             self._section(Config, data | ({"policy": {"algorithm": ""}} if "policy" in data else {}), ())
         paths = data.get("import_paths")
         if paths is None:
-            paths = [str(home)] if named_modules(data) and home != SHIPPED else []
+            paths = [str(home)] if named_modules(data) else []
         if isinstance(paths, list) and all(isinstance(path, str) for path in paths):
             paths = [os.path.normpath(home / path) for path in paths]
             references.extend_path(paths)

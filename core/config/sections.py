@@ -1,6 +1,7 @@
 """Every setting but the algorithms' own. docs/config.md describes them."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, field_serializer, field_validator, model_validator
@@ -132,6 +133,12 @@ class LearnerSettings(Section):
     inference_wait: NonNegative = 0.002
     cuda_graphs: Flag | Auto = "auto"
     bf16: Flag = False
+
+    @field_validator("load")
+    @classmethod
+    def _absolute(cls, value: str | None) -> str | None:
+        """So that the resolved config works from any folder."""
+        return value and str(Path(value).expanduser().absolute())
 
     @field_validator("device")
     @classmethod

@@ -54,9 +54,7 @@ class ParallelEnvs(Envs):
             self.lanes[policy].acting[lane] = False
 
     def step(self, chosen: Mapping[str, Array]) -> int:
-        actions = {
-            policy: lanes.spaces.action.actions(chosen[policy]) for policy, lanes in self.lanes.items()
-        }
+        actions = {policy: lanes.spaces.action.each(chosen[policy]) for policy, lanes in self.lanes.items()}
         for lanes in self.lanes.values():
             lanes.end[:] = 0
         steps = 0

@@ -1,9 +1,7 @@
 """Plain Gymnasium environments: a lane each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from core.columns import Array
 from core.envs.lanes import Envs, Lanes, Source
@@ -17,11 +15,6 @@ class SingleEnvs(Envs):
         super().__init__(source, envs, len(envs), activity)
         self._policy = policy
         self._resting: set[int] = set()
-        self._decode: Callable[[Array], Any] = spaces.action.actions
-        if spaces.action.kind == "Discrete":  # Python's ints, on which environments run fastest
-            self._decode = (
-                (lambda a: spaces.action.actions(a).tolist()) if spaces.action.low[0] else np.ndarray.tolist
-            )
         self._lanes = lanes = Lanes(spaces, len(envs))
         self.lanes = {policy: lanes}
         observation, final = (spaces.observation.writers(to) for to in (lanes.observation, lanes.final))
@@ -49,7 +42,11 @@ class SingleEnvs(Envs):
 
     def step(self, chosen: Mapping[str, Array]) -> int:
         lanes = self._lanes
-        actions, steps, first = self._decode(chosen[self._policy]), self.count - len(self._resting), 0
+        actions, steps, first = (
+            lanes.spaces.action.each(chosen[self._policy]),
+            self.count - len(self._resting),
+            0,
+        )
         while True:
             try:
                 self._stepper.step(actions, first)

@@ -44,8 +44,12 @@ class Device:
 
     def pin(self, memory: Array) -> None:
         """Lets the GPU copy straight from `memory`, which must stay mapped until the process ends."""
-        if self.cuda and (code := torch.cuda.cudart().cudaHostRegister(memory.ctypes.data, memory.nbytes, 0)):
-            log.warning("could not pin %d bytes (CUDA error %s); copies will be slower", memory.nbytes, code)
+        if not self.cuda:
+            return
+        with torch.cuda.device(self.where):
+            code = int(torch.cuda.cudart().cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
+        if code:
+            log.warning("could not pin %d bytes (CUDA error %d); copies will be slower", memory.nbytes, code)
 
     def put(self, columns: Mapping[str, Array]) -> Tensors:
         """The columns in their own dtypes. On a GPU the copy overlaps whatever is being computed."""

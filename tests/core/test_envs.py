@@ -18,7 +18,9 @@ def make(factory, count=2, **kwargs):
     settings = EnvSettings(factory=factory, kwargs=kwargs)
     agents = probe(settings, Seeds(0)).agents
     envs = build(
-        EnvSource(settings, "collector", Seeds(0), count), {"p": tuple(agents)}, {"p": [*agents.values()][0]}
+        EnvSource(settings, "collector", Seeds(0), count),
+        {"p": tuple(agents)},
+        {"p": next(iter(agents.values()))},
     )
     envs.reset()
     return envs

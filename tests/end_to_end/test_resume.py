@@ -153,3 +153,10 @@ def test_a_run_of_each_released_format_still_loads_and_resumes(version, algorith
     result = actors.train(run_dir, {"stop.env_steps": 1024}, resume=True, quiet=True)
     assert (result.env_steps, result.updates) == (1024, expected["updates_at_1024"])
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_replay_that_would_be_costly_to_lose_is_warned_of_once(train, monkeypatch, capsys, saved):
+    monkeypatch.setattr("actors.replay._COSTLY_SECONDS", 0)
+    train("Trace", {"checkpoint.replay": saved, "stop.seconds": 1})
+    assert capsys.readouterr().err.count("checkpoint.replay=true saves it") == (not saved)

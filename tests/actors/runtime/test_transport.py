@@ -1,0 +1,34 @@
+import select
+import shutil
+
+import zmq
+
+from actors.protocol import MESSAGES, Infer
+from actors.runtime.messages import Address, Codec
+from actors.runtime.transport import Mailbox, socket_directory
+
+
+def test_express_messages_that_cannot_go_as_datagrams_still_arrive(tmp_path, monkeypatch):
+    """One is sent before its reader exists, and the rest overflow the datagram queue."""
+    (long := tmp_path / ("x" * 100)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(long))  # too long for a socket's path
+    context, directory, near, far = zmq.Context(), socket_directory(), Address("near", 0), Address("far", 0)
+    sender = Mailbox(context, directory, near, Codec(MESSAGES))
+    sender.send(far, Infer(0, False))
+    reader = Mailbox(context, directory, far, Codec(MESSAGES))
+    for seat in range(1, 3000):
+        sender.send(far, Infer(seat, False))
+    express, queued = [], []
+    while len(express) + len(queued) < 3000:
+        ready = select.select([reader.express_descriptor, reader.queue_descriptor], [], [], 20 * reader.dry)[
+            0
+        ]
+        assert ready or not reader.dry, "some were lost"
+        express += [reader.express()] if reader.express_descriptor in ready else []
+        queued += reader.queued()
+    assert express and len(queued) > 1
+    assert sorted(message.seat for _, message in express + queued) == list(range(3000))
+    for mailbox in (sender, reader):
+        mailbox.close(near)
+    context.term()
+    shutil.rmtree(directory)

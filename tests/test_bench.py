@@ -1,0 +1,56 @@
+"""The benchmarks' commands work. No speed is asserted."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.parts.launch import ROOT
+
+
+def bench(module, *arguments):
+    command = [sys.executable, "-m", f"bench.{module}", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+def test_the_inference_benchmark_sweeps_one_flag_in_either_spelling(tmp_path):
+    path = tmp_path / "report.json"
+    done = bench(
+        "inference",
+        "--world_size",
+        4,
+        "--state-size",
+        "3-2",
+        "--batch",
+        "yes,false",
+        "--output_file_path",
+        path,
+    )
+    assert done.returncode == 0, done.stderr
+    report = json.loads(path.read_text())
+    assert (report["x_axis_name"], report["world_size"], report["state_size"]) == ("batch", 4, "3-2")
+    assert [run.pop("batch") for run in report["benchmark_results"]] == [
+        True,
+        False,
+    ] and "batch" not in report
+    for run in report["benchmark_results"]:
+        assert list(run) == [
+            "agent latency (seconds)",
+            "agent throughput",
+            "observer latency (seconds)",
+            "observer throughput",
+        ]
+        assert all(0 < row["p50"] <= row["p75"] <= row["p90"] <= row["p95"] for row in run.values())
+    assert "observer throughput" in done.stdout and path.with_suffix(".png").read_bytes().startswith(
+        b"\x89PNG"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--nlayers", "1,2", "--batch", "y,n"], "only one flag"), (["--world-size", "2"], "3 or more")],
+)
+def test_the_inference_benchmark_refuses_bad_flags(arguments, message):
+    done = bench("inference", *arguments)
+    assert done.returncode == 2 and message in done.stderr
