@@ -53,10 +53,8 @@ def storm(algorithm: str, events: int, seed: int, native: bool) -> None:
             name = f"collector-{rng.randrange(3)}" if role == "collector" else role
             kind = rng.choices(["kill", "pause", "freeze"], [6, 3, 1])[0]
             time.sleep(rng.uniform(0, 0.3))
-            actor, struck = (
-                run.signal_actor(name, signal.SIGKILL if kind == "kill" else signal.SIGSTOP),
-                time.time(),
-            )
+            actor = run.signal_actor(name, signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
+            struck = time.time()
             if kind == "pause":
                 time.sleep(rng.uniform(0, 1))
                 psutil.Process(actor["pid"]).resume()

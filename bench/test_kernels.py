@@ -28,10 +28,8 @@ def test_update(benchmark, instructions, width, rows):
     """Forward, backward, clipping and Adam."""
     rng, count = np.random.default_rng(0), 5 * width + (width + 1) * (width + 2)
     parameters, gradient, first, second = rng.random((4, count), np.float32) / width
-    net, inputs = (
-        mlp.Mlp([4, width, width, 2], "relu", parameters, gradient),
-        rng.random((rows, 4), np.float32),
-    )
+    net = mlp.Mlp([4, width, width, 2], "relu", parameters, gradient)
+    inputs = rng.random((rows, 4), np.float32)
 
     def update():
         net.backward(net.forward(inputs))
@@ -52,10 +50,8 @@ def test_wide_layer(benchmark, width, product):
 
     torch.set_num_threads(1)
     layers = [torch.nn.Linear(4, width), torch.nn.ReLU(), torch.nn.Linear(width, width), torch.nn.ReLU()]
-    module, inputs = (
-        torch.nn.Sequential(*layers, torch.nn.Linear(width, 2)).requires_grad_(False),
-        torch.rand(256, 4),
-    )
+    module = torch.nn.Sequential(*layers, torch.nn.Linear(width, 2)).requires_grad_(False)
+    inputs = torch.rand(256, 4)
     net = mlp.Mlp(
         [4, width, width, 2], "relu", torch.nn.utils.parameters_to_vector(module.parameters()).numpy()
     )

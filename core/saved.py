@@ -83,11 +83,9 @@ class Saved:
     def evaluate(self, episodes: int, seed: int, sample: bool = False) -> Evaluation:
         from core.envs.build import EnvSource, build
 
-        states, settings, seeds = (
-            self.checkpoint.policies,
-            self.config.evaluator,
-            Seeds(seed).child("evaluate"),
-        )
+        states = self.checkpoint.policies
+        settings = self.config.evaluator
+        seeds = Seeds(seed).child("evaluate")
         choosers = {
             name: functools.partial(self.policy(name, seeds.child(name))._choose, deterministic=not sample)
             for name in states

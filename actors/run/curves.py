@@ -60,10 +60,9 @@ class Curves:
         try:
             self._events.add_event(Event(wall_time=time.time(), step=step, summary=summary))
         except OSError:
-            self._events, self._purge_from = (
-                None,
-                step,
-            )  # its thread has died; the next write starts a new file
+            # its thread has died; the next write starts a new file
+            self._events = None
+            self._purge_from = step
             raise
 
     def close(self) -> None:

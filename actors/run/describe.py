@@ -24,7 +24,7 @@ def describe(plan: Plan) -> str:
         ("evaluator", evaluator if config.evaluator.episodes else "off"),
         ("stop", " or ".join(rules) or "on Ctrl-C or `repertory stop`"),
         ("mode", f"{config.cluster.mode}, with {plan.cores} cores"),
-        ("memory", f"{Footprint.of(plan)}, besides the environments' own"),
+        ("memory", str(Footprint.of(plan))),
         *(("note", note) for note in plan.notes),
     ]
     width = max(len(name) for name, _ in rows) + 2
@@ -39,16 +39,18 @@ def _policy(policy: PolicyPlan, suffix: str) -> list[tuple[str, str]]:
     return [
         (f"policy{suffix}", f"{name_of(policy.settings.algorithm)}: {observation} -> {action}"),
         (f"updates{suffix}", engine if policy.why_torch else "native kernels on cpu"),
-        (f"replay{suffix}", _replay(policy)),
+        *((name + suffix, text) for name, text in _replay(policy).items()),
     ]
 
 
-def _replay(policy: PolicyPlan) -> str:
+def _replay(policy: PolicyPlan) -> dict[str, str]:
     settings, wants, limiter = policy.table.settings, policy.table.wants, policy.table.limiter
     if isinstance(wants, Rounds):
-        return f"rounds of {wants.steps:,} agent steps and {wants.updates:,} updates, lag at most {wants.lag}"
-    text = f"{settings.sampler}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"
+        return {
+            "rounds": f"{wants.steps:,} agent steps and {wants.updates:,} updates, lag at most {wants.lag}"
+        }
+    rows = {"replay": f"{settings.sampler}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"}
     if isinstance(limiter, Ratio) and limiter.ratio:
-        text += f", {limiter.ratio:g} samples per insert within {limiter.tolerance:,} steps"
-        text += f" ({limiter.ratio / wants.steps:.3g} updates per agent step)"
-    return text
+        updates = f"{limiter.ratio / wants.steps:.3g} updates per agent step"
+        rows["pace"] = f"{limiter.ratio:g} samples per insert ({updates}), within {limiter.tolerance:,} steps"
+    return rows

@@ -25,9 +25,8 @@ class RunDirectory:
         self.status = self.path / "status.json"
         self.logs = self.path / "logs"
         self.profile = self.path / "profile"
-        self.stop_request = (
-            self.path / "stop"
-        )  # a file, so that it works from any host that sees the directory
+        # A file, so that it works from any host that sees the directory.
+        self.stop_request = self.path / "stop"
         self.checkpoints = Folder(self.path)
         self._lock = self.path / "run.lock"
 

@@ -135,11 +135,9 @@ class _Planner:
         )
 
     def _policy(self, name: str, collectors: int, groups: int, envs: int, fragment: int) -> PolicyPlan:
-        policy, algorithm, learner = (
-            self._config.all_policies[name],
-            self._algorithms[name],
-            self._config.learner,
-        )
+        policy = self._config.all_policies[name]
+        algorithm = self._algorithms[name]
+        learner = self._config.learner
         lanes, why_torch = envs * len(self._agents[name]), self._why_torch(algorithm)
         step = fragments.step_fields(algorithm.spaces.observation.fields(), algorithm.choice)
         key = "replay" if policy.replay == self._config.replay else f"policies.{name}.replay"

@@ -23,10 +23,8 @@ class Machine:
         memory: float = psutil.virtual_memory().available
         for group in _control_groups(root):
             quota, period = [*_words(group / "cpu.max"), None, None][:2]
-            quota, period = (
-                quota or _number(group / "cpu.cfs_quota_us"),
-                period or _number(group / "cpu.cfs_period_us"),
-            )
+            quota = quota or _number(group / "cpu.cfs_quota_us")
+            period = period or _number(group / "cpu.cfs_period_us")
             if quota and period:
                 cores = min(cores, quota / period)
             for limit, usage in (("max", "current"), ("limit_in_bytes", "usage_in_bytes")):

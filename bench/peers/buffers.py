@@ -11,10 +11,8 @@ rng = np.random.default_rng(0)
 def tianshou_replay(seed: int) -> float:
     from tianshou.data import Batch, PrioritizedReplayBuffer
 
-    buffer, flags = (
-        PrioritizedReplayBuffer(CAPACITY, 0.6, 0.4, ignore_obs_next=False),
-        np.zeros(CAPACITY, bool),
-    )
+    buffer = PrioritizedReplayBuffer(CAPACITY, 0.6, 0.4, ignore_obs_next=False)
+    flags = np.zeros(CAPACITY, bool)
     # Its rows must be transitions, so the eight floats are an observation and the next one.
     seen, ahead = rng.random((2, CAPACITY, 4), np.float32)
     rest = {

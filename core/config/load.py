@@ -174,7 +174,7 @@ class _Validation:
         algorithm = _mapping(data).get("algorithm")
         if algorithm is None:
             typo = suggestion("algorithm", map(str, _mapping(data)))
-            if typo:
+            if typo and typo != "algorithm":
                 message = f"{dotted(key)}.{typo} is not a setting; did you mean {dotted(key)}.algorithm?"
                 raise self._fail((*key, typo), message)
             raise self._fail(key, f"{dotted(key)}.algorithm is required: {', '.join(algorithms.NAMES)}")

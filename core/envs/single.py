@@ -42,11 +42,8 @@ class SingleEnvs(Envs):
 
     def step(self, chosen: Mapping[str, Array]) -> int:
         lanes = self._lanes
-        actions, steps, first = (
-            lanes.spaces.action.each(chosen[self._policy]),
-            self.count - len(self._resting),
-            0,
-        )
+        actions = lanes.spaces.action.each(chosen[self._policy])
+        steps, first = self.count - len(self._resting), 0
         while True:
             try:
                 self._stepper.step(actions, first)

@@ -91,9 +91,8 @@ class TorchTrainer:
             if target:
                 vars(model)["target"] = copy.deepcopy(model).eval().requires_grad_(False)
                 self._mirrors["target/"] = _Mirror(model.target)
-            self._scalars = {
-                "lr": torch.zeros((), device=device.where)
-            }  # tensors, so that a graph sees changes
+            # Tensors, so that a captured graph sees them change.
+            self._scalars = {"lr": torch.zeros((), device=device.where)}
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._optimizer = torch.optim.Adam(
             self._parameters.values(),

@@ -78,6 +78,7 @@ def test_files_as_people_save_them_read_like_clean_ones(saved):
         (BASE.replace("dqn", "dnq"), "run.yaml:4: policy.algorithm should be dqn, ppo or module:Class, not 'dnq'"),
         (BASE.replace("dqn", "absent:Thing"), "run.yaml:4: policy.algorithm: there is no module 'absent', installed or beside the config"),
         (BASE.replace("algorithm", "algoritm"), "run.yaml:4: policy.algoritm is not a setting; did you mean policy.algorithm?"),
+        (BASE.replace("dqn", ""), "run.yaml:3: policy.algorithm is required: dqn, ppo"),
         (BASE.replace("policy", "polcy"), "run.yaml:3: polcy is not a setting; did you mean policy?"),
         (BASE.replace("id: CartPole-v1", "kwargs: {}"), "run.yaml:1: env should have either `id` or `factory`"),
         ("policy: {algorithm: dqn, n_step: 2}", "run.yaml: env is required"),
