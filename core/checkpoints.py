@@ -147,8 +147,21 @@ class Folder:
             raise CheckpointError("no checkpoint can be read: " + "; ".join(problems))
         return None
 
-    def best_score(self) -> float | None:
+    def best_score(self, config: dict[str, Any]) -> float | None:
+        """None if there is none for this task: a resume may have changed the environment."""
         try:
-            return read(self.best).score
+            best = read(self.best)
         except CheckpointError:
             return None
+        return best.score if _task(best.config) == _task(config) else None
+
+    def replace_best(self, checkpoint: Checkpoint, *, beaten: bool) -> None:
+        """One that was not `beaten`, because the scores are not comparable, is kept under another name."""
+        if not beaten and self.best.exists():
+            self.best.replace(self.path / f"best-until-{checkpoint.env_steps}")
+        write(checkpoint, self.best)
+
+
+def _task(config: dict[str, Any]) -> str:
+    parts = [config["env"][key] for key in ("id", "factory", "kwargs")]
+    return json.dumps([*parts, config["evaluator"]["max_steps"]], sort_keys=True)

@@ -45,7 +45,16 @@ def resolve(reference: Any, key: str) -> Any:
     try:
         return functools.reduce(getattr, name.split("."), imported)
     except AttributeError:
+        if module == "__main__":
+            raise ConfigError(
+                f"{key} was {name} in the script that started the run; give it again", key
+            ) from None
         raise ConfigError(f"{key}: module {module!r} has no {name!r}", key) from None
+
+
+def from_script(reference: Any, key: str) -> Any:
+    """Only this process has the caller's `__main__`, so what is named there must travel as an object."""
+    return resolve(reference, key) if str(reference).startswith("__main__:") else reference
 
 
 def name_of(reference: Any) -> str:

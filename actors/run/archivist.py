@@ -28,7 +28,7 @@ class Archivist:
         self._port, self._tally, self._config = learner.port, learner.tally, learner.plan.config
         self._folder = checkpoints.Folder(learner.plan.run_dir)
         self._folder.sweep()
-        self._best = self._folder.best_score()
+        self._best = self._folder.best_score(learner.plan.resolved)
         self._candidate: Checkpoint | None = None
         self._versions = itertools.count(first_version(self._port.address.incarnation))
         self._scored_updates: int | None = None
@@ -113,7 +113,9 @@ class Archivist:
                 self.conclude()
 
         if best:
-            self._write(functools.partial(checkpoints.write, candidate, self._folder.best), done)
+            self._write(
+                functools.partial(self._folder.replace_best, candidate, beaten=self._best is not None), done
+            )
         else:
             done(None)
 

@@ -103,8 +103,11 @@ class RunDirectory:
             self.checkpoints.path.mkdir(exist_ok=True)
             self.stop_request.unlink(missing_ok=True)
             self.summary.unlink(missing_ok=True)
-            with files.replacing(self.config) as file:
-                file.write(config_text.encode())
+            self.write_config(config_text)
+
+    def write_config(self, text: str) -> None:
+        with files.replacing(self.config) as file:
+            file.write(text.encode())
 
     def read_status(self) -> dict[str, Any]:
         """The last status written, corrected if its writer has since been killed."""

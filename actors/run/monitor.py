@@ -28,7 +28,7 @@ class Monitor:
         self._plan, self._directory, self._tally, self._display = plan, directory, tally, display
         self._curves = Curves(directory.path, tally.env_steps)
         self._restarts_before = directory.read_status()["restarts"]
-        self._best = directory.checkpoints.best_score()
+        self._best = directory.checkpoints.best_score(plan.resolved)
         self._latest: dict[str, float] = {}
         self._sums: dict[str, tuple[float, float]] = {}
         self._waiting: dict[str, str | None] = {}
@@ -140,7 +140,7 @@ class Monitor:
         """Writes the last metrics and status, and the summary, which it returns."""
         self._log()
         self._curves.close()
-        self._best = self._directory.checkpoints.best_score()
+        self._best = self._directory.checkpoints.best_score(self._plan.resolved)
         status: dict[str, Any] = self._status(word, self.whole) | {"error": failure}
         status["actors"] = [actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]]
         summary = {key: value for key, value in status.items() if key not in _NOT_IN_SUMMARY}

@@ -1,7 +1,9 @@
 """A config with every `auto` decided and every size known: all that a process needs to play its role."""
 
 import functools
+import pickle
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -64,7 +66,7 @@ class Plan:
     run_dir: Path = Path()
     env_steps_before: int = 0
     started: float = field(default_factory=time.monotonic)  # less the seconds that earlier launches ran
-    registered: Any = None  # the Gymnasium spec of `env.id`, if the caller's own process registered it
+    registered: Mapping[str, bytes] = field(default_factory=dict)  # the caller's Gymnasium specs, pickled
 
     def seconds(self) -> float:
         return time.monotonic() - self.started
@@ -107,12 +109,13 @@ class Plan:
         prepare_process(self.config, self.registered)
 
 
-def prepare_process(config: Config, registered: Any) -> None:
+def prepare_process(config: Config, registered: Mapping[str, bytes]) -> None:
     """Makes the user's code findable."""
     references.extend_path(config.import_paths)
-    if registered is not None:
-        import gymnasium
-
-        gymnasium.registry.setdefault(registered.id, registered)
     for module in config.env.imports:
         references.import_module(module, "env.imports")
+    if registered:
+        import gymnasium
+
+        for name in registered.keys() - gymnasium.registry.keys():
+            gymnasium.registry[name] = pickle.loads(registered[name])

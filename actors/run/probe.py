@@ -1,9 +1,9 @@
 """What only running users' code or PyTorch can tell. It runs once, at launch, in a process of its own."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from actors.run.plan import prepare_process
 from core import algorithms
@@ -25,10 +25,10 @@ class Findings:
     gpus: int
 
 
-def probe(config: Config, registered: Any = None, resuming: bool = False) -> Findings:
+def probe(config: Config, registered: Mapping[str, bytes] | None = None, resuming: bool = False) -> Findings:
     from core.envs import build
 
-    prepare_process(config, registered)
+    prepare_process(config, registered or {})
     env, weights = build.probe(config.env, Seeds(config.seed)), {}
     for name, agents in env.assign(config.all_policies).items():
         settings = config.all_policies[name].settings

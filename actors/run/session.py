@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from actors.commander import Commander
 from actors.run import display, resuming
 from actors.run.describe import describe
@@ -84,7 +86,7 @@ class Session:
     def _planned(self, checkpoint: Checkpoint | None) -> Iterator[tuple[Plan, Mode, Arena]]:
         try:
             with contextlib.closing(Arena()) as arena, open_mode(self._config, arena) as mode:
-                registered = _registered(self._config.env.id)
+                registered = _registered()
                 findings = mode.probe(
                     functools.partial(probe, self._config, registered, checkpoint is not None)
                 )
@@ -123,15 +125,18 @@ class Session:
                 lock.enter_context(directory.locked())
                 directory.require_empty()
             plan = dataclasses.replace(plan, run_dir=directory.path)
+            earlier = directory.config.read_text() if self._resume else None
             directory.begin(document.dump(plan.resolved))
             self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}")
             tally = Shared(plan, arena).tally()
             if checkpoint:
                 tally.env_steps, tally.agent_steps = checkpoint.env_steps, checkpoint.agent_steps
                 tally.updates = checkpoint.updates
-            return self._supervise(
-                plan, mode, directory, Monitor(plan, directory, tally, self._display), profile
-            )
+            monitor = Monitor(plan, directory, tally, self._display)
+            result = self._supervise(plan, mode, directory, monitor, profile)
+            if earlier and result.error and result.env_steps == plan.env_steps_before:
+                directory.write_config(earlier)  # overrides that never worked are not kept
+            return result
 
     def _supervise(
         self, plan: Plan, mode: Mode, directory: RunDirectory, monitor: Monitor, profile: bool
@@ -163,10 +168,13 @@ class Session:
         return Result(directory.path, **summary)
 
 
-def _registered(name: str | None) -> Any:
-    """The caller may have registered the environment itself, which a new process would not know."""
-    gymnasium = sys.modules.get("gymnasium")
-    return gymnasium.registry.get(name) if gymnasium else None
+def _registered() -> dict[str, bytes]:
+    """The environments that the caller has registered, which a new process would not know."""
+    specs = {}
+    for spec in getattr(sys.modules.get("gymnasium"), "registry", {}).values():
+        with contextlib.suppress(Exception):  # one that cannot travel need not be the one in use
+            specs[spec.id] = cloudpickle.dumps(spec)
+    return specs
 
 
 def _reserve(arena: Arena, count: int) -> None:

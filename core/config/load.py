@@ -131,6 +131,17 @@ def _override(data: dict[str, Any], key: Key, value: Any, origins: Origins) -> N
         data.pop("factory" if key[-1] == "id" else "id", None)
 
 
+def _with_objects(section: Any, key: str) -> Any:
+    if not isinstance(section, dict):
+        return section
+    section = dict(section)
+    for name in section.keys() & {"factory", "encoder", "algorithm"}:
+        section[name] = references.from_script(section[name], f"{key}.{name}")
+    return section | {
+        name: _with_objects(section[name], f"{key}.model") for name in section.keys() & {"model"}
+    }
+
+
 class _Validation:
     """Goes section by section, since the keys of `policy` depend on its algorithm."""
 
@@ -162,7 +173,7 @@ class _Validation:
         data["import_paths"] = paths
         self._context["env_steps"] = self._section(StopSettings, data.get("stop"), ("stop",)).env_steps
         data["policy"] = self._policy(data["policy"], ("policy",))
-        data["env"] = self._section(EnvSettings, data["env"], ("env",))
+        data["env"] = self._section(EnvSettings, _with_objects(data["env"], "env"), ("env",))
         data["replay"] = self._section(ReplaySettings, data.get("replay"), ("replay",))
         entries = {} if data.get("policies") is None else data["policies"]
         if not isinstance(entries, dict):
@@ -189,7 +200,7 @@ class _Validation:
                 raise self._fail(
                     (*key, name), f"{dotted(key)}.{name} is a setting of {theirs}, not of {ours}"
                 )
-        return self._section(model, data, key)
+        return self._section(model, _with_objects(data, dotted(key)), key)
 
     def _entry(self, name: Any, entry: Any) -> Policy:
         key = ("policies", name)

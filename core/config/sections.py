@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, field_serializer, field_validator, model_validator
 
+from core.config import arguments
 from core.config.fields import (
     Auto,
     Count,
@@ -43,8 +44,8 @@ class EnvSettings(Section):
 
     @field_validator("kwargs", mode="before")
     @classmethod
-    def _no_kwargs(cls, value: Any) -> Any:
-        return {} if value is None else value
+    def _restored_kwargs(cls, value: Any) -> Any:
+        return {} if value is None else arguments.decode(value)
 
     @field_validator("imports", mode="before")
     @classmethod
@@ -52,16 +53,8 @@ class EnvSettings(Section):
         return [] if value is None else [value] if isinstance(value, str) else value
 
     @field_serializer("kwargs")
-    def _plain_kwargs(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._plain_kwargs(item) for key, item in value.items()}
-        if hasattr(value, "tolist"):
-            return value.tolist()
-        if isinstance(value, list | tuple):
-            return [self._plain_kwargs(item) for item in value]
-        if hasattr(value, "__fspath__"):
-            return str(value)
-        return value if value is None or type(value) in (bool, int, float, str) else name_of(value)
+    def _saved_kwargs(self, value: Any) -> Any:
+        return arguments.encode(value)
 
 
 class ModelSettings(Section):

@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from core import references
 from core.columns import Array
+from core.config import arguments
 from core.config.sections import EnvSettings
 from core.envs.facts import SOLE_AGENT, EnvFacts
 from core.envs.lanes import Envs, calling
@@ -48,6 +49,10 @@ class EnvSource:
 
     def make(self, index: int) -> Any:
         settings = self.settings
+        for name, value in settings.kwargs.items():
+            if arguments.incomplete(value):
+                key = f"env.kwargs.{name}"
+                raise ConfigError(f"{key} was a Python object, which is not saved; give it again", key)
         for module in settings.imports:
             references.import_module(module, "env.imports")
         if settings.id is not None:

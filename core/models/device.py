@@ -78,7 +78,7 @@ class Device:
         if not self.cuda:
             return {}
         metrics = {"gpu_memory_mb": torch.cuda.memory_reserved(self.where) / 2**20}
-        with contextlib.suppress(ImportError, RuntimeError):  # needs nvidia-ml-py
+        with contextlib.suppress(Exception):  # needs nvidia-ml-py, which has errors of its own, as on MIG
             metrics["gpu_use"] = torch.cuda.utilization(self.where) / 100
         return metrics
 

@@ -28,16 +28,16 @@ class _Mirror:
 
     def __init__(self, model: Model) -> None:
         self.weights = Weights(model.fields())
-        self._device = list(model.state_dict().values())
-        self._host = [torch.from_numpy(array) for array in self.weights.arrays.values()]
+        self._model = model
+        self._host = {name: torch.from_numpy(array) for name, array in self.weights.arrays.items()}
 
     def upload(self) -> None:
-        for to, source in zip(self._device, self._host, strict=True):
-            to.copy_(source)
+        for name, tensor in self._model.state_dict().items():
+            tensor.copy_(self._host[name])
 
     def download(self) -> Weights:
-        for to, source in zip(self._host, self._device, strict=True):
-            to.copy_(source)
+        for name, tensor in self._model.state_dict().items():  # afresh: a module may rebind its buffers
+            self._host[name].copy_(tensor)
         return self.weights
 
 

@@ -19,6 +19,9 @@ class Limiter(Protocol):
     def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
         """How many of `wanted` steps may be collected, beyond those already `promised`."""
 
+    def resumed(self, inserted: int, owed: float) -> Flow:
+        """The flow in which `owed` steps may be sampled, whatever the settings were until now."""
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -43,6 +46,10 @@ class Ratio:
         earned = self.warmup + (flow.sampled - flow.untrained) / self.ratio + self.tolerance
         return wanted if flow.inserted + promised + wanted <= earned else 0
 
+    def resumed(self, inserted: int, owed: float) -> Flow:
+        earned = max(inserted - self.warmup, 0) * (self.ratio or 0)
+        return Flow(inserted, round(earned - min(owed, earned)) if math.isfinite(owed) else round(earned))
+
 
 @dataclass(frozen=True)
 class Queue:
@@ -56,3 +63,6 @@ class Queue:
 
     def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
         return max(min(wanted, self.length - size - flow.untrained - promised), 0)
+
+    def resumed(self, inserted: int, owed: float) -> Flow:
+        return Flow(inserted)

@@ -151,16 +151,18 @@ class Table:
 
     def bookkeeping(self) -> Columns:
         """A copy of everything but the store's columns."""
-        counts = np.array([self.flow.inserted, self.flow.sampled, self.version])
+        counts = {"counts": np.array([self.flow.inserted, self.version])}
+        counts["owed"] = np.array([self.spec.limiter.samples(self.flow)], np.float64)
         uses = {"uses": self._reuse.uses.copy()} if self._reuse else {}
-        return prefixed("ring/", self._ring.state()) | self._sampler.state() | uses | {"counts": counts}
+        return prefixed("ring/", self._ring.state()) | self._sampler.state() | uses | counts
 
     def restore(self, state: Mapping[str, Array], overwritten: int) -> None:
         """The inverse of `bookkeeping`, but for the oldest steps: `overwritten` rows were written since."""
         ring = self._ring
         ring.restore(under("ring/", state))
         self._sampler.restore(state)
-        self.flow.inserted, self.flow.sampled, self.version = state["counts"].tolist()
+        inserted, self.version = state["counts"].tolist()
+        self.flow = self.spec.limiter.resumed(inserted, state["owed"].item())
         if self._reuse and "uses" in state:
             self._reuse.uses[:] = np.minimum(state["uses"], (self.spec.settings.max_reuse or 1) - 1)
         if self._staleness:

@@ -272,7 +272,7 @@ def test_a_snapshot_gives_the_same_next_batch(tmp_path):
     snapshot.prepare({"p": table}, table._sampler._rng, tmp_path / "replay")()
     snapshot.restore({"p": again}, again._sampler._rng, tmp_path / "replay")
     np.testing.assert_equal(sample(again, 5)[1], sample(table, 5)[1])
-    assert (again.flow, again.size) == (table.flow, table.size)
+    assert (again.flow.inserted, again.size) == (table.flow.inserted, table.size)
 
 
 @pytest.mark.parametrize("meanwhile", [1, 3, 30])

@@ -1,6 +1,8 @@
 import json
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import actors
 from core import checkpoints
 from tests.parts import audit
-from tests.parts.launch import command
+from tests.parts.launch import ROOT, command
 
 STORED = Path(__file__).parents[1] / "data"
 
@@ -103,6 +105,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(train):
     ("change", "message"),
     [
         ({"policy.model.hidden": [8]}, "heads.q.0.weight is \\(64, 5\\), not \\(8, 5\\)"),
+        ({"policy.model.activation": "tanh"}, "trained with relu"),
         ({"env.id": "CartPole-v1"}, "the environment has Box\\(4 float32\\)"),
     ],
 )
@@ -160,3 +163,52 @@ def test_a_replay_that_would_be_costly_to_lose_is_warned_of_once(train, monkeypa
     monkeypatch.setattr("actors.replay._COSTLY_SECONDS", 0)
     train("Trace", {"checkpoint.replay": saved, "stop.seconds": 1})
     assert capsys.readouterr().err.count("checkpoint.replay=true saves it") == (not saved)
+
+
+@pytest.mark.parametrize("ratio", [4, 64])
+def test_a_new_ratio_applies_only_to_new_steps(train, ratio):
+    first = train("Trace", {"checkpoint.replay": True, "stop.env_steps": 3000})
+    change = {"stop.env_steps": 3800, "replay": {"samples_per_insert": ratio, "warmup": 500}}
+    assert (
+        actors.train(first.run_dir, change, resume=True, quiet=True).updates
+        == first.updates + 800 * ratio // 64
+    )
+
+
+def test_scores_start_afresh_when_a_resume_changes_the_task(train):
+    first = train("Constant", {"evaluator.episodes": 1, "stop.env_steps": 1280}, length=9)
+    again = actors.train(
+        first.run_dir, {"env.kwargs.length": 2, "stop.env_steps": 1536}, resume=True, quiet=True
+    )
+    assert (first.best_return, again.best_return) == (9, 2)
+    assert checkpoints.read(first.run_dir / "checkpoints/best-until-1536").score == 9
+
+
+def test_overrides_that_fail_at_once_are_not_kept(train):
+    run_dir = train("Faulty", {"stop.env_steps": 64}, how="raise", at=0).run_dir
+    with pytest.raises(actors.RunError, match="failed at its start"):
+        actors.train(run_dir, {"env.kwargs.at": 1, "stop.env_steps": 128}, resume=True, quiet=True)
+    assert actors.train(run_dir, {"stop.env_steps": 128}, resume=True, quiet=True).status == "finished"
+
+
+def test_a_script_resumes_what_it_defined(monkeypatch):
+    Path("script.py").write_text(
+        "import actors, gymnasium, numpy, pathlib\n"
+        "gymnasium.register('Mine-v0', 'tests.parts.envs:Constant')\n"
+        "def make(goal, table, where, other):\n"
+        "    assert goal == (1, [2]) and table[3].dtype == 'uint8' and where.name == 'x' and other is len\n"
+        "    return gymnasium.make('Mine-v0')\n"
+        "kwargs = {'goal': (1, [2]), 'table': {3: numpy.ones(2, 'uint8')}, 'where': pathlib.Path('x'), 'other': len}\n"
+        "config = {'run_dir': 'run', 'env': {'kwargs': kwargs}, 'policy': {'algorithm': 'dqn'}}\n"
+        "actors.train(config, {'stop.env_steps': 64}, env=make)\n"
+        "try:\n"
+        "    actors.train('run', resume=True)\n"
+        "except actors.ConfigError as error:\n"
+        "    print(error)\n"
+        "actors.train('run', {'env.kwargs.other': len, 'stop.env_steps': 128}, resume=True)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=False)
+    assert "finished: 128 env steps" in done.stdout, done.stderr
+    assert "env.kwargs.other was a Python object, which is not saved; give it again" in done.stdout
+    assert "env.factory was make in the script that started the run" in command("evaluate", "run").stderr

@@ -1,3 +1,4 @@
+import torch
 from torch import nn
 
 
@@ -18,8 +19,11 @@ class Whole(nn.Module):
 class CueEncoder(nn.Embedding):
     def __init__(self, observation_space):
         super().__init__(3, 8)
+        self.register_buffer("calls", torch.zeros(()))
 
     def forward(self, observation):
+        if self.training:
+            self.calls = self.calls + 1  # rebound, not changed in place
         return super().forward(observation["cue"] + 1)
 
 
