@@ -103,7 +103,7 @@ def main() -> None:
         )
     for capacity in (10**5, 10**6):
         cycles = [ours.replay_cycle(size) for size in (capacity, 10 * capacity)]
-        small, large = np.median([[microseconds(cycle) for cycle in cycles] for _ in range(3)], 0)
+        small, large = np.median([[microseconds(cycle) for cycle in cycles] for _ in range(15)], 0)
         print(
             f"replay of {capacity:,}: {small:.0f} µs; ten times that: {large:.0f} µs ({large / small:.2f}x)"
         )

@@ -58,7 +58,7 @@ def replay_cycle(capacity: int = 2**20) -> Callable[[], object]:
         rows, weights = sampler.draw(256, 1, 0.4)
         keys = ring.keys(rows)
         gather(column, rows, out)
-        sampler.prioritize(ring.find(keys)[0], priorities)
+        sampler.prioritize(ring.find(keys, were_live=True)[0], priorities)
         return weights
 
     return cycle

@@ -30,6 +30,7 @@ cdef class Ring:
 
     cdef readonly Py_ssize_t capacity, window, size
     cdef readonly int64_t head  # the next key
+    cdef bint removes
     cdef dict arrays
     cdef int8_t* mark
     cdef int32_t* after
@@ -158,6 +159,7 @@ cdef class Ring:
         cdef const int64_t* row = indexes(rows, "rows", ANY, 0, self.capacity)
         cdef Py_ssize_t i
         for i in range(len(rows)):
+            self.removes = True
             self.size -= self.live[row[i]]
             self.live[row[i]] = False
 
@@ -169,11 +171,13 @@ cdef class Ring:
         cdef int64_t turn = self.head % self.capacity
         for i in range(len(rows)):
             key[i] = self.head - turn + row[i] - (self.capacity if row[i] >= turn else 0)
-            prefetch(self.live + row[i])
         return keys
 
-    def find(self, keys):
-        """The rows of the keys that still name a live step, and those keys' positions in `keys`."""
+    def find(self, keys, bint were_live=False):
+        """The rows of the keys that still name a live step, and those keys' positions in `keys`.
+
+        `were_live` promises that each did name one, which saves a cache miss if none is ever removed.
+        """
         cdef const int64_t* key = <int64_t*>vector(keys, "keys", cnp.NPY_INT64, ANY)
         cdef Py_ssize_t i, n = len(keys), found = 0
         rows, positions = new_vector(n, cnp.NPY_INT64), new_vector(n, cnp.NPY_INT64)
@@ -184,7 +188,7 @@ cdef class Ring:
             if self.holds(key[i]):
                 row[found] = key[i] - lap + (self.capacity if key[i] < lap else 0)
                 position[found] = i
-                found += self.live[row[found]]
+                found += (were_live and not self.removes) or self.live[row[found]]
         return (rows, positions) if found == n else (rows[:found], positions[:found])
 
     def windows(self, rows, rewards, double gamma):

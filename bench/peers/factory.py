@@ -1,6 +1,5 @@
-"""Sample Factory's synchronous PPO."""
+"""Sample Factory's synchronous PPO, on two workers, which beat its serial mode."""
 
-import os
 import tempfile
 from typing import Any
 
@@ -14,6 +13,7 @@ FLAGS = """
     --env=CartPole-v1 --device=cpu --async_rl=False --use_rnn=False --recurrence=1 --rollout=128
     --batch_size=256 --num_batches_per_epoch=8 --num_epochs=4 --encoder_mlp_layers 64 64 --nonlinearity=tanh
     --actor_critic_share_weights=False --normalize_input=False --normalize_returns=False
+    --num_workers=2 --num_envs_per_worker=8
     --worker_num_splits=1 --decorrelate_envs_on_one_worker=False --train_for_env_steps=81920
 """
 
@@ -25,10 +25,9 @@ def ppo(seed: int) -> float:
         def on_training_step(self, runner: Any, iteration: int) -> None:
             rate.mark(runner.env_steps[0])
 
-    layout = os.environ.get("SF_LAYOUT", "--serial_mode=True --num_workers=1 --num_envs_per_worker=16")
     register_custom_components()
     with tempfile.TemporaryDirectory() as folder:
-        flags = [*FLAGS.split(), *layout.split(), f"--seed={seed}", f"--train_dir={folder}"]
+        flags = [*FLAGS.split(), f"--seed={seed}", f"--train_dir={folder}"]
         _, runner = make_runner(parse_custom_args(flags))
         runner.register_observer(Marks())
         runner.init()

@@ -1,4 +1,7 @@
-"""RLlib's PPO. Run it only through `offline`: at start-up, Ray looks for addresses outside the machine."""
+"""RLlib's PPO, sampling in its own process, which on two cores is as fast as remote runners.
+
+Run it only through `offline`: at start-up, Ray looks for addresses outside the machine.
+"""
 
 import os
 
@@ -13,13 +16,12 @@ def ppo(seed: int) -> float:
     assert os.environ.get("REPERTORY_OFFLINE"), "run this through bench/peers/offline"
     torch.set_num_threads(1)
     ray.init(num_cpus=3, include_dashboard=False, log_to_driver=False)
-    runners = int(os.environ.get("RLLIB_RUNNERS", 2))
     algorithm = (
         PPOConfig()
         .environment("CartPole-v1")
         .env_runners(
-            num_env_runners=runners,
-            num_envs_per_env_runner=16 // max(runners, 1),
+            num_env_runners=0,
+            num_envs_per_env_runner=16,
             rollout_fragment_length=128,
         )
         .training(

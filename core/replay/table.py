@@ -130,7 +130,7 @@ class Table:
         self.flow.untrained -= len(draw.keys)
         self.version += draw.batches
         if priorities is not None:
-            rows, positions = self._ring.find(draw.keys)
+            rows, positions = self._ring.find(draw.keys, were_live=True)
             self._sampler.prioritize(
                 rows, priorities if len(rows) == len(draw.keys) else priorities[positions]
             )
