@@ -63,7 +63,7 @@ def load_policy(
     that it names only with `trust`. Pass `model` or `algorithm` again if `train` was given one that
     cannot be imported. The environment is never built.
     """
-    return Saved(path, _objects(None, model, algorithm), trust=trust, with_env=False).policy(name)
+    return Policy(Saved(path, _objects(None, model, algorithm), trust=trust, with_env=False).agent(name))
 
 
 def _copy_of(original: Any, *_: Any) -> Any:

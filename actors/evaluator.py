@@ -9,7 +9,7 @@ from core.algorithms.base import Explorer
 from core.envs.build import EnvSource, build
 from core.envs.lanes import Envs
 from core.evaluation import Evaluation
-from core.policy import Policy
+from core.policy import Agent
 
 
 class Evaluator(Role):
@@ -19,13 +19,12 @@ class Evaluator(Role):
 
     def prepare(self) -> None:
         plan, settings = self.plan, self.plan.config.evaluator
-        policies = {
-            p.name: Policy(p.algorithm(), p.acting, Explorer(self.seeds.generator())) for p in plan.policies
-        }
+        explorer = Explorer(self.seeds.generator())
+        agents = {policy.name: Agent(policy.algorithm(), policy.acting, explorer) for policy in plan.policies}
         self._models = [
-            Subscription(p._network, self.shared.board("candidate", name)) for name, p in policies.items()
+            Subscription(agents[name].network, self.shared.board("candidate", name)) for name in agents
         ]
-        self._choosers = {name: policy._choose for name, policy in policies.items()}
+        self._choosers = {name: agent.choose for name, agent in agents.items()}
         self._evaluation: Evaluation | None = None
         self._confirming = False
         self.seed_globals()

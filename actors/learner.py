@@ -18,6 +18,7 @@ from core.algorithms import base
 from core.checkpoints import Checkpoint, Folder, PolicyState
 from core.fragments import first_version
 from core.models.initial import read_initial
+from native.sumtree import MAX_PRIORITY
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +149,12 @@ class Learner(Role):
         pupil.batches += job.message.batches
         pupil.publish()
         if "priority" in host:
-            host["priority"][:] = pupil.trainer.fetch(data["priority"])
+            host["priority"][:] = priorities = pupil.trainer.fetch(data["priority"])
+            if not (priorities.min() >= 0 and priorities.max() <= MAX_PRIORITY):  # here, where the cause is
+                raise FloatingPointError(
+                    f"the loss of policy {pupil.plan.name} gave priorities from {priorities.min():g} to"
+                    f" {priorities.max():g}; they must lie between 0 and {MAX_PRIORITY:g}"
+                )
         if job.replay == self.peers.get("replay"):
             self.port.send(job.replay, Trained(job.message.policy, job.message.slot))
         self._jobs.popleft()

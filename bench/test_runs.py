@@ -24,7 +24,7 @@ def test_beside_the_peers(benchmark, name, capsys):
     ours, *others = workload.contenders
     peers = [peer for peer in others if peer.available and not peer.ours]
     if not peers:
-        pytest.skip("no peer is installed")
+        pytest.skip("no peer is installed: run python -m bench.peers.install")
     figures = benchmark.pedantic(in_turn, ([ours, *peers], 3))
     advantages = {peer.name: workload.advantage(figures[ours.name], figures[peer.name]) for peer in peers}
     benchmark.extra_info |= {"figures": figures, "advantages": advantages}

@@ -14,7 +14,7 @@ from core.config.load import load_config, named_modules
 from core.errors import CheckpointError, UsageError
 from core.evaluation import Evaluation
 from core.models.interface import Backend
-from core.policy import Policy
+from core.policy import Agent
 from core.seeds import Seeds
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Saved:
             data.pop("import_paths", None)  # the working directory, should an override name a module
         self.config = load_config(data, overrides).config
 
-    def policy(self, name: str | None = None, seeds: Seeds | None = None) -> Policy:
+    def agent(self, name: str | None = None, seeds: Seeds | None = None) -> Agent:
         states = self.checkpoint.policies
         if name is None and len(states) == 1:
             (name,) = states
@@ -76,9 +76,10 @@ class Saved:
         algorithm = algorithms.find(settings.algorithm)(settings, states[name].spaces)
         native = self.config.learner.native is not False and not algorithm.model.native_obstacle
         rng = (seeds or Seeds(int.from_bytes(os.urandom(8)))).generator()
-        policy = Policy(algorithm, Backend(native, threads=None), Explorer(rng, self.checkpoint.env_steps))
-        policy._load(states[name].weights)
-        return policy
+        agent = Agent(algorithm, Backend(native, threads=None), Explorer(rng, self.checkpoint.env_steps))
+        agent.network.weights.assign(states[name].weights)
+        agent.network.refresh()
+        return agent
 
     def evaluate(self, episodes: int, seed: int, sample: bool = False) -> Evaluation:
         from core.envs.build import EnvSource, build
@@ -87,7 +88,7 @@ class Saved:
         settings = self.config.evaluator
         seeds = Seeds(seed).child("evaluate")
         choosers = {
-            name: functools.partial(self.policy(name, seeds.child(name))._choose, deterministic=not sample)
+            name: functools.partial(self.agent(name, seeds.child(name)).choose, deterministic=not sample)
             for name in states
         }
         source = EnvSource(self.config.env, "evaluator", seeds, min(settings.envs, episodes))

@@ -1,5 +1,9 @@
+from typing import Final
+
 import numpy as np
 from numpy.typing import NDArray
+
+MAX_PRIORITY: Final[float]
 
 class SumTree:
     def __init__(self, capacity: int) -> None: ...

@@ -15,7 +15,8 @@ cdef enum:
     MAX_LEVELS = 9
     BLOCK = 256  # leaves that share one cached maximum
 
-cdef float LARGEST = 1e28  # 2**31 of these still add up in float32
+MAX_PRIORITY = 1e28  # 2**31 of these still add up in float32
+cdef float LARGEST = MAX_PRIORITY
 cdef float UNKNOWN = -1  # a block's maximum, after the leaf that held it was lowered
 
 cdef extern from "sumtree.h" nogil:

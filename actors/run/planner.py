@@ -30,6 +30,8 @@ def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
         plan = planner.plan(count, envs)
         footprint = Footprint.of(plan)
         if footprint.total <= machine.memory:
+            if max(policy.table.rows for policy in plan.policies) >= 2**31:  # its links are int32
+                raise ConfigError("a replay table can have at most 2**31 - 1 rows", "replay.capacity")
             return plan
         if config.collector.count == "auto" and count > 1:
             count -= 1

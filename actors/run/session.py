@@ -97,11 +97,9 @@ class Session:
             raise located(error, self._loaded.origins) from None
 
     def _checkpoint(self) -> Checkpoint | None:
-        return (
-            self._directory.checkpoints.newest(self._display.announce)
-            if self._directory and self._resume
-            else None
-        )
+        if self._directory and self._resume:
+            return self._directory.checkpoints.newest(self._display.announce)
+        return None
 
     def check(self) -> None:
         with self.signals.installed(), self._planned(self._checkpoint()) as (plan, _, _):

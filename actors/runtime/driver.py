@@ -66,8 +66,7 @@ class Driver(Port):
                 actor.work()
                 self.charge(actor.activity)
                 busy = actor.runnable
-            wait = timers.next_due - self.charged
-            wait = 0 if busy or wait < 0 or not mailbox.dry else wait if wait < 60 else 60
+            wait = 0 if busy or not mailbox.dry else min(max(timers.next_due - self.charged, 0), 60)
 
     @staticmethod
     def _attend(sources: Iterable[Readable], descriptor: int) -> None:
@@ -75,11 +74,8 @@ class Driver(Port):
 
     def _poller(self, sources: Iterable[Readable]) -> "select.poll":
         poller, mailbox = select.poll(), self._mailbox
-        for descriptor in (
-            mailbox.queue_descriptor,
-            mailbox.express_descriptor,
-            *(s.fileno() for s in sources),
-        ):
+        own = mailbox.queue_descriptor, mailbox.express_descriptor
+        for descriptor in (*own, *(source.fileno() for source in sources)):
             poller.register(descriptor, select.POLLIN)
         return poller
 

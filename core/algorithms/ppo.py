@@ -29,7 +29,7 @@ class PPOSettings(PolicySettings):
     batch_size: Count = 256
     max_grad_norm: Positive | None = 0.5
     adam_eps: Positive = 1e-5
-    rollout_steps: Annotated[Count, Field(lt=2**24)] = 2048  # agent steps in a round, over all lanes
+    rollout_steps: Annotated[Count, Field(lt=2**48)] = 2048  # agent steps in a round, over all lanes
     lag: Annotated[Whole, Field(le=16)] = 0  # rounds by which collecting may run ahead of training
     epochs: Count = 10
     gae_lambda: Fraction = 0.95

@@ -90,7 +90,7 @@ class PolicySettings(Section):
 
 class ReplaySettings(Section):
     sampler: Literal["prioritized", "uniform", "fifo"] = "prioritized"
-    capacity: Annotated[Count, Field(lt=2**28)] = 100_000
+    capacity: Count = 100_000
     warmup: Whole = 1000
     alpha: Fraction = 0.6
     beta: Annotated[Schedule, AfterValidator(at_most_one)] = Field(default=0.4)  # type: ignore[assignment]

@@ -92,6 +92,7 @@ def test_a_round_is_the_same_size_for_any_number_of_collectors():
             {"observation": "image"},
             r"needs about 27\d.\d GiB .* but 24.0 GiB is available",
         ),
+        ({"replay.capacity": 10**12}, {}, "needs about .* GiB .* lower replay.capacity"),
         ({"learner.native": True}, {"observation": "image"}, "a convolutional model needs PyTorch"),
         ({"learner.device": "cuda:1"}, {"gpus": 1}, "PyTorch finds 1 GPU"),
         ({"stop.mean_return": 1, "evaluator.episodes": 0}, {}, "needs the evaluator"),

@@ -5,8 +5,9 @@ import pytest
 
 import actors
 from core import checkpoints
+from core.algorithms.dqn import DQN
 from tests.parts import audit
-from tests.parts.envs import EPISODE, SPACES, TIME
+from tests.parts.envs import SPACES
 
 SMALL = {"collector.envs": 2, "collector.fragment": 4, "policy.model.hidden": [8], "policy.batch_size": 4}
 QUEUE = SMALL | {"replay.sampler": "fifo", "replay.capacity": 200}
@@ -118,6 +119,7 @@ def test_truncation_bootstraps_and_termination_does_not(train, mode, terminates,
         ("ppo", "tuple", "bounded"),
         ("ppo", "multi_binary", "box"),
         ("ppo", "discrete", "discrete"),
+        ("ppo", "image", "discrete"),
     ],
 )
 def test_every_action_is_in_its_space(train, mode, algorithm, observation, action):
@@ -130,20 +132,28 @@ def test_every_action_is_in_its_space(train, mode, algorithm, observation, actio
         assert SPACES[action].contains(policy.act(SPACES[observation].sample(), deterministic=deterministic))
 
 
-def test_all_random_streams_differ_and_follow_from_the_seed(train, mode, tmp_path):
-    def first_episodes(seed, name):
-        settings = QUEUE | {
-            "seed": seed,
-            "policy.log": f"{tmp_path}/{name}",
-            "stop.env_steps": 16,
-            "policy.n_step": 1,
-        }
-        train("Trace", settings, audit.AuditedDQN, mode, lengths=[9])
-        seen = audit.read(tmp_path / name)["observation"]
-        return set(seen[seen[:, TIME] == 0, EPISODE])
+def test_every_environments_seed_differs_and_follows_from_the_runs(train, tmp_path):
+    def seeds(seed, mode):
+        log = tmp_path / f"{seed}-{mode}"
+        train("Seeded", QUEUE | {"seed": seed, "stop.env_steps": 16}, mode=mode, log=str(log))
+        return set(log.read_text().split())
 
-    first = first_episodes(0, "a")
-    assert len(first) == 4 and first == first_episodes(0, "b") and not first & first_episodes(1, "c")
+    first = seeds(0, "serial")
+    assert len(first) == 4 and first == seeds(0, "processes") and not first & seeds(1, "processes")
+
+
+@pytest.mark.parametrize("priority", ["nan", "inf", "-1"])
+def test_a_bad_priority_is_an_error_that_names_its_source(train, mode, priority):
+    class Broken(DQN):
+        def native_loss(self, model, batch):
+            metrics = super().native_loss(model, batch)
+            batch["priority"][0] = float(priority)
+            return metrics
+
+    with pytest.raises(
+        actors.RunError, match=f"(?s)learner failed.*policy default gave priorities.*{priority}"
+    ):
+        train("Trace", {}, Broken, mode)
 
 
 def test_evaluation_gives_each_environment_a_fixed_quota(train, mode):

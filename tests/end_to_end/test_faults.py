@@ -90,6 +90,19 @@ def test_the_task_is_still_solved_after_any_actor_is_killed(launch, tmp_path, co
     assert f"{victim} failed, and is being restarted. It was killed by SIGKILL" in run.output
 
 
+def test_a_restarted_collector_gets_new_seeds(launch, tmp_path):
+    run = launch(
+        {
+            "env": {"factory": "tests.parts.envs:Seeded", "kwargs": None},
+            "env.kwargs.log": tmp_path / "seeds",
+            "evaluator.episodes": 0,
+        }
+    )
+    run.until_restarted(run.signal_actor("collector-0", signal.SIGKILL))
+    seeds = (tmp_path / "seeds").read_text().split()
+    assert len(seeds) == len(set(seeds)) == 6
+
+
 def test_a_learner_returns_from_its_checkpoint_and_a_replay_from_its_snapshot(launch):
     run = launch({"checkpoint": {"every_steps": 1000, "replay": True}, "metrics.every_seconds": 0.25})
     run.until((run.run_dir / "checkpoints/replay.npz").exists)

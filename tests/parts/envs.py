@@ -98,6 +98,20 @@ class Faulty(Trace):
         raise AssertionError(self.how)
 
 
+class Seeded(Trace):
+    """Writes down each seed that it is given."""
+
+    def __init__(self, log):
+        super().__init__(pause=0.0002)
+        self.log = Path(log)
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            with self.log.open("a") as file:
+                print(seed, file=file)
+        return super().reset(seed=seed)
+
+
 class Parent(Trace):
     """Owns two child processes, one of which leaves its process group."""
 
