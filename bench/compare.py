@@ -58,7 +58,7 @@ def chart(results: Results, path: Path) -> None:
         axes.bar_label(
             axes.barh(list(figures), medians, color=colours), list(map(_figure, medians)), padding=3
         )
-        axes.set_title(f"{name}: {unit}, {'more' if unit.endswith('/s') else 'less'} is better", fontsize=10)
+        axes.set_title(f"{name}: {unit}\n{'more' if unit.endswith('/s') else 'less'} is better", fontsize=10)
         axes.set(
             xticks=[],
             xlim=(0, 1.35 * max(medians)),
@@ -73,7 +73,7 @@ def main() -> None:
     options.add_argument(
         "workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; if any is given, nothing is written"
     )
-    options.add_argument("--turns", type=int, default=5)
+    options.add_argument("--turns", type=int, default=3)
     arguments = options.parse_args()
     if unknown := set(arguments.workloads) - WORKLOADS.keys():
         options.error(f"there is no workload {', '.join(unknown)}")

@@ -1,4 +1,5 @@
-/* The inner loops of sumtree.pyx, on vectors of four floats: SSE2 on x86-64, NEON on arm64. */
+/* The inner loops of sumtree.pyx, on vectors of four floats: SSE2 on x86-64, NEON on arm64.
+ * The descent also has an AVX2 form, chosen at run time. */
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -45,6 +46,43 @@ static inline void descend_level(const float *level, const float *below, double 
         index[i] = child;
     }
 }
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define AVX2 __attribute__((target("avx2,popcnt")))
+
+AVX2 static inline __m256 running_sums(__m256 x) {
+    x += (__m256)_mm256_slli_si256((__m256i)x, 4);
+    x += (__m256)_mm256_slli_si256((__m256i)x, 8);
+    const __m256 halves = _mm256_permute_ps(x, 0xff);
+    return x + _mm256_permute2f128_ps(halves, halves, 0x08);
+}
+
+/* The same, comparing the mass with all of a node's running sums at once. */
+AVX2 static void descend_level_wide(const float *level, const float *below, double *mass, int64_t *index, ptrdiff_t n) {
+    float before[24] __attribute__((aligned(32))) = {0}; /* child j's is at 7 + j */
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const float *node = level + 16 * index[i];
+        const __m256 point = _mm256_set1_ps((float)mass[i]), low = running_sums(_mm256_load_ps(node));
+        const __m256 high = running_sums(_mm256_load_ps(node + 8)) + _mm256_permutevar8x32_ps(low, _mm256_set1_epi32(7));
+        _mm256_store_ps(before + 8, low);
+        _mm256_store_ps(before + 16, high);
+        const int passed = _mm256_movemask_ps(_mm256_cmp_ps(low, point, _CMP_LE_OQ))
+                           | _mm256_movemask_ps(_mm256_cmp_ps(high, point, _CMP_LE_OQ)) << 8;
+        int child = __builtin_popcount(passed & 0x7fff);
+        double rest = mass[i] - before[7 + child];
+        while (node[child] == 0 && child) rest = node[--child];
+        mass[i] = _mm_cvtsd_f64(_mm_max_sd(_mm_set_sd(rest), _mm_setzero_pd()));
+        index[i] = 16 * index[i] + child;
+        if (below) __builtin_prefetch(below + 16 * index[i]);
+    }
+}
+
+static inline int has_wide_vectors(void) { return __builtin_cpu_supports("avx2") != 0; }
+#else
+#define descend_level_wide descend_level
+static inline int has_wide_vectors(void) { return 0; }
+#endif
 
 /* x[i] = x[i] ** exponent, within 1e-5, for x >= 0 and 0 <= exponent <= 1; 0 stays 0. Unlike powf, it vectorises. */
 static inline void raise_all(float *x, ptrdiff_t n, float exponent) {

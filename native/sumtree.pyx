@@ -22,7 +22,17 @@ cdef float UNKNOWN = -1  # a block's maximum, after the leaf that held it was lo
 cdef extern from "sumtree.h" nogil:
     float node_sum(const float* node)
     void descend_level(const float* level, const float* below, double* mass, int64_t* index, Py_ssize_t n)
+    void descend_level_wide(const float*, const float*, double*, int64_t*, Py_ssize_t)
+    bint has_wide_vectors()
     void raise_all(float* x, Py_ssize_t n, float exponent)
+
+cdef bint wide = has_wide_vectors()
+
+
+def _use_wide_vectors(bint wanted):
+    """For tests."""
+    global wide
+    wide = wanted and has_wide_vectors()
 
 
 @cython.final
@@ -132,7 +142,10 @@ cdef class SumTree:
         for i in range(n):
             index[i] = 0
         for d in range(self.depth - 1, -1, -1):
-            descend_level(self.level[d], self.level[d - 1] if d else NULL, mass, index, n)
+            if wide:
+                descend_level_wide(self.level[d], self.level[d - 1] if d else NULL, mass, index, n)
+            else:
+                descend_level(self.level[d], self.level[d - 1] if d else NULL, mass, index, n)
 
     cdef double filled_total(self) except -1:
         cdef double total = node_sum(self.level[self.depth - 1])

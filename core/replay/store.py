@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from core.columns import Array, Columns, Fields, allocate
+from core import columns
+from core.columns import Array, Columns, Fields
 from native.ring import Ring
 from native.rows import scatter
 
@@ -10,9 +11,10 @@ from native.rows import scatter
 class Store:
     def __init__(self, fields: Fields, rows: int, window: int) -> None:
         self.ring = Ring(rows, window)
-        self.columns = allocate(fields, rows)
-        for column in self.columns.values():
-            column.fill(0)  # claims the memory now, so that a run which cannot have it fails at its start
+        size = columns.nbytes(fields, rows)
+        # Filled, to claim the memory now: a run that cannot have it should fail at its start.
+        memory = np.full(size + 64, 0, np.uint8)
+        self.columns = columns.view(fields, rows, memory[-memory.ctypes.data % 64 :])  # on a cache line
 
     def append(self, fragment: Columns, tails: Array) -> tuple[Array, Array]:
         """Returns the rows whose live step was overwritten, and the rows that went live."""

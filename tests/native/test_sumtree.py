@@ -3,7 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from native.sumtree import SumTree
+from native.sumtree import SumTree, _use_wide_vectors
+
+
+@pytest.fixture(params=[False, True], autouse=True, scope="module")
+def _vector_width(request):
+    _use_wide_vectors(request.param)
+    yield
+    _use_wide_vectors(True)
 
 
 def tree_of(values, capacity=None, exponent=1):
