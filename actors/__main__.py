@@ -3,6 +3,7 @@
 usage: repertory COMMAND [--help] ...
 
   launch     train, or continue a run
+  attach     add collectors to a run on another host
   status     look at a run
   stop       end a run cleanly
   evaluate   score a checkpoint
@@ -11,7 +12,7 @@ usage: repertory COMMAND [--help] ...
 import importlib
 import sys
 
-_COMMANDS = ("launch", "status", "stop", "evaluate")
+_COMMANDS = ("launch", "attach", "status", "stop", "evaluate")
 
 
 def main() -> int:

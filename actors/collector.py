@@ -45,13 +45,15 @@ class _Group:
 
 
 class Collector(Role):
-    watches = ("replay", "inference")
+    watches = ("replay", "inference", "relay")
     activity = "acting"
     _groups: tuple[_Group, ...] = ()
+    _replay: Address | None = None  # on an attached host, the relay is both of these
+    _inference: Address | None = None
 
     def prepare(self) -> None:
         plan, number = self.plan, self.port.address.number
-        self._explorer = Explorer(self.seeds.child("explore").generator(), 0, number, plan.collectors)
+        self._explorer = Explorer(self.seeds.child("explore").generator())
         self._local = plan.inference == "collector"
         algorithms = [policy.algorithm() for policy in plan.policies]
         self._models = [
@@ -85,14 +87,21 @@ class Collector(Role):
         self.port.send(SUPERVISOR, Fault(cause))
 
     def joined(self, peer: Address) -> None:
+        if peer.role != "inference":
+            self._replay = peer
+        if peer.role != "replay" and not self._local:
+            self._inference = peer
         for group in self._groups:
             self._ask(group)
 
     def left(self, peer: Address) -> None:
-        for group in self._groups:
-            if peer.role == "replay":
+        if peer == self._replay:
+            self._replay = None
+            for group in self._groups:
                 group.grants.clear()  # what was logged so far goes to its successor
-            else:
+        if peer == self._inference:
+            self._inference = None
+            for group in self._groups:
                 group.asked = False  # inference keeps no state, so the request is simply repeated
 
     @property
@@ -105,7 +114,12 @@ class Collector(Role):
     def _on_grant(self, sender: Address, grant: Grant) -> None:
         group = self._groups[grant.group]
         group.grants.append(grant)
-        self._explorer.env_steps = grant.env_steps
+        explorer = self._explorer
+        explorer.env_steps, explorer.collector, explorer.collectors = (
+            grant.env_steps,
+            grant.collector,
+            grant.collectors,
+        )
         self._ask(group)
 
     @property
@@ -123,7 +137,7 @@ class Collector(Role):
                 return
 
     def _ask(self, group: _Group) -> None:
-        inference = self.peers.get("inference")
+        inference = self._inference
         if inference and group.grants and not group.asked:
             for track, seat in zip(group.tracks, self._seats[group.seat][1], strict=True):
                 for name, column in track.lanes.observation.items():
@@ -159,9 +173,11 @@ class Collector(Role):
 
     def _send(self, group: _Group, slot: int) -> None:
         out = self._slots[group.index][slot]
+        agent_steps = sum(track.recorder.steps for track in group.tracks)
         rows = [track.recorder.flush(to) for track, to in zip(group.tracks, out, strict=True)]
+        assert self._replay
         self.port.send(
-            self.peers["replay"], Fragment(group.index, slot, group.sequence, rows, group.env_steps)
+            self._replay, Fragment(group.index, slot, group.sequence, rows, group.env_steps, agent_steps)
         )
         group.sequence += 1
         group.ticks = group.env_steps = 0

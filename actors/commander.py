@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, Protocol
 
-from actors.protocol import Conclude, Concluded, Evaluated, Spent
+from actors.protocol import Conclude, Concluded, Evaluated, HostReport, Hosts, Spent
 from actors.run.plan import Plan
 from actors.runtime.actor import Port, handles
 from actors.runtime.host import Host
@@ -19,6 +19,7 @@ _LAST_SCORE_SECONDS = 10  # how far the last evaluation may overrun `stop.second
 class Listener(Protocol):
     def reported(self, name: str, report: Report) -> None: ...
     def evaluated(self, result: Evaluated) -> None: ...
+    def attached(self, hosts: list[HostReport]) -> None: ...
     def announce(self, text: str) -> None: ...
 
 
@@ -77,6 +78,10 @@ class Commander(Supervisor):
         self._listener.evaluated(result)
         if result.score.solved:
             self._end("solved")
+
+    @handles(Hosts)
+    def _on_hosts(self, gateway: Address, message: Hosts) -> None:
+        self._listener.attached(message.hosts)
 
     def reported(self, sender: Address, report: Report) -> None:
         self._listener.reported(sender.name, report)

@@ -24,7 +24,7 @@ class Inference(Worker):
     With a `wait` of None nothing is batched.
     """
 
-    watches = ("collector",)
+    watches = ("collector", "gateway")
     activity = "inference"
 
     def __init__(self, port: Port, load: Callable[[], Sequence[Served]], wait: float | None) -> None:

@@ -8,11 +8,15 @@
 
 Messages name slots of shared memory and never carry bulk data. Sending a slot's number hands the
 slot over. Weights take no message: the learner publishes them on a board before it says `Trained`.
-Lists have an entry for each policy, in the plan's order.
+Lists have an entry for each policy, in the plan's order. A gateway takes a collector's part on the
+head, and a relay the others' on an attached host; what passes between those two is in `remote.wire`.
 """
 
 from typing import ClassVar
 
+import msgspec
+
+from actors.remote.wire import Beat, Member
 from actors.runtime.messages import Message
 
 
@@ -23,6 +27,8 @@ class Grant(Message, frozen=True):
     slot: int
     ticks: int
     env_steps: int  # of the run so far
+    collector: int  # its place among the
+    collectors: int  # that are there now
 
 
 class Fragment(Message, frozen=True):
@@ -33,6 +39,18 @@ class Fragment(Message, frozen=True):
     sequence: int
     rows: list[int]
     env_steps: int
+    agent_steps: int
+
+
+class Seated(Message, frozen=True):
+    """Gateway to replay: I have one more group, whose fragments will come through the slots of `seat`."""
+
+    group: int
+    seat: int
+
+
+class Unseated(Message, frozen=True):
+    group: int
 
 
 class Infer(Message, frozen=True):
@@ -104,7 +122,42 @@ class Concluded(Message, frozen=True):
     pass
 
 
+class HostReport(msgspec.Struct, frozen=True):
+    host: str
+    collectors: int
+    env_steps: int
+    env_steps_per_second: float
+    bytes_per_second: int
+    lag: float
+    members: list[Member]
+
+
+class Hosts(Message, frozen=True):
+    """Gateway to commander: who is attached."""
+
+    hosts: list[HostReport]
+
+
+class Roster(Message, frozen=True):
+    """On an attached host, foreman to relay: who we are, and how the collectors are doing."""
+
+    id: str
+    same_source: bool
+    beat: Beat
+
+
+class Linked(Message, frozen=True):
+    """Relay to foreman: the head has admitted us."""
+
+
+class Unlinked(Message, frozen=True):
+    """Relay to foreman: my connection is over, as in `wire.Dismiss`."""
+
+    why: str
+    text: str
+
+
 MESSAGES = (
-    Grant, Fragment, Infer, Outputs, Ready, Batch, Trained, Snapshot,
-    Evaluate, Scored, Evaluated, Spent, Conclude, Concluded,
+    Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Trained, Snapshot,
+    Evaluate, Scored, Evaluated, Spent, Conclude, Concluded, Hosts, Roster, Linked, Unlinked,
 )  # fmt: skip

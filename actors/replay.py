@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from actors.protocol import Batch, Fragment, Grant, Ready, Snapshot, Spent, Trained
+from actors.protocol import Batch, Fragment, Grant, Ready, Seated, Snapshot, Spent, Trained, Unseated
 from actors.run.role import Role
+from actors.run.shared import SLOTS
 from actors.runtime.actor import handles
 from actors.runtime.messages import SUPERVISOR, Address
 from core import columns
@@ -15,19 +16,20 @@ from core.checkpoints import Folder
 from core.columns import Array, Columns
 from core.errors import CheckpointError
 from core.replay import snapshot
-from core.replay.batches import Transitions
+from core.replay.batches import Rounds, Transitions
 from core.replay.store import no_tails
 from core.replay.table import Draw, Table
 
 _COSTLY_SECONDS = 600
 
 
-@dataclass
+@dataclass(eq=False)
 class _Sender:
     """One group of one collector."""
 
     address: Address
     group: int
+    seat: int
     slots: list[list[Columns]]  # [slot][policy]
     tails: list[Array]  # [policy]
     granted: dict[int, int] = field(default_factory=dict)  # slot -> ticks
@@ -35,11 +37,14 @@ class _Sender:
 
 
 class Replay(Role):
-    watches = ("collector", "learner")
+    watches = ("collector", "gateway", "learner")
     activity = "sampling"
 
     def prepare(self) -> None:
-        self._senders: collections.OrderedDict[tuple[str, int], _Sender] = collections.OrderedDict()
+        self._senders: dict[tuple[str, int], _Sender] = {}
+        # By the number of grants that they hold, each in order of arrival.
+        self._idle: list[collections.OrderedDict[_Sender, None]]
+        self._idle = [collections.OrderedDict() for _ in range(SLOTS + 1)]
         self._slots = [self.shared.batches(policy.name) for policy in self.plan.policies]
         self._draws: list[dict[int, Draw]] = [{} for _ in self._slots]  # by slot, with the learner
         self._learner: Address | None = None  # once it has said `Ready`
@@ -67,20 +72,57 @@ class Replay(Role):
     def joined(self, peer: Address) -> None:
         if peer.role == "collector":
             for group in range(self.plan.groups):
-                slots = self.shared.fragments(self.plan.seat(peer.number, group))
-                tails = [no_tails(policy.lanes) for policy in self.plan.policies]
-                self._senders[peer.name, group] = _Sender(peer, group, slots, tails)
+                self._seat(peer, group, self.plan.seat(peer.number, group))
         self._changed = True
 
     def left(self, peer: Address) -> None:
         if peer.role == "learner":
             self._learner = None
-        else:
-            for group in range(self.plan.groups):
-                sender = self._senders.pop((peer.name, group))
-                self._promised -= sum(sender.granted.values())  # to be granted to others
-                self._close(sender)
+        for key in [key for key, sender in self._senders.items() if sender.address == peer]:
+            self._unseat(key)
         self._changed = True
+
+    @handles(Seated)
+    def _on_seated(self, gateway: Address, message: Seated) -> None:
+        self._seat(gateway, message.group, message.seat)
+
+    @handles(Unseated)
+    def _on_unseated(self, gateway: Address, message: Unseated) -> None:
+        self._unseat((gateway.name, message.group))
+
+    def _seat(self, peer: Address, group: int, seat: int) -> None:
+        tails = [no_tails(policy.lanes) for policy in self.plan.policies]
+        sender = self._senders[peer.name, group] = _Sender(
+            peer, group, seat, self.shared.fragments(seat), tails
+        )
+        self._idle[0][sender] = None
+        self._recount()
+
+    def _unseat(self, key: tuple[str, int]) -> None:
+        sender = self._senders.pop(key)
+        del self._idle[len(sender.granted)][sender]
+        self._promised -= sum(sender.granted.values())  # to be granted to others
+        self._close(sender)
+        self._recount()
+
+    def _recount(self) -> None:
+        plan, senders = self.plan, self._senders.values()
+        # A local collector keeps its place while it is being restarted.
+        numbers = sorted({*range(plan.collectors), *(plan.collector_at(sender.seat) for sender in senders)})
+        self._places = {number: place for place, number in enumerate(numbers)}
+        for table in self._tables:
+            table.flow.guests = sum(sender.address.role == "gateway" for sender in senders)
+        self._fragment = plan.fragment
+        if plan.config.collector.fragment == "auto":  # so that every sender has a share of each round
+            for policy in plan.policies:
+                if isinstance(wants := policy.table.wants, Rounds):
+                    share = math.ceil(wants.steps / (policy.lanes * plan.groups * max(len(numbers), 1)))
+                    self._fragment = min(self._fragment, share)
+        self._changed = True
+
+    def _move(self, sender: _Sender, grants_before: int) -> None:
+        del self._idle[grants_before][sender]
+        self._idle[len(sender.granted)][sender] = None
 
     def _close(self, sender: _Sender) -> None:
         for table, tails in zip(self._tables, sender.tails, strict=True):
@@ -98,12 +140,14 @@ class Replay(Role):
     def _on_fragment(self, collector: Address, fragment: Fragment) -> None:
         sender = self._senders[collector.name, fragment.group]
         self._promised -= sender.granted.pop(fragment.slot)
+        self._move(sender, len(sender.granted) + 1)
         if fragment.sequence != sender.sequence:
             self._close(sender)  # never join segments across a gap
         sender.sequence = fragment.sequence + 1
         parts = zip(self._tables, sender.slots[fragment.slot], fragment.rows, sender.tails, strict=True)
-        steps = sum(table.insert(columns.first(slot, rows), tails) for table, slot, rows, tails in parts)
-        self.tally.agent_steps += steps
+        for table, slot, rows, tails in parts:
+            table.insert(columns.first(slot, rows), tails)
+        self.tally.agent_steps += fragment.agent_steps
         self.tally.env_steps += fragment.env_steps
         self._changed = self.proven = True
 
@@ -152,21 +196,23 @@ class Replay(Role):
 
     def _grant(self) -> None:
         """The least loaded sender first, and among equals the one that has waited longest."""
-        while self._senders:
-            key, sender = min(self._senders.items(), key=lambda item: len(item[1].granted))
-            slot = next((slot for slot in range(len(sender.slots)) if slot not in sender.granted), None)
-            if slot is None or (ticks := self._ticks()) <= 0:
-                return
-            sender.granted[slot] = ticks
-            self._promised += ticks
-            self._senders.move_to_end(key)
-            self.port.send(sender.address, Grant(sender.group, slot, ticks, self.tally.env_steps))
+        for load, senders in enumerate(self._idle[:SLOTS]):
+            while senders:
+                if (ticks := self._ticks()) <= 0:
+                    return
+                sender = next(iter(senders))
+                slot = next(slot for slot in range(SLOTS) if slot not in sender.granted)
+                sender.granted[slot] = ticks
+                self._promised += ticks
+                self._move(sender, load)
+                place = self._places[self.plan.collector_at(sender.seat)], len(self._places)
+                self.port.send(sender.address, Grant(sender.group, slot, ticks, self.tally.env_steps, *place))
 
     def _ticks(self) -> int:
         """As many as every table admits. A tick is taken to fill each lane, though it may not."""
-        ticks = min(self.plan.fragment, self._budget() / self.plan.envs)
+        ticks = min(self._fragment, self._budget() / self.plan.envs)
         for table, policy in zip(self._tables, self.plan.policies, strict=True):
-            admitted = table.admits(self._promised * policy.lanes, self.plan.fragment * policy.lanes)
+            admitted = table.admits(self._promised * policy.lanes, self._fragment * policy.lanes)
             ticks = min(ticks, admitted / policy.lanes)
         return math.ceil(ticks)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from actors import _command
 from actors.run.directory import RunDirectory
-from actors.run.display import doing, outcome, say
+from actors.run.display import doing, host_line, outcome, say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,9 +24,13 @@ def _status(arguments: argparse.Namespace) -> int:
         return 0
     say(outcome(status))
     say(f"\n{'actor':<14}{'pid':>8}{'busy':>6}{'restarts':>10}  state")
-    for actor in status["actors"]:
+    for actor in (actor for actor in status["actors"] if "@" not in actor["name"]):
         figures = f"{actor['pid'] or '-':>8}{actor['busy']:>6.0%}{actor['restarts']:>10}"
         say(f"{actor['name']:<14}{figures}  {doing(actor)}")
+    if status["listen"] and status["status"] == "running":
+        say(f"\n{len(status['hosts'])} host(s) attached to {status['listen']}")
+        for host in status["hosts"]:
+            say(host_line(host))
     if status.get("error"):
         say(f"\n{status['error']}")
     return 0

@@ -1,6 +1,5 @@
 """The checkpoint file, and the folder of them in a run directory. docs/checkpoints.md gives the format."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -16,7 +15,7 @@ import safetensors.numpy
 from core import files
 from core.columns import Columns, prefixed, under
 from core.errors import CheckpointError
-from core.spaces import Space, Spaces
+from core.spaces import Spaces
 
 FORMAT = 1
 
@@ -64,7 +63,7 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         # safetensors would store a transposed array's memory as if it were not transposed.
         arrays |= prefixed(f"{name}/", {key: np.asarray(a, order="C") for key, a in policy.arrays.items()})
         entry = {key: value for key, value in vars(policy).items() if key != "arrays"}
-        manifest["policies"][name] = entry | {"spaces": [dataclasses.asdict(s) for s in policy.spaces]}
+        manifest["policies"][name] = entry | {"spaces": policy.spaces.to_json()}
     text = json.dumps(manifest)
     metadata = {"repertory_format": str(FORMAT), "manifest": text, "sha256": _digest(text, arrays)}
     with files.replacing(path) as file:
@@ -87,7 +86,7 @@ def read(path: Path) -> Checkpoint:
             raise CheckpointError(f"{path} is damaged: its checksum does not match")
         manifest = json.loads(metadata["manifest"])
         for name, entry in manifest["policies"].items():
-            spaces = Spaces(*map(Space.from_json, entry["spaces"]))
+            spaces = Spaces.from_json(entry["spaces"])
             parts = {"spaces": spaces, "agents": tuple(entry["agents"]), "arrays": under(f"{name}/", arrays)}
             manifest["policies"][name] = PolicyState(**entry | parts)
         return Checkpoint(**manifest)

@@ -23,6 +23,7 @@ class Field(NamedTuple):
 
 
 Fields: TypeAlias = dict[str, Field]
+Limits: TypeAlias = dict[str, tuple[Array, Array]]  # the least and greatest row of columns that index things
 
 
 def allocate(fields: Fields, rows: int) -> Columns:

@@ -1,14 +1,15 @@
 """Gymnasium spaces as plain data, which a checkpoint can hold and every process can compare."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from core.columns import Array, Columns, Field, Fields, allocate
+from core.columns import Array, Columns, Field, Fields, Limits, allocate
 from core.errors import ConfigError
 from native.stepper import Writer
 
@@ -171,3 +172,28 @@ def _flat(bound: Any) -> tuple[float, ...]:
 class Spaces(NamedTuple):
     observation: Space
     action: Space
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [dataclasses.asdict(space) for space in self]
+
+    @classmethod
+    def from_json(cls, data: Iterable[Mapping[str, Any]]) -> "Spaces":
+        return cls(*map(Space.from_json, data))
+
+    def difference(self, expected: "Spaces", *, exactly: bool = False) -> str | None:
+        """Unless `exactly`, the bounds of a Box may differ: they change no shape."""
+        for name, found, wanted in zip(self._fields, self, expected, strict=True):
+            if (found.fields(), str(found)) != (wanted.fields(), str(wanted)):
+                return f"the environment's {name} space is {found}, not {wanted}"
+            if exactly and found != wanted:
+                return (
+                    f"the environment's {name} space is {found.to_gymnasium()}, not {wanted.to_gymnasium()}"
+                )
+        return None
+
+    @property
+    def limits(self) -> Limits:
+        limits = {name: leaf.bounds for name, _, leaf in self.observation.leaves() if leaf.categorical}
+        if self.action.kind == "Discrete":
+            limits["action"] = np.array(0), np.array(self.action.choices - 1)
+        return limits

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import sys
 
@@ -41,6 +42,13 @@ def train(tmp_path):
         return actors.train(config, settings, quiet=True)
 
     return run
+
+
+@pytest.fixture
+def closing():
+    """Closes what it is given when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
 
 
 @pytest.fixture

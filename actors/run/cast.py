@@ -2,8 +2,10 @@
 
 from actors.collector import Collector
 from actors.evaluator import Evaluator
+from actors.gateway import Gateway
 from actors.inference import Inference, Served
 from actors.learner import Learner
+from actors.relay import Relay
 from actors.replay import Replay
 from actors.run.plan import Plan
 from actors.run.shared import Shared, Subscription
@@ -12,7 +14,7 @@ from actors.runtime.memory import Arena
 from actors.runtime.pulse import Pulse
 from core.models.backends import make_network
 
-_ROLES = {"collector": Collector, "replay": Replay, "learner": Learner, "evaluator": Evaluator}
+_ROLES = {role.__name__.lower(): role for role in (Collector, Replay, Learner, Evaluator, Gateway, Relay)}
 
 
 class Cast:

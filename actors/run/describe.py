@@ -20,6 +20,11 @@ def describe(plan: Plan) -> str:
     rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]
     rows += [
         ("collectors", f"{environments}{overlap}, fragments of {plan.fragment} steps"),
+        *(
+            [("attached", f"up to {plan.guests:,} more collectors, through {plan.listen}")]
+            if plan.guests
+            else []
+        ),
         ("inference", place + chosen),
         ("evaluator", evaluator if config.evaluator.episodes else "off"),
         ("stop", " or ".join(rules) or "on Ctrl-C or `repertory stop`"),

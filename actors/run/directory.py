@@ -23,6 +23,7 @@ class RunDirectory:
         self.config = self.path / "config.yaml"
         self.summary = self.path / "summary.json"
         self.status = self.path / "status.json"
+        self.key = self.path / "cluster.key"
         self.logs = self.path / "logs"
         self.profile = self.path / "profile"
         # A file, so that it works from any host that sees the directory.
@@ -115,11 +116,12 @@ class RunDirectory:
         status: dict[str, Any] = {
             "status": "running", "env_steps": 0, "agent_steps": 0, "updates": 0, "seconds": 0.0,
             "env_steps_per_second": 0.0, "best_return": None, "restarts": 0, "actors": [],
+            "listen": None, "hosts": [],
         }  # fmt: skip
         with contextlib.suppress(OSError, ValueError):
             status |= json.loads(self.status.read_bytes())
         if status["status"] == "running" and not alive:
-            status["status"] = "crashed"
+            status["status"], status["hosts"] = "crashed", []
             status["actors"] = [
                 actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]
             ]

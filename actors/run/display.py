@@ -46,6 +46,13 @@ def doing(actor: Mapping[str, Any]) -> str:
     return f"waits on {actor['waiting_on']}" if actor["waiting_on"] else str(actor["state"])
 
 
+def host_line(host: Mapping[str, Any]) -> str:
+    return (
+        f"{host['host']}: {host['collectors']} collector(s), {host['env_steps_per_second']:,.0f} env steps/s,"
+        f" {host['bytes_per_second'] / 1e6:.2f} MB/s, lag {host['lag']:.1f}"
+    )
+
+
 def outcome(status: Mapping[str, Any]) -> str:
     limit = f"\nlimited by {status['bottleneck']}: {status['advice']}" if status.get("bottleneck") else ""
     return f"{status['status']}: {counters(status)}{limit}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from actors.run.plan import Plan
 from actors.run.shared import regions
+from actors.runtime.memory import Arena
 from core import columns
 from core.errors import ConfigError
 from core.models.weights import weights_nbytes
@@ -17,6 +18,14 @@ def size(count: float) -> str:
     return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
 
 
+def reserve(plan: Plan, arena: Arena) -> None:
+    count = regions(plan).size
+    try:
+        arena.reserve(count)
+    except OSError as error:
+        raise ConfigError(f"cannot reserve {size(count)} of shared memory: {error.strerror}") from None
+
+
 @dataclass(frozen=True)
 class Footprint:
     replay: int
@@ -25,16 +34,19 @@ class Footprint:
 
     @classmethod
     def of(cls, plan: Plan) -> "Footprint":
-        policies, evaluators = plan.policies, int(plan.config.evaluator.episodes > 0)
-        torches = int(any(policy.why_torch for policy in policies))
+        policies, head = plan.policies, not plan.attached
+        torches = int(head and any(policy.why_torch for policy in policies))
         if any(not policy.acting.native for policy in policies):
-            torches += evaluators + plan.collectors * (plan.inference == "collector")
-        processes = _PROCESS * (len(plan.units) + 2) + _TORCH * torches
+            torches += head and plan.config.evaluator.episodes > 0
+            torches += plan.collectors * (plan.inference == "collector")
+        processes, replay = _PROCESS * (len(plan.units) + 2) + _TORCH * torches, 0
         for policy in policies:
             logs = columns.nbytes(policy.fragment, policy.fragment_rows + 2 * policy.lanes)
             processes += plan.collectors * plan.groups * logs + _MODEL_COPIES * weights_nbytes(policy.weights)
-            processes += columns.nbytes(policy.batch, policy.batch_rows)  # the learner's shuffled copy
-        return cls(sum(policy.table.nbytes for policy in policies), regions(plan).size, processes)
+            if head:
+                processes += columns.nbytes(policy.batch, policy.batch_rows)  # the learner's shuffled copy
+                replay += policy.table.nbytes
+        return cls(replay, regions(plan).size, processes)
 
     @property
     def total(self) -> int:

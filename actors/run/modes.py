@@ -18,7 +18,7 @@ from actors.runtime.actor import Port
 from actors.runtime.host import Host
 from actors.runtime.memory import Arena
 from actors.runtime.messages import Codec
-from actors.runtime.process_host import ProcessHost
+from actors.runtime.process_host import AnySupervisor, ProcessHost
 from actors.runtime.processes import ChildError, Processes
 from actors.runtime.serial import DeadlockError, SerialDriver
 from actors.runtime.watchdog import Limit, Limits
@@ -43,8 +43,14 @@ def open_mode(config: Config, arena: Arena) -> Iterator[Mode]:
     if config.cluster.mode == "serial":
         yield _Serial(arena)
     else:
-        with contextlib.closing(Processes(arena, _PRELOAD)) as processes:
-            yield _Processes(config, arena, processes)
+        with open_processes(config, arena) as mode:
+            yield mode
+
+
+@contextlib.contextmanager
+def open_processes(config: Config, arena: Arena) -> Iterator["InProcesses"]:
+    with contextlib.closing(Processes(arena, _PRELOAD)) as processes:
+        yield InProcesses(config, arena, processes)
 
 
 def _cast(plan: Plan, arena: Arena) -> process.Stage:
@@ -92,7 +98,7 @@ class _Serial:
             commander.failure = str(error)
 
 
-class _Processes:
+class InProcesses:
     def __init__(self, config: Config, arena: Arena, processes: Processes) -> None:
         self._config, self._arena, self._processes = config, arena, processes
 
@@ -103,6 +109,16 @@ class _Processes:
             raise RunError(f"{_PROBE_FAILED} {error}") from None
 
     def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None:
+        self.supervise(plan, make, plan.run_dir / "logs", profile)
+
+    def supervise(
+        self,
+        plan: Plan,
+        make: Callable[[Port, Host], AnySupervisor],
+        logs: Path | None,
+        profile: Path | None = None,
+    ) -> AnySupervisor:
+        """Without `logs`, they last only as long as the processes."""
         env, supervision = self._config.env, self._config.supervision
         limits = Limits(
             calls={
@@ -112,5 +128,6 @@ class _Processes:
             idle=Limit(supervision.idle_timeout, "supervision.idle_timeout"),
             busy=Limit(supervision.busy_timeout, "supervision.busy_timeout"),
         )
-        program = process.Program(functools.partial(_cast, plan), MESSAGES, plan.run_dir / "logs", profile)
-        ProcessHost(self._processes, program, Shared(plan, self._arena).pulse, limits).run(make)
+        logs = logs or self._processes.sockets
+        program = process.Program(functools.partial(_cast, plan), MESSAGES, logs, profile)
+        return ProcessHost(self._processes, program, Shared(plan, self._arena).pulse, limits).run(make)

@@ -6,19 +6,30 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from actors.commander import Commander
-from actors.protocol import Evaluated
+from actors.protocol import Evaluated, HostReport
+from actors.run import listening
 from actors.run.curves import Curves
 from actors.run.directory import RunDirectory, write_json
 from actors.run.display import Display
 from actors.run.plan import Plan
 from actors.run.shared import Tally
 from actors.run.usage import Load
-from actors.runtime.messages import Address, Report
+from actors.runtime.messages import Address, Means, Report
 from actors.runtime.supervisor import Child
 
 _STATUS_SECONDS = 0.5
-_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return")
+_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return", "listen", "hosts")
+
+
+def _remote_actors(host: HostReport) -> list[dict[str, Any]]:
+    common = {"role": "collector", "host": host.host, "waiting_on": None}
+    return [
+        msgspec.structs.asdict(member) | common | {"name": f"{member.name}@{host.host}"}
+        for member in host.members
+    ]
 
 
 class Monitor:
@@ -30,7 +41,8 @@ class Monitor:
         self._restarts_before = directory.read_status()["restarts"]
         self._best = directory.checkpoints.best_score(plan.resolved)
         self._latest: dict[str, float] = {}
-        self._sums: dict[str, tuple[float, float]] = {}
+        self._means = Means()
+        self._hosts: list[HostReport] = []
         self._waiting: dict[str, str | None] = {}
         self._pids: dict[str, int | None] = {}
         self._recent, self._shown, self.whole = Load(), Load(), Load()  # `whole` is from the first update on
@@ -48,9 +60,10 @@ class Monitor:
         self._recent.add(name, report)
         if self._tally.training:
             self.whole.add(name, report)
-        for metric, (mean, weight) in report.metrics.items():
-            total, weights = self._sums.get(metric, (0, 0))
-            self._sums[metric] = total + mean * weight, weights + weight
+        self._means.update(report.metrics)
+
+    def attached(self, hosts: list[HostReport]) -> None:
+        self._hosts = hosts
 
     def evaluated(self, result: Evaluated) -> None:
         score = result.score
@@ -84,20 +97,14 @@ class Monitor:
         if not self._recent:
             return
         (then, steps_then), now, steps = self._logged, time.monotonic(), self._tally.env_steps
-        values = {name: total / weights for name, (total, weights) in self._sums.items()}
+        values = {name: mean for name, (mean, _) in self._means.take().items()}
         values |= {f"busy/{name}": round(usage.share(), 4) for name, usage in self._recent.items()}
         self._write(values | {"env_steps_per_second": (steps - steps_then) / (now - then)})
-        self._shown, self._recent, self._sums, self._logged = self._recent, Load(), {}, (now, steps)
+        self._shown, self._recent, self._logged = self._recent, Load(), (now, steps)
 
     def _actor(self, child: Child) -> dict[str, Any]:
         name = child.unit.name
         waiting = self._waiting.get(name) if child.admitted else None
-        if child.admitted:
-            state = "waiting" if waiting else "running"
-        else:
-            state = (
-                "stopped" if self.commander.stopping else "restarting" if child.incarnation else "starting"
-            )
         if not self.commander.stopping:
             self._pids[name] = self.commander.host.pid(name)
         return {
@@ -105,7 +112,7 @@ class Monitor:
             "role": Address(name, 0).role,
             "pid": self._pids.get(name),
             "host": socket.gethostname(),
-            "state": state,
+            "state": self.commander.state(child, waiting),
             "restarts": child.restarts,
             "waiting_on": waiting,
             "busy": round(self._shown[name].share(), 3) if name in self._shown else 0.0,
@@ -113,6 +120,7 @@ class Monitor:
 
     def _status(self, word: str, load: Load) -> dict[str, Any]:
         tally, children = self._tally, self.commander.children.values()
+        hosts = self._hosts if word == "running" and self.commander.address_of("gateway") else []
         stage, advice = load.bottleneck(self._plan) if load and tally.training else (None, None)
         return {
             "status": word,
@@ -127,7 +135,9 @@ class Monitor:
             "advice": advice,
             "mean_return": self._latest.get("collector/return"),
             "last_return": self._latest.get("evaluator/return"),
-            "actors": [self._actor(child) for child in children],
+            "actors": [*map(self._actor, children), *(a for host in hosts for a in _remote_actors(host))],
+            "listen": listening.address(self._plan),
+            "hosts": [{k: v for k, v in msgspec.structs.asdict(h).items() if k != "members"} for h in hosts],
         }
 
     def show(self) -> None:

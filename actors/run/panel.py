@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from actors.run.display import Lines, doing, printable, score
+from actors.run.display import Lines, doing, host_line, printable, score
 from core.config.sections import StopSettings
 
 _MOST_ACTORS = 12
@@ -59,7 +59,8 @@ class Panel(Lines):
                 Text(state, "dim"),
             )
         limit = f"limited by {status['bottleneck']}: {status['advice']}" if status["bottleneck"] else ""
-        return Group(Text(), progress, returns, Text(), actors, Text(limit, "dim"))
+        hosts = [Text(host_line(host)) for host in status["hosts"][:_MOST_ACTORS]]
+        return Group(Text(), progress, returns, Text(), actors, *hosts, Text(limit, "dim"))
 
 
 def _bar(share: float, width: int) -> ProgressBar:

@@ -3,7 +3,8 @@
 import functools
 import pickle
 import time
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,9 +12,11 @@ from typing import Any, Literal
 from actors.runtime.host import Unit
 from core import algorithms, fragments, references
 from core.algorithms.base import Algorithm
-from core.columns import Fields
+from core.columns import Fields, Limits
+from core.config.endpoint import Endpoint
 from core.config.sections import Config, PolicySettings
 from core.models.interface import Backend
+from core.replay.batches import Rounds
 from core.replay.spec import TableSpec
 from core.seeds import Seeds
 from core.spaces import Spaces
@@ -30,6 +33,7 @@ class PolicyPlan:
     outputs: Fields
     table: TableSpec
     fragment_rows: int
+    stacked: tuple[str, ...]  # the columns that are stacks of frames
     training: Backend
     serving: Backend  # inference in the learner
     acting: Backend  # in a collector or the evaluator
@@ -41,6 +45,14 @@ class PolicyPlan:
     @property
     def fragment(self) -> Fields:
         return fragments.fragment_fields(self.table.step)
+
+    @property
+    def log_rows(self) -> int:
+        return self.fragment_rows
+
+    @functools.cached_property
+    def limits(self) -> Limits:
+        return self.spaces.limits
 
     @property
     def batch(self) -> Fields:
@@ -61,26 +73,45 @@ class Plan:
     fragment: int
     inference: Literal["learner", "collector"]
     cores: int
+    guests: int = 0  # seats are kept for so many attached collectors
+    source: str | None = None  # a digest of the environment's code
     notes: tuple[str, ...] = ()
     # Known once the run has a directory:
     run_dir: Path = Path()
     env_steps_before: int = 0
     started: float = field(default_factory=time.monotonic)  # less the seconds that earlier launches ran
     registered: Mapping[str, bytes] = field(default_factory=dict)  # the caller's Gymnasium specs, pickled
+    # With `cluster.listen`:
+    listen: Endpoint | None = None
+    key_file: Path = Path()
+    launch: str = field(default_factory=lambda: uuid.uuid4().hex)
+    attached: bool = False  # this is an attached host's part of the run
+    stream: tuple[int, ...] = ()  # of that host's seeds
 
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
     def seat(self, collector: int, group: int) -> int:
         """Numbers the groups of all collectors, so that those which step at one time are neighbours."""
-        return group * self.collectors + collector
+        return group * (self.collectors + self.guests) + collector
+
+    def collector_at(self, seat: int) -> int:
+        return seat % (self.collectors + self.guests)
+
+    @property
+    def seats(self) -> int:
+        return self.groups * (self.collectors + self.guests)
+
+    @property
+    def in_turns(self) -> bool:
+        return in_turns(policy.table.wants for policy in self.policies)
 
     def metric(self, role: str, policy: PolicyPlan, name: str) -> str:
         return f"{role}/{policy.name}/{name}" if self.config.policies else f"{role}/{name}"
 
     @property
     def seeds(self) -> Seeds:
-        return Seeds(self.config.seed)
+        return Seeds(self.config.seed, self.stream)
 
     @property
     def agents(self) -> dict[str, tuple[str, ...]]:
@@ -97,16 +128,25 @@ class Plan:
     @property
     def units(self) -> list[Unit]:
         """The learner stops last, so that its final checkpoint has the final counts."""
+        collectors = [Unit((f"collector-{i}",), stage=2, stop_seconds=3) for i in range(self.collectors)]
+        if self.attached:
+            return [Unit(("relay",), stage=1, stop_seconds=3), *collectors]
         learner = ("learner", "inference") if self.inference == "learner" else ("learner",)
         return [
             Unit(learner, stage=0, stop_seconds=20),
             Unit(("replay",), stage=1, stop_seconds=300 if self.config.checkpoint.replay else 3),
-            *(Unit((f"collector-{index}",), stage=2, stop_seconds=3) for index in range(self.collectors)),
+            *collectors,
+            *([Unit(("gateway",), stage=2, stop_seconds=3)] if self.guests else []),
             *([Unit(("evaluator",), stage=2, stop_seconds=3)] if self.config.evaluator.episodes else []),
         ]
 
     def prepare_process(self) -> None:
         prepare_process(self.config, self.registered)
+
+
+def in_turns(wants: Iterable[object]) -> bool:
+    """Whether collecting stops while the learner trains."""
+    return any(isinstance(each, Rounds) and each.lag == 0 for each in wants)
 
 
 def prepare_process(config: Config, registered: Mapping[str, bytes]) -> None:

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from actors.run.footprint import Footprint
-from actors.run.plan import Plan, PolicyPlan
+from actors.run.plan import Plan, PolicyPlan, in_turns
 from actors.run.probe import Findings
 from actors.runtime.machine import Machine
 from core import algorithms, fragments
@@ -17,6 +17,7 @@ from core.replay.spec import table_spec
 
 _SMALL_MODEL = 200_000  # parameters: up to here, a forward pass costs less than a round trip to the learner
 _MAX_AUTO_COLLECTORS = 32  # beyond this, one replay and one learner are the limit
+_GUESTS_BYTES, _LEAST_GUESTS, _MOST_GUESTS = 1 << 30, 16, 1024  # for `cluster.max_attached: auto`
 
 
 def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
@@ -24,6 +25,7 @@ def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
         raise ConfigError(
             "stop.mean_return needs the evaluator, but evaluator.episodes is 0", "stop.mean_return"
         )
+    _check_cluster(config)
     planner = _Planner(config, findings, machine)
     count, envs = planner.collectors(), planner.envs()
     while True:
@@ -41,6 +43,20 @@ def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
             raise footprint.refusal(machine.memory)
 
 
+def plan_as_given(config: Config, findings: Findings, machine: Machine) -> Plan:
+    """For a config in which another machine has decided the sizes."""
+    planner = _Planner(config, findings, machine)
+    return planner.plan(planner.collectors(), planner.envs())
+
+
+def _check_cluster(config: Config) -> None:
+    cluster = config.cluster
+    if cluster.listen and cluster.mode == "serial":
+        raise ConfigError("cluster.listen needs cluster.mode processes, not serial", "cluster.listen")
+    if config.collector.count == 0 and not cluster.listen:
+        raise ConfigError("collector.count is 0, so cluster.listen must let others attach", "collector.count")
+
+
 class _Planner:
     def __init__(self, config: Config, findings: Findings, machine: Machine) -> None:
         self._config, self._findings, self._cores = config, findings, machine.cores
@@ -50,7 +66,7 @@ class _Planner:
             for (name, policy), own in zip(config.all_policies.items(), self._agents.values(), strict=True)
         }
         self._rounds = {n: a.wants for n, a in self._algorithms.items() if isinstance(a.wants, Rounds)}
-        self._in_turns = any(rounds.lag == 0 for rounds in self._rounds.values())
+        self._in_turns = in_turns(self._rounds.values())
         self._device = self._choose_device()
         self._gpu = self._device != "cpu"
 
@@ -127,16 +143,30 @@ class _Planner:
         fragment = config.collector.fragment
         if fragment == "auto":  # a round is best split evenly, in as few messages as will do
             shares = [
-                math.ceil(rounds.steps / (collectors * groups * envs * len(self._agents[name])))
+                math.ceil(rounds.steps / (max(collectors, 1) * groups * envs * len(self._agents[name])))
                 for name, rounds in self._rounds.items()
             ]
             fragment = math.ceil(min(shares) / math.ceil(min(shares) / 128)) if shares else 32
-        policies = tuple(self._policy(name, collectors, groups, envs, fragment) for name in self._algorithms)
-        return Plan(
-            config, policies, collectors, groups, envs, fragment, inference, self._cores, tuple(notes)
-        )
 
-    def _policy(self, name: str, collectors: int, groups: int, envs: int, fragment: int) -> PolicyPlan:
+        def with_room_for(guests: int) -> Plan:
+            policies = tuple(
+                self._policy(n, collectors, guests, groups, envs, fragment) for n in self._algorithms
+            )
+            sizes = collectors, groups, envs, fragment
+            source = self._findings.env.source
+            return Plan(config, policies, *sizes, inference, self._cores, guests, source, tuple(notes))
+
+        if not config.cluster.listen:
+            return with_room_for(0)
+        if config.cluster.max_attached != "auto":
+            return with_room_for(config.cluster.max_attached)
+        some, more = (Footprint.of(with_room_for(guests)).total for guests in (1, 1 + _LEAST_GUESTS))
+        fitting = _GUESTS_BYTES * _LEAST_GUESTS // max(more - some, 1)
+        return with_room_for(min(max(fitting, _LEAST_GUESTS), _MOST_GUESTS))
+
+    def _policy(
+        self, name: str, collectors: int, guests: int, groups: int, envs: int, fragment: int
+    ) -> PolicyPlan:
         policy = self._config.all_policies[name]
         algorithm = self._algorithms[name]
         learner = self._config.learner
@@ -150,6 +180,7 @@ class _Planner:
             lanes=lanes,
             fragment=fragment,
             senders=collectors * groups,
+            guests=guests * groups,
             key=key,
         )
         # A capture freezes Python values without a word, so users' code is captured only if they say so.
@@ -166,6 +197,7 @@ class _Planner:
             outputs=algorithm.model.outputs,
             table=table,
             fragment_rows=fragments.fragment_rows(lanes, fragment),
+            stacked=self._findings.env.stacked(algorithm.spaces),
             training=Backend(why_torch is None, self._device, threads, graphs, learner.bf16),
             serving=Backend(native and not self._gpu, self._device, threads, graphs, learner.bf16),
             acting=Backend(native, threads=threads if self._config.cluster.mode == "serial" else 1),

@@ -25,11 +25,8 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
     notes = [f"resuming at {checkpoint.env_steps:,} env steps and {checkpoint.updates:,} updates"]
     for policy in plan.policies:
         state = checkpoint.policies[policy.name]
-        for saved, now in zip(state.spaces, policy.spaces, strict=True):
-            if (str(saved), saved.fields()) != (str(now), now.fields()):
-                raise ConfigError(
-                    f"the checkpoint is for the space {saved}, but the environment has {now}", "env"
-                )
+        if problem := policy.spaces.difference(state.spaces):
+            raise ConfigError(f"cannot resume: {problem} as in the checkpoint", "env")
         try:
             Weights(policy.weights).assign(state.weights)
         except CheckpointError as error:

@@ -14,17 +14,17 @@ from typing import Any
 import cloudpickle
 
 from actors.commander import Commander
-from actors.run import display, resuming
+from actors.run import display, listening, resuming
 from actors.run.describe import describe
 from actors.run.directory import RunDirectory
-from actors.run.footprint import size
+from actors.run.footprint import reserve
 from actors.run.modes import Mode, open_mode
 from actors.run.monitor import Monitor
 from actors.run.plan import Plan
 from actors.run.planner import make_plan
 from actors.run.probe import probe
 from actors.run.profile import write_profile
-from actors.run.shared import Shared, regions
+from actors.run.shared import Shared
 from actors.run.signals import Interrupted, Signals
 from actors.runtime.actor import Port
 from actors.runtime.host import Host
@@ -92,6 +92,7 @@ class Session:
                 )
                 plan = make_plan(self._config, findings, Machine.detect())
                 plan = dataclasses.replace(plan, started=self._began, registered=registered)
+                plan = listening.settled(plan)
                 yield resuming.continued(plan, checkpoint) if checkpoint else plan, mode, arena
         except ConfigError as error:
             raise located(error, self._loaded.origins) from None
@@ -116,16 +117,17 @@ class Session:
             # The processes go before the lock does, so that nothing is writing when a new launch takes it.
             lock = stack.enter_context(contextlib.ExitStack())
             plan, mode, arena = stack.enter_context(self._planned(checkpoint))
-            _reserve(arena, regions(plan).size)
+            reserve(plan, arena)
             self.signals.patient = True
             directory = directory or RunDirectory.fresh(self._loaded.name)
             if not self._resume:
                 lock.enter_context(directory.locked())
                 directory.require_empty()
-            plan = dataclasses.replace(plan, run_dir=directory.path)
+            plan = dataclasses.replace(plan, run_dir=directory.path, key_file=directory.key)
             earlier = directory.config.read_text() if self._resume else None
+            listening.provide_key(plan)
             directory.begin(document.dump(plan.resolved))
-            self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}")
+            self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}{listening.invitation(plan)}")
             tally = Shared(plan, arena).tally()
             if checkpoint:
                 tally.env_steps, tally.agent_steps = checkpoint.env_steps, checkpoint.agent_steps
@@ -173,10 +175,3 @@ def _registered() -> dict[str, bytes]:
         with contextlib.suppress(Exception):  # one that cannot travel need not be the one in use
             specs[spec.id] = cloudpickle.dumps(spec)
     return specs
-
-
-def _reserve(arena: Arena, count: int) -> None:
-    try:
-        arena.reserve(count)
-    except OSError as error:
-        raise ConfigError(f"cannot reserve {size(count)} of shared memory: {error.strerror}") from None

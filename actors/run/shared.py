@@ -77,7 +77,7 @@ class Subscription:
 
 
 def regions(plan: Plan) -> Regions:
-    parts, seats = Regions(), plan.collectors * plan.groups
+    parts, seats = Regions(), plan.seats
     parts.add(("tally", ""), Tally.NBYTES)
     for name in (name for unit in plan.units for name in unit.actors):
         parts.add(("pulse", name), Pulse.NBYTES)
@@ -87,7 +87,8 @@ def regions(plan: Plan) -> Regions:
         parts.add(
             ("fragments", policy.name), seats * SLOTS * columns.nbytes(policy.fragment, policy.fragment_rows)
         )
-        parts.add(("batches", policy.name), SLOTS * columns.nbytes(policy.batch, policy.batch_rows))
+        if not plan.attached:
+            parts.add(("batches", policy.name), SLOTS * columns.nbytes(policy.batch, policy.batch_rows))
         if plan.inference == "learner":
             observation = policy.spaces.observation.fields()
             parts.add(("observations", policy.name), columns.nbytes(observation, seats * policy.lanes))
@@ -129,7 +130,7 @@ class Shared:
 
     def seats(self, seat: int | None = None) -> list[Seat]:
         """[policy], between one group of environments (or all) and inference."""
-        found, count = [], self._plan.collectors * self._plan.groups
+        found, count = [], self._plan.seats
         for policy in self._plan.policies:
             own = slice(None) if seat is None else slice(seat * policy.lanes, (seat + 1) * policy.lanes)
             parts = {"observations": policy.spaces.observation.fields(), "outputs": policy.outputs}

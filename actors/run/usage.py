@@ -45,8 +45,12 @@ class Load(dict[str, Usage]):
 
     def bottleneck(self, plan: Plan) -> tuple[str, str]:
         """The stage that limits the run, and what to change."""
-        busy = {role: self._role(role) for role in ("collector", "learner", "replay", "inference")}
+        busy = {role: self._role(role) for role in ("collector", "learner", "replay", "inference", "gateway")}
         stage = max(busy, key=busy.__getitem__)
+        if plan.guests and busy[stage] < 0.5:
+            return "collector", "the head has time to spare; attach more collectors"
+        if stage == "gateway":
+            return stage, "raise collector.fragment or collector.envs, or set collector.inference=collector"
         crowded = self._cores_used() > _SATURATED * plan.cores or plan.config.cluster.mode == "serial"
         more = "use more cores" if crowded else "raise collector.count"
         if plan.config.cluster.mode == "serial":
@@ -57,9 +61,7 @@ class Load(dict[str, Usage]):
                 "it takes cores from training; raise evaluator.every_steps or lower evaluator.episodes",
             )
         # Neither end is full, so the time goes on the round trips between them.
-        slack = (
-            busy["learner"] < (0.5 if self._in_turns(plan) else _SATURATED) and busy["collector"] < _SATURATED
-        )
+        slack = busy["learner"] < (0.5 if plan.in_turns else _SATURATED) and busy["collector"] < _SATURATED
         if stage == "inference" or (plan.inference == "learner" and slack):
             return "inference", "raise collector.envs, or set collector.inference=collector"
         if stage == "collector":
@@ -70,17 +72,13 @@ class Load(dict[str, Usage]):
             return stage, self._learner_advice(plan, crowded)
         return stage, "raise collector.fragment, or drop replay.max_reuse and replay.max_staleness"
 
-    @staticmethod
-    def _in_turns(plan: Plan) -> bool:
-        return any(isinstance(p.table.wants, Rounds) and p.table.wants.lag == 0 for p in plan.policies)
-
     def _learner_advice(self, plan: Plan, crowded: bool) -> str:
         rounds = any(isinstance(policy.table.wants, Rounds) for policy in plan.policies)
         advice = [
             "lower policy.epochs" if rounds else "lower replay.samples_per_insert",
             "raise policy.batch_size",
         ]
-        if self._in_turns(plan) and not crowded:
+        if plan.in_turns and not crowded:
             advice.insert(0, "set policy.lag=1 to collect during updates")
         if any(policy.why_torch and policy.training.device == "cpu" for policy in plan.policies):
             advice.append("use a GPU")

@@ -7,7 +7,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from actors.runtime.messages import Address, Message
 
@@ -34,6 +34,11 @@ class Timers:
             callback = heapq.heappop(self._heap)[2]
             self.next_due = self._heap[0][0] if self._heap else math.inf
             callback()
+
+
+class Readable(Protocol):
+    def fileno(self) -> int: ...
+    def on_readable(self) -> None: ...
 
 
 class Port(ABC):
@@ -65,6 +70,10 @@ class Port(ABC):
     @abstractmethod
     def settle(self) -> None:
         """Waits for offloaded jobs. Only for an actor that is stopping."""
+
+    def watch(self, source: Readable) -> None:
+        """Wakes the actor when something outside the run has news for it. Call it from `start`."""
+        raise NotImplementedError("this driver has no way to wait for the outside world")
 
     def charge(self, activity: str) -> None:
         """Books the time since the last charge."""

@@ -26,6 +26,11 @@ class Board:
     def nbytes(size: int) -> int:
         return _HEADER + _SLOTS * size
 
+    @property
+    def version(self) -> int:
+        """The newest."""
+        return max(self._header[1 : 1 + _SLOTS]) - 1
+
     def publish(self, version: int, data: NDArray[np.uint8]) -> None:
         """A version number must never be used for two different contents."""
         slot = (self._header[0] + 1) % _SLOTS

@@ -6,17 +6,11 @@ import select
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
 
-from actors.runtime.actor import Actor, Callback, Port, Timers
+from actors.runtime.actor import Actor, Callback, Port, Readable, Timers
 from actors.runtime.messages import SUPERVISOR, Address, Message
 from actors.runtime.pulse import Pulse
 from actors.runtime.transport import Mailbox
-
-
-class Readable(Protocol):
-    def fileno(self) -> int: ...
-    def on_readable(self) -> None: ...
 
 
 class Driver(Port):
@@ -25,6 +19,7 @@ class Driver(Port):
         super().__init__(address, timers, timers)
         self._mailbox, self._pulse = mailbox, pulse
         self._jobs = _Jobs()
+        self._sources: list[Readable] = [self._jobs]
 
     def send(self, to: Address, message: Message) -> None:
         self._mailbox.send(to, message)
@@ -38,10 +33,13 @@ class Driver(Port):
     def settle(self) -> None:
         self._jobs.settle()
 
-    def run(self, actor: Actor, *others: Readable) -> None:
+    def watch(self, source: Readable) -> None:
+        self._sources.append(source)
+
+    def run(self, actor: Actor) -> None:
         """Until the actor, already started, has stopped."""
         mailbox, timers, pulse, clock = self._mailbox, self.timers, self._pulse, time.monotonic
-        queue, express, sources = mailbox.queue_descriptor, mailbox.express_descriptor, (self._jobs, *others)
+        queue, express, sources = mailbox.queue_descriptor, mailbox.express_descriptor, self._sources
         poller = self._poller(sources)
         wait = 0.0
         while not actor.stopped:
@@ -55,8 +53,10 @@ class Driver(Port):
                 elif ready == queue:
                     mailbox.dry = False
                 else:
-                    self._attend(sources, ready)
-                    poller = self._poller(sources)  # a source may have a new descriptor
+                    source = next(source for source in sources if source.fileno() == ready)
+                    source.on_readable()
+                    if source.fileno() != ready:
+                        poller = self._poller(sources)
             if not mailbox.dry:
                 self._deliver(actor)
             if timers.next_due <= self.charged:
@@ -67,10 +67,6 @@ class Driver(Port):
                 self.charge(actor.activity)
                 busy = actor.runnable
             wait = 0 if busy or not mailbox.dry else min(max(timers.next_due - self.charged, 0), 60)
-
-    @staticmethod
-    def _attend(sources: Iterable[Readable], descriptor: int) -> None:
-        next(source for source in sources if source.fileno() == descriptor).on_readable()
 
     def _poller(self, sources: Iterable[Readable]) -> "select.poll":
         poller, mailbox = select.poll(), self._mailbox

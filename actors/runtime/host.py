@@ -14,6 +14,7 @@ class Unit:
     actors: tuple[str, ...]
     stage: int  # units start in rising order of stage, and stop in falling order
     stop_seconds: float  # how long it may take to stop before it is killed
+    team: str | None = None  # units of one team cannot go on without each other, so they restart together
 
     @property
     def name(self) -> str:

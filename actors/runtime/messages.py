@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple
 
 import msgspec
@@ -55,6 +55,26 @@ class Report(Message, frozen=True):
     spent: dict[str, float]  # seconds, by activity
     waiting_on: str | None
     metrics: dict[str, tuple[float, float]]  # a mean, and its weight
+
+
+class Means:
+    """Weighted means by name, as a `Report` carries them."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[float, float]] = {}
+
+    def add(self, name: str, value: float, weight: float = 1) -> None:
+        total, weights = self._sums.get(name, (0, 0))
+        self._sums[name] = total + value * weight, weights + weight
+
+    def update(self, metrics: Mapping[str, tuple[float, float]]) -> None:
+        for name, (mean, weight) in metrics.items():
+            self.add(name, mean, weight)
+
+    def take(self) -> dict[str, tuple[float, float]]:
+        """Those since the last call."""
+        sums, self._sums = self._sums, {}
+        return {name: (float(total / weights), float(weights)) for name, (total, weights) in sums.items()}
 
 
 class Fault(Message, frozen=True):

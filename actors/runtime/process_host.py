@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 import zmq
 
@@ -16,6 +17,8 @@ from actors.runtime.pulse import Pulse
 from actors.runtime.supervisor import Supervisor
 from actors.runtime.transport import Mailbox
 from actors.runtime.watchdog import Limits, Watchdog
+
+AnySupervisor = TypeVar("AnySupervisor", bound=Supervisor)
 
 _WATCH_SECONDS = 0.25
 _STACK_SECONDS = 0.1  # for a doomed process to log its stacks
@@ -42,7 +45,7 @@ class ProcessHost:
         task = Task(program, unit, incarnation, processes.arena.descriptor, processes.sockets)
         processes.start(unit.name, task, program.logs / f"{unit.name}.log")
 
-    def run(self, make_supervisor: Callable[[Port, Host], Supervisor]) -> Supervisor:
+    def run(self, make_supervisor: Callable[[Port, Host], AnySupervisor]) -> AnySupervisor:
         """Drives the supervisor on this thread, until it stops."""
         context = zmq.Context()
         mailbox = Mailbox(context, self._processes.sockets, SUPERVISOR, Codec(self._program.messages))
@@ -51,7 +54,8 @@ class ProcessHost:
             supervisor = make_supervisor(self._driver, self)
             self._driver.every(_WATCH_SECONDS, self._watch)
             supervisor.start()
-            self._driver.run(supervisor, self._processes)
+            self._driver.watch(self._processes)
+            self._driver.run(supervisor)
             for sender, message in mailbox.queued():  # last reports, overtaken by the news of an exit
                 supervisor.receive(sender, message)
             return supervisor

@@ -1,12 +1,16 @@
 """Starts workers in order, introduces them, restarts those that die, and stops them in reverse."""
 
 import collections
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from actors.runtime.actor import Actor, Port, handles
 from actors.runtime.host import Exit, Host, Unit
 from actors.runtime.messages import Address, Fault, Hello, Joined, Left, Message, Notice, Report, Stop
+
+State = Literal["starting", "restarting", "running", "waiting", "stopped"]
 
 _RETRY_SECONDS = 1  # before restarting a unit that died while it was starting
 
@@ -18,6 +22,7 @@ class Child:
     alive: bool = False
     ready: dict[str, tuple[str, ...]] = field(default_factory=dict)  # actor name -> the roles it watches
     admitted: bool = False
+    renewing: bool = False  # it is being killed through no fault of its own
     restarts: int = 0
     failures: collections.deque[tuple[float, str]] = field(default_factory=collections.deque)
 
@@ -54,12 +59,27 @@ class Supervisor(Actor):
         child = self._owners.get(name)
         return Address(name, child.incarnation) if child and child.admitted else None
 
+    def state(self, child: Child, waiting_on: str | None) -> State:
+        if child.admitted:
+            return "waiting" if waiting_on else "running"
+        return "stopped" if self.stopping else "restarting" if child.incarnation else "starting"
+
+    def renew(self, unit: str) -> None:
+        """Replaces a unit that has not failed."""
+        if (child := self.children[unit]).alive and not child.renewing:
+            child.renewing = True
+            self.host.kill(unit, "It is being replaced.")
+
+    def _team(self, child: Child) -> list[Child]:
+        team = child.unit.team
+        return [other for other in self.children.values() if other.unit.team == team] if team else [child]
+
     def start(self) -> None:
         for child in self.children.values():
             self._spawn(child)
 
     def _spawn(self, child: Child) -> None:
-        if not self.stopping:
+        if not (self.stopping or child.alive):
             child.alive = True
             self.host.spawn(child.unit, child.incarnation)
 
@@ -112,7 +132,8 @@ class Supervisor(Actor):
     def _exited(self, event: Exit) -> None:
         child, cause = self.children[event.unit], event.cause or "It exited."
         was_admitted, was_ready, gone = child.admitted, bool(child.ready), child.addresses
-        child.alive, child.admitted, child.ready = False, False, {}
+        renewed = child.renewing
+        child.alive, child.admitted, child.renewing, child.ready = False, False, False, {}
         child.incarnation += 1
         for address in gone:
             self.port.forget(address)
@@ -120,14 +141,26 @@ class Supervisor(Actor):
                 if address.role in watches and was_admitted:
                     self.port.send(other, Left(address))
         if self.stopping:
-            if event.cause and was_admitted:
+            if event.cause and was_admitted and not renewed:
                 self.stopped_badly(event.unit, cause)
             self._stop_next()
+        elif renewed:
+            self._restart(child, 0)
         elif child.incarnation == 1 and (event.unproven or not (was_ready or self.started)):
             self.shut_down(f"{event.unit} failed at its start. {cause}")
         elif self._within_budget(child, cause):
             self.announce(f"{event.unit} failed, and is being restarted. {cause}")
-            self.port.timers.after(0 if was_ready else _RETRY_SECONDS, lambda: self._spawn(child))
+            self._restart(child, 0 if was_ready else _RETRY_SECONDS)
+
+    def _restart(self, child: Child, delay: float) -> None:
+        """A team starts again once all of it has gone, so its members have the same incarnation."""
+        team = self._team(child)
+        if alive := [other for other in team if other.alive]:
+            for other in alive:
+                self.renew(other.unit.name)
+        else:
+            for other in team:
+                self.port.timers.after(delay, functools.partial(self._spawn, other))
 
     def stopped_badly(self, unit: str, cause: str) -> None:
         self.announce(f"{unit} did not stop cleanly. {cause}")

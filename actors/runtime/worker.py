@@ -5,7 +5,18 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from actors.runtime.actor import Actor, Port, handles
-from actors.runtime.messages import SUPERVISOR, Address, Hello, Joined, Left, Message, Notice, Report, Stop
+from actors.runtime.messages import (
+    SUPERVISOR,
+    Address,
+    Hello,
+    Joined,
+    Left,
+    Means,
+    Message,
+    Notice,
+    Report,
+    Stop,
+)
 
 _REPORT_SECONDS = 0.25
 
@@ -20,7 +31,8 @@ class Worker(Actor):
         self.peers: dict[str, Address] = {}
         self._departed: dict[str, int] = {}
         self._early: list[tuple[Address, Message]] = []
-        self._metrics: dict[str, tuple[float, float]] = {}
+        self._means = Means()
+        self.measure = self._means.add
         self._reported = time.monotonic(), time.process_time(), dict(port.spent)
 
     def prepare(self) -> None:
@@ -50,10 +62,6 @@ class Worker(Actor):
             self._handlers[type(message)](self, sender, message)
         elif sender.incarnation > self._departed.get(sender.name, -1):
             self._early.append((sender, message))  # it heard of us before we heard of it
-
-    def measure(self, name: str, value: float, weight: float = 1) -> None:
-        total, weights = self._metrics.get(name, (0, 0))
-        self._metrics[name] = total + value * weight, weights + weight
 
     def notify(self, text: str) -> None:
         self.port.send(SUPERVISOR, Notice(text))
@@ -90,7 +98,6 @@ class Worker(Actor):
             self.measure(name, value)
         (then, cpu_then, spent_then), spent = self._reported, dict(self.port.spent)
         now, cpu, _ = self._reported = time.monotonic(), time.process_time(), spent
-        metrics = {name: (float(total / n), float(n)) for name, (total, n) in self._metrics.items()}
-        self._metrics.clear()
+        metrics = self._means.take()
         since = {name: seconds - spent_then.get(name, 0) for name, seconds in spent.items()}
         self.port.send(SUPERVISOR, Report(now - then, cpu - cpu_then, since, self.waiting_on, metrics))

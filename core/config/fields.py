@@ -1,6 +1,7 @@
 """The types that settings are declared with: strict, but reading numbers and flags as people write them."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -63,5 +64,7 @@ Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole)]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+# Absolute, so that the resolved config works from any folder.
+File = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
 Auto = Literal["auto"]
 Reference = Annotated[Any, AfterValidator(_reference), PlainSerializer(name_of)]

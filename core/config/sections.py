@@ -1,15 +1,16 @@
 """Every setting but the algorithms' own. docs/config.md describes them."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, field_serializer, field_validator, model_validator
 
 from core.config import arguments
+from core.config.endpoint import Endpoint
 from core.config.fields import (
     Auto,
     Count,
+    File,
     Flag,
     Fraction,
     NonNegative,
@@ -110,7 +111,7 @@ class ReplaySettings(Section):
 
 
 class CollectorSettings(Section):
-    count: Annotated[Count, Field(le=1024)] | Auto = 2
+    count: Annotated[Whole, Field(le=1024)] | Auto = 2
     envs: Annotated[Count, Field(le=65536)] | Auto = "auto"
     fragment: Count | Auto = "auto"
     inference: Literal["auto", "learner", "collector"] = "auto"
@@ -122,16 +123,10 @@ class LearnerSettings(Section):
     count: Literal[1] = 1
     native: Flag | Auto = "auto"
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
-    load: Text | None = None
+    load: File | None = None
     inference_wait: NonNegative = 0.002
     cuda_graphs: Flag | Auto = "auto"
     bf16: Flag = False
-
-    @field_validator("load")
-    @classmethod
-    def _absolute(cls, value: str | None) -> str | None:
-        """So that the resolved config works from any folder."""
-        return value and str(Path(value).expanduser().absolute())
 
     @field_validator("device")
     @classmethod
@@ -177,7 +172,15 @@ class MetricsSettings(Section):
 
 class ClusterSettings(Section):
     mode: Literal["processes", "serial"] = "processes"
-    listen: None = None
+    listen: Text | None = None
+    key: File | None = None
+    max_attached: Annotated[Count, Field(le=16384)] | Auto = "auto"
+    timeout: Annotated[Number, Field(ge=2)] = 10
+
+    @field_validator("listen")
+    @classmethod
+    def _endpoint(cls, value: str | None) -> str | None:
+        return value and str(Endpoint.parse(value))
 
 
 class Policy(Section):

@@ -1,9 +1,12 @@
 """Makes the environments that a config names."""
 
 import collections
+import contextlib
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -98,6 +101,25 @@ def _facts(env: Any) -> dict[str, Spaces]:
     return {SOLE_AGENT: spaces(env.observation_space, env.action_space)}
 
 
+def _depth(env: Any) -> int | None:
+    """Gymnasium's `FrameStackObservation` has a `stack_size`, and ale-py's vector environment a shape."""
+    if type(getattr(env, "unwrapped", env)).__name__ == "AtariVectorEnv":
+        return int(env.unwrapped.single_observation_space.shape[0])
+    while env is not None:
+        if isinstance(depth := inspect.getattr_static(env, "stack_size", None), int):
+            return depth if depth > 1 else None
+        env = getattr(env, "__dict__", {}).get("env")  # the one that it wraps
+    return None
+
+
+def _source(settings: EnvSettings, env: Any) -> str:
+    digest = hashlib.sha256()
+    for part in (references.resolve(settings.factory, "env.factory"), type(getattr(env, "unwrapped", env))):
+        with contextlib.suppress(TypeError, OSError):  # it has no file
+            digest.update(b"\n".join(Path(inspect.getfile(part)).read_bytes().splitlines()))
+    return digest.hexdigest()
+
+
 def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
     env = EnvSource(settings, "probe", seeds).make(0)
     try:
@@ -105,7 +127,8 @@ def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
             "num_envs" in _parameters(references.resolve(settings.factory, "env.factory"))
             and "num_envs" not in settings.kwargs
         )
-        return EnvFacts(_facts(env), env.num_envs if isinstance(env, VectorEnv) and not sized else None)
+        fixed_size = env.num_envs if isinstance(env, VectorEnv) and not sized else None
+        return EnvFacts(_facts(env), fixed_size, _depth(env), _source(settings, env))
     finally:
         getattr(env, "close", lambda: None)()
 
@@ -123,19 +146,11 @@ def build(
     while len(envs) < source.count and not (envs and isinstance(envs[0], VectorEnv)):
         with calling(activity, RESETTING, len(envs)):
             envs.append(source.make(len(envs)))
-        _require_same(_facts(envs[-1]), expected)
+        if problem := EnvFacts(_facts(envs[-1])).difference(expected):
+            raise ConfigError(problem, "env")
     if hasattr(envs[0], "possible_agents"):
         return ParallelEnvs(source, envs, agents, spaces, activity)
     (policy,) = agents
     if isinstance(envs[0], VectorEnv):
         return VectorEnvs(source, envs[0], policy, spaces[policy], activity)
     return SingleEnvs(source, envs, policy, spaces[policy], activity)
-
-
-def _require_same(found: Mapping[str, Spaces], expected: Mapping[str, Spaces]) -> None:
-    if found.keys() != expected.keys():
-        raise ConfigError(f"the environment has agents {list(found)}, not {list(expected)}", "env")
-    for agent in found:
-        for name, ours, theirs in zip(Spaces._fields, expected[agent], found[agent], strict=True):
-            if ours.fields() != theirs.fields() or str(ours) != str(theirs):
-                raise ConfigError(f"the environment's {name} space is {theirs}, not {ours}", "env")

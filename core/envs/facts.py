@@ -15,6 +15,21 @@ SOLE_AGENT = "agent"
 class EnvFacts:
     agents: dict[str, Spaces]
     fixed_size: int | None = None  # of a vector environment that cannot be asked for another
+    depth: int | None = None  # of its stacks of frames, if it says that it has any
+    source: str | None = None  # a digest of the file that defines it
+
+    def difference(self, expected: Mapping[str, Spaces], *, exactly: bool = False) -> str | None:
+        if self.agents.keys() != expected.keys():
+            return f"the environment has agents {list(self.agents)}, not {list(expected)}"
+        problems = (
+            spaces.difference(expected[agent], exactly=exactly) for agent, spaces in self.agents.items()
+        )
+        return next(filter(None, problems), None)
+
+    def stacked(self, spaces: Spaces) -> tuple[str, ...]:
+        """The columns that are stacks of frames."""
+        fields = spaces.observation.fields().items()
+        return tuple(name for name, field in fields if len(field.shape) > 1 and field.shape[0] == self.depth)
 
     def assign(self, policies: Mapping[str, Policy]) -> dict[str, tuple[str, ...]]:
         """Each policy's agents. An agent belongs to the first policy with a pattern that matches it."""

@@ -10,6 +10,7 @@ class Flow:
     inserted: int = 0
     sampled: int = 0
     untrained: int = 0  # sampled, and not yet answered by the learner
+    guests: int = 0  # attached senders that are there now
 
 
 class Limiter(Protocol):
@@ -34,6 +35,7 @@ class Ratio:
     warmup: int
     ratio: float | None
     tolerance: int
+    per_guest: int = 0  # added to `tolerance`
 
     def samples(self, flow: Flow) -> float:
         if flow.inserted < self.warmup:
@@ -43,7 +45,8 @@ class Ratio:
     def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
         if self.ratio is None:
             return wanted
-        earned = self.warmup + (flow.sampled - flow.untrained) / self.ratio + self.tolerance
+        tolerance = self.tolerance + flow.guests * self.per_guest
+        earned = self.warmup + (flow.sampled - flow.untrained) / self.ratio + tolerance
         return wanted if flow.inserted + promised + wanted <= earned else 0
 
     def resumed(self, inserted: int, owed: float) -> Flow:

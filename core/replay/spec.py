@@ -40,16 +40,17 @@ def table_spec(
     lanes: int,
     fragment: int,
     senders: int,
+    guests: int = 0,
     key: str = "replay",
 ) -> TableSpec:
-    """For `senders` that each send `fragment` steps of `lanes` lanes at a time."""
+    """For `senders` that each send `fragment` steps of `lanes` lanes at a time, and up to `guests` more."""
     grant = lanes * fragment
     if isinstance(wants, Rounds):
         length = (1 + wants.lag) * wants.steps
         settings = ReplaySettings(sampler="fifo", capacity=length, max_staleness=wants.lag)
         batches = 1
     else:
-        _check(wants, settings, lanes, fragment, senders, key)
+        _check(wants, settings, lanes, fragment, max(senders, 1), key)
         fit = _MESSAGE_BYTES // columns.nbytes(wants.fields(step), wants.steps)
         fresh = _MESSAGE_BATCHES if settings.max_staleness is None else settings.max_staleness // 4
         batches = max(min(_MESSAGE_BATCHES, _MESSAGE_ROWS // wants.steps, fit, fresh), 1)
@@ -57,14 +58,14 @@ def table_spec(
     if settings.sampler == "fifo" and ratio is None:
         # A queue must overwrite nothing. Closing rows can double its steps, and `Ring` joins a
         # segment onto a row as far back as half the ring.
-        rows = 4 * (settings.capacity + lanes * senders * (wants.window + 1))
+        rows = 4 * (settings.capacity + lanes * (senders + guests) * (wants.window + 1))
         return TableSpec(step, wants, settings, Queue(settings.warmup, settings.capacity), rows, batches)
-    tolerance = settings.tolerance
+    tolerance, per_guest = settings.tolerance, 0
     if tolerance == "auto":  # enough to keep every collector and the learner busy at once
         tolerance = 2 * senders * grant + math.ceil(2 * batches * wants.steps / (ratio or math.inf))
-    return TableSpec(
-        step, wants, settings, Ratio(settings.warmup, ratio, tolerance), settings.capacity, batches
-    )
+        per_guest = 2 * grant
+    limiter = Ratio(settings.warmup, ratio, tolerance, per_guest)
+    return TableSpec(step, wants, settings, limiter, settings.capacity, batches)
 
 
 def _check(

@@ -88,6 +88,9 @@ class Listener(list):
     def reported(self, name, report):
         pass
 
+    def attached(self, hosts):
+        pass
+
     def evaluated(self, result):
         pass
 

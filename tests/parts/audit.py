@@ -9,7 +9,7 @@ import numpy as np
 from core.algorithms.dqn import DQN, DQNSettings
 from core.algorithms.ppo import PPO, PPOSettings
 from native import STEP, TERMINATED
-from tests.parts.envs import EPISODE, HISTORY, LENGTH, TERMINATES, TIME
+from tests.parts.envs import EPISODE, HISTORY, LENGTH, TERMINATES, TIME, require_whole_stacks
 
 ROW = np.dtype(
     [("observation", "f8", 5), ("next", "f8", 5), ("action", "i8"), ("reward", "f8"), ("discount", "f8"), ("drift", "f8")]
@@ -54,6 +54,13 @@ class AuditedPPO(PPO):
             discount,
             log_prob - host["log_prob"][steps],
         )
+        yield from super().update(trainer, batch)
+
+
+class FilmDQN(DQN):
+    def update(self, trainer, batch):
+        for name in ("observation", "next_observation"):
+            require_whole_stacks(batch.host[name])
         yield from super().update(trainer, batch)
 
 

@@ -112,6 +112,57 @@ class Seeded(Trace):
         return super().reset(seed=seed)
 
 
+class Counted(Trace):
+    """Adds a byte to `log` at every step, and is slow while `gate` exists."""
+
+    def __init__(self, log, gate, pause):
+        super().__init__()
+        self.log, self.gate = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), Path(gate)
+
+    def step(self, action):
+        os.write(self.log, b".")
+        self.pause = 0.004 if self.gate.exists() else 0
+        return super().step(action)
+
+
+class Film(gymnasium.Env):
+    """Frames that give their episode and step number, and then noise that follows from those two."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, side=8, lengths=(1, 2, 7, 30)):
+        self.observation_space, self.lengths = spaces.Box(0, 255, (side, side), np.uint8), lengths
+
+    @staticmethod
+    def frame(episode, time, shape):
+        frame = np.random.default_rng([episode, time]).integers(0, 256, shape, np.uint8)
+        frame[0, :2] = episode, time
+        return frame
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.time = self.np_random.integers(256), 0
+        self.length = self.np_random.choice(self.lengths)
+        return self.frame(self.episode, 0, self.observation_space.shape), {}
+
+    def step(self, action):
+        self.time += 1
+        frame = self.frame(self.episode, self.time, self.observation_space.shape)
+        return frame, 1.0, False, self.time == self.length, {}
+
+
+def stacked_film(**kwargs):
+    return gymnasium.wrappers.FrameStackObservation(Film(**kwargs), 4)
+
+
+def require_whole_stacks(stacks):
+    """Each is the last four frames of a `Film`, the first repeated where there were not yet four."""
+    for stack in stacks:
+        episode, time = stack[-1, 0, :2].tolist()
+        frames = [Film.frame(episode, max(time - back, 0), stack.shape[1:]) for back in (3, 2, 1, 0)]
+        np.testing.assert_array_equal(stack, frames)
+
+
 class Parent(Trace):
     """Owns two child processes, one of which leaves its process group."""
 

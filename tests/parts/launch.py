@@ -35,15 +35,16 @@ def overrides(settings):
     return [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
 
 
-class Launch:
-    def __init__(self, run_dir, *arguments, prefix=()):
-        self.run_dir, self._mark = Path(run_dir), uuid.uuid4().hex
+class Command:
+    """One that runs in the background."""
+
+    def __init__(self, cwd, verb, *arguments, prefix=()):
+        self._mark = uuid.uuid4().hex
         self.temp = Path(tempfile.mkdtemp(prefix="r", dir="/tmp"))
         self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        place = [] if "--resume" in arguments else [f"run_dir={run_dir}"]
         self.process = subprocess.Popen(
-            [*prefix, sys.executable, "-m", "actors.launch", *map(str, arguments), *place],
-            cwd=self.run_dir.parent,
+            [*prefix, sys.executable, "-m", f"actors.{verb}", *map(str, arguments)],
+            cwd=cwd,
             env=os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(self.temp), _MARK: self._mark},
             stdout=self._output,
             stderr=subprocess.STDOUT,
@@ -55,6 +56,62 @@ class Launch:
         size = os.fstat(self._output.fileno()).st_size
         return os.pread(self._output.fileno(), size, 0).decode()
 
+    def until(self, condition, seconds=60, *, alive=True):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert not alive or self.process.poll() is None or condition(), f"it ended:\n{self.output}"
+            assert time.monotonic() < deadline, f"timed out at {self}\n{self.output}"
+            time.sleep(0.02)
+        return result
+
+    def until_said(self, text, times=1):
+        self.until(lambda: self.output.count(text) >= times)
+
+    def processes(self):
+        """All that descend from this command, wherever they have moved."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_MARK) == self._mark:
+                    found.append(process)
+        return found
+
+    def wait(self, status=0, seconds=120):
+        """Checks that nothing outlives it."""
+        assert self.process.wait(seconds) == status, self.output
+        assert not self.processes() and not self.sockets()
+
+    def sockets(self):
+        return list(self.temp.glob("repertory-*"))
+
+    def close(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+        self._output.close()
+        shutil.rmtree(self.temp, ignore_errors=True)
+
+
+class Launch(Command):
+    def __init__(self, run_dir, *arguments, prefix=()):
+        self.run_dir = Path(run_dir)
+        place = [] if "--resume" in arguments else [f"run_dir={run_dir}"]
+        super().__init__(self.run_dir.parent, "launch", *arguments, *place, prefix=prefix)
+
+    def __str__(self):
+        return str(self.status())
+
+    def address(self):
+        """Once its gateway is listening."""
+        self.until(lambda: self.actor("gateway").get("state") in ("running", "waiting"))
+        return self.status()["listen"]
+
+    def attach(self, *arguments, key=None, prefix=()):
+        """The caller closes what it returns."""
+        address, key = self.address(), key or self.run_dir / "cluster.key"
+        return Command(self.run_dir.parent, "attach", address, "--key", key, *arguments, prefix=prefix)
+
     def status(self):
         return RunDirectory(self.run_dir).read_status()
 
@@ -64,14 +121,6 @@ class Launch:
 
     def actor(self, name):
         return next((actor for actor in self.status()["actors"] if actor["name"] == name), {})
-
-    def until(self, condition, seconds=60, *, alive=True):
-        deadline = time.monotonic() + seconds
-        while not (result := condition()):
-            assert not alive or self.process.poll() is None or condition(), f"the run ended:\n{self.output}"
-            assert time.monotonic() < deadline, f"timed out at {self.status()}\n{self.output}"
-            time.sleep(0.02)
-        return result
 
     def until_more(self, counter="updates", by=1):
         goal = self.status()[counter] + by
@@ -90,29 +139,8 @@ class Launch:
 
         self.until(back)
 
-    def processes(self):
-        """All that descend from this launch, wherever they have moved."""
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get(_MARK) == self._mark:
-                    found.append(process)
-        return found
-
     def wait(self, status=0, seconds=120):
-        """Returns the summary, having checked that nothing outlives the launcher."""
-        assert self.process.wait(seconds) == status, self.output
-        assert not self.processes() and not self.sockets()
+        """Returns the summary."""
+        super().wait(status, seconds)
         summary = self.run_dir / "summary.json"
         return json.loads(summary.read_text()) if summary.exists() else None
-
-    def sockets(self):
-        return list(self.temp.glob("repertory-*"))
-
-    def close(self):
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        self.process.wait()
-        self._output.close()
-        shutil.rmtree(self.temp, ignore_errors=True)

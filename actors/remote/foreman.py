@@ -1,0 +1,98 @@
+"""The supervisor of an attached host: it restarts its own collectors, and keeps a relay connected."""
+
+import time
+import uuid
+from collections.abc import Callable
+
+from actors.protocol import Linked, Roster, Unlinked
+from actors.remote import wire
+from actors.run.plan import Plan
+from actors.run.usage import Load
+from actors.runtime.actor import Port, handles
+from actors.runtime.host import Host
+from actors.runtime.messages import Address, Means, Report
+from actors.runtime.supervisor import Supervisor
+
+_BEAT_SECONDS = 1
+_POLL_SECONDS = 0.2
+
+
+class Foreman(Supervisor):
+    def __init__(
+        self,
+        port: Port,
+        host: Host,
+        plan: Plan,
+        *,
+        same_source: bool,
+        patience: float,
+        say: Callable[[str], None],
+        stop_requested: Callable[[], bool],
+    ) -> None:
+        budget = plan.config.supervision
+        super().__init__(port, host, plan.units, budget.max_restarts, budget.window)
+        self.farewell: Unlinked | None = None  # why it stopped, if that was the head's doing
+        self.unlinked_at: float | None = time.monotonic()
+        self._id, self._same_source, self._patience = uuid.uuid4().hex, same_source, patience
+        self._say, self._stop_requested = say, stop_requested
+        self._load, self._means = Load(), Means()
+        self._waiting: dict[str, str | None] = {}
+        self._notices: list[str] = []
+
+    def start(self) -> None:
+        super().start()
+        self.port.every(_POLL_SECONDS, self._poll)
+        self.port.every(_BEAT_SECONDS, self._beat)
+
+    def _poll(self) -> None:
+        if self._stop_requested():
+            self.shut_down()
+
+    def admitted(self, address: Address) -> None:
+        if address.role == "relay":
+            self.port.send(address, Roster(self._id, self._same_source, wire.Beat()))
+
+    def reported(self, sender: Address, report: Report) -> None:
+        self._waiting[sender.name] = report.waiting_on
+        self._load.add(sender.name, report)
+        self._means.update(report.metrics)
+
+    def announce(self, text: str) -> None:
+        self._say(text)
+        self._notices = [*self._notices[-3:], text[-10_000:]]
+
+    def _beat(self) -> None:
+        if self.unlinked_at is not None or not (relay := self.address_of("relay")):
+            return
+        members = [
+            wire.Member(
+                name,
+                self.host.pid(name),
+                self.state(child, self._waiting.get(name)),
+                child.restarts,
+                round(self._load[name].share(), 3) if name in self._load else 0.0,
+            )
+            for name, child in self.children.items()
+            if name != "relay"
+        ]
+        beat = wire.Beat(members, wire.sendable(self._means.take()), self._notices)
+        self.port.send(relay, Roster(self._id, self._same_source, beat))
+        self._load, self._notices = Load(), []
+
+    @handles(Linked)
+    def _on_linked(self, relay: Address, message: Linked) -> None:
+        self.unlinked_at = None
+        self._say(f"attached {len(self.children) - 1} collector(s)")
+
+    @handles(Unlinked)
+    def _on_unlinked(self, relay: Address, message: Unlinked) -> None:
+        if self.unlinked_at is None:
+            self.unlinked_at = time.monotonic()
+            if message.why == "rejoin":
+                self._say(f"detached: {message.text}; trying again")
+        if message.why == "rejoin" and time.monotonic() - self.unlinked_at < self._patience:
+            if relay == self.address_of("relay"):
+                self.renew("relay")
+        else:
+            self.farewell = message
+            self.shut_down()

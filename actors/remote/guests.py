@@ -1,0 +1,113 @@
+"""What the gateway keeps of each attached host, and of each of its groups of environments."""
+
+import collections
+import time
+
+import numpy as np
+
+from actors.protocol import Grant, HostReport
+from actors.remote import wire
+from actors.remote.checks import check_segments, check_values
+from actors.remote.packing import Packer, unpack
+from actors.remote.wire import WireError
+from actors.run.plan import Plan
+from actors.run.shared import Shared
+from core import columns
+from core.fragments import lineage_start
+from native import STEP
+
+_RATE_BEATS = 5
+
+
+class Host:
+    def __init__(self, connection: bytes, join: wire.Join, policies: int) -> None:
+        self.connection, self.id, self.name, self.collectors = connection, join.id, join.host, join.collectors
+        self.guests: dict[int, Guest] = {}  # by ticket
+        self.members: list[wire.Member] = []
+        self.versions = [-1] * policies  # the newest that it has been told of
+        self.grants_since_weights = 0
+        self.env_steps, self.lag = join.env_steps, 0.0
+        self._heard, self._bytes = time.monotonic(), 0
+        self._counts = collections.deque([(self._heard, self.env_steps, 0)], _RATE_BEATS)
+
+    def heard(self, size: int) -> None:
+        self._heard = time.monotonic()
+        self._bytes += size
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self._heard
+
+    def guest(self, ticket: int) -> "Guest":
+        if ticket not in self.guests:
+            raise WireError(f"it has no ticket {ticket}")
+        return self.guests[ticket]
+
+    def report(self) -> HostReport:
+        counts = time.monotonic(), self.env_steps, self._bytes
+        seconds, steps, size = (now - then for now, then in zip(counts, self._counts[0], strict=True))
+        self._counts.append(counts)
+        rates = round(steps / seconds, 1), round(size / seconds)
+        return HostReport(
+            self.name, self.collectors, self.env_steps, *rates, round(self.lag, 2), self.members
+        )
+
+
+class Guest:
+    """One group of one remote collector, in a seat of the head's shared memory."""
+
+    def __init__(self, host: Host, ticket: int, group: int, seat: int, plan: Plan, shared: Shared) -> None:
+        self.host, self.ticket, self.group, self.seat, self._plan = host, ticket, group, seat, plan
+        self.grants: collections.deque[Grant] = collections.deque()
+        self.asking = False
+        self._slots = shared.fragments(seat)
+        self._boards = [shared.board("weights", policy.name) for policy in plan.policies]
+        self._seats = shared.seats(seat) if plan.inference == "learner" else []
+        # Its own, since inference may still be reading what the seat's last tenant wrote.
+        self._inputs = [{k: np.zeros_like(v) for k, v in seat.observation.items()} for seat in self._seats]
+        self._packer = Packer()
+
+    def receive(self, steps: wire.Steps) -> tuple[int, list[int]]:
+        """Fills the slot of the oldest grant. Returns it, and the rows of each policy."""
+        plan, host = self._plan, self.host
+        if not self.grants:
+            raise WireError("it sent steps without a grant")
+        if len(steps.blocks) != len(plan.policies):
+            raise WireError("it sent steps for another number of policies")
+        if steps.env_steps > plan.fragment * plan.envs or steps.agent_steps > sum(
+            policy.log_rows for policy in plan.policies
+        ):
+            raise WireError("it counts more steps than a fragment can hold")
+        slot = self.grants[0].slot
+        for index, (policy, block) in enumerate(zip(plan.policies, steps.blocks, strict=True)):
+            unpack(block, self._slots[slot][index], policy.stacked)
+            fragment, newest = (
+                columns.first(self._slots[slot][index], block.rows),
+                self._boards[index].version,
+            )
+            check_values(fragment, policy.limits)
+            if check_segments(fragment, policy.lanes, newest):
+                versions = fragment["version"][fragment["mark"] == STEP]
+                if versions.min() >= lineage_start(newest):
+                    host.lag += 0.2 * (float((newest - versions).mean()) - host.lag)
+        self.grants.popleft()
+        host.env_steps += steps.env_steps
+        return slot, [block.rows for block in steps.blocks]
+
+    def ask(self, ask: wire.Ask) -> None:
+        if self.asking or not self._seats or len(ask.blocks) != len(self._seats):
+            raise WireError("it asked for inference out of turn")
+        for policy, block, inputs in zip(self._plan.policies, ask.blocks, self._inputs, strict=True):
+            unpack(block, inputs, policy.stacked, in_place=True)
+            check_values(inputs, policy.limits)
+        self.asking = True
+
+    def take_seat(self) -> None:
+        for inputs, seat in zip(self._inputs, self._seats, strict=True):
+            for name, column in inputs.items():
+                np.copyto(seat.observation[name], column)
+
+    def answer(self, versions: list[int]) -> wire.Answer:
+        self.asking = False
+        pairs = zip(self._seats, self._plan.policies, strict=True)
+        return wire.Answer(self.ticket, versions, [self._packer.pack(s.outputs, p.lanes) for s, p in pairs])

@@ -1,0 +1,48 @@
+"""What the launcher does about `cluster.listen`, before the gateway starts."""
+
+import dataclasses
+import shlex
+import socket
+from pathlib import Path
+
+from actors.remote import sockets
+from actors.remote.key import Key
+from actors.run.plan import Plan
+from core.config.endpoint import Endpoint
+from core.errors import ConfigError, UsageError
+
+
+def settled(plan: Plan) -> Plan:
+    """With its port chosen. Refuses a port that is taken, and a lasting key that cannot be read."""
+    cluster = plan.config.cluster
+    if not cluster.listen:
+        return plan
+    if cluster.key and Path(cluster.key).exists():
+        try:
+            Key.read(Path(cluster.key))
+        except UsageError as error:
+            raise ConfigError(f"cluster.key: {error}", "cluster.key") from None
+    return dataclasses.replace(plan, listen=sockets.settle(Endpoint.parse(cluster.listen)))
+
+
+def provide_key(plan: Plan) -> None:
+    """A resumed run keeps its key, so that its hosts can return."""
+    if plan.listen and plan.config.cluster.key:
+        Key.kept_at(Path(plan.config.cluster.key)).write(plan.key_file)
+    elif plan.listen:
+        Key.kept_at(plan.key_file)
+
+
+def address(plan: Plan) -> str | None:
+    """As another host would give it."""
+    listen = plan.listen
+    return listen and str(listen._replace(host=socket.gethostname()) if listen.everywhere else listen)
+
+
+def invitation(plan: Plan) -> str:
+    if not (where := address(plan)):
+        return ""
+    return (
+        f"\n\nto add collectors, copy {shlex.quote(str(plan.key_file))} to another host, and run there:\n"
+        f"  python -m actors.attach {shlex.quote(where)} --key cluster.key --collectors 8"
+    )

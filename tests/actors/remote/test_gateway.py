@@ -1,0 +1,93 @@
+"""A real head, on loopback, and peers that do not behave."""
+
+import socket
+import threading
+
+import pytest
+import zmq
+
+from actors.remote import wire
+from actors.remote.attachment import knock
+from actors.remote.key import Key
+from actors.remote.sockets import Door, Line, settle
+from core.config.endpoint import Endpoint
+from core.errors import UsageError
+
+HEAD = {"cluster.listen": "tcp://127.0.0.1:0", "collector.count": 1}
+LOOPBACK = Endpoint("127.0.0.1", 0)
+
+
+def expect(line, kind):
+    while True:
+        assert line.socket.poll(30_000), f"no {kind.__name__} came"
+        if isinstance(packet := wire.FROM_HEAD.decode(line.socket.recv()), kind):
+            return packet
+
+
+def test_bad_peers_are_dropped_and_reported_while_the_run_goes_on(launch, closing):
+    run = launch(HEAD)
+    address, key_file = Endpoint.parse(run.address()), run.run_dir / "cluster.key"
+    offer = knock(address, key_file)
+    nan = b"\xff" * (2 * (5 * 8 + 8 + 4 + 8 + 1 + 8))
+    cases = {
+        "malformed": [b"\0\1\xc1"],
+        "version 9": [b"\0\x09"],
+        "malformed: Input data was truncated": [wire.encode(wire.Beat()), b"a second frame"],
+        "no ticket 5": [wire.encode(wire.Stand(5))],
+        "more collectors than it brought": [wire.encode(wire.Sit(1))],
+        "another number of policies": [wire.encode(wire.Steps(0, 0, 1, 1, []))],
+        "counts more steps": [wire.encode(wire.Steps(0, 0, 10**9, 1, [wire.Block(0, 0, b"")]))],
+        "does not fit": [wire.encode(wire.Steps(0, 0, 1, 1, [wire.Block(10**9, 1, b"1")]))],
+        "observation holds NaN": [wire.encode(wire.Steps(0, 0, 1, 1, [wire.Block(2, len(nan), nan)]))],
+        "shorter than its rows": [wire.encode(wire.Ask(0, [wire.Block(2, 1, b"1")]))],
+        "came after Join": [wire.encode(wire.Knock())],
+    }
+    for number, (reason, frames) in enumerate(cases.items()):
+        line = closing(Line(address, Key.read(key_file)))
+        line.connect()
+        line.send(wire.Join(offer.launch, f"id{number}", f"bad{number}", 1, 0, True))
+        line.send(wire.Sit(0))
+        expect(line, wire.Work)
+        line.socket.send_multipart(frames)
+        farewell = expect(line, wire.Dismiss)
+        assert farewell.why == "refused" and reason in farewell.text
+        run.until_said(f"bad{number} is detached: {farewell.text}")
+    line.socket.send(bytes(10**7))  # ZeroMQ itself closes this connection
+    with socket.create_connection(address) as plain:
+        plain.sendall(b"GET / HTTP/1.0\r\n\r\n" * 100)
+    run.until_more(by=50)
+    run.until(lambda: any(row.get("gateway/rejected") == len(cases) for row in run.metrics()))
+    assert run.status()["restarts"] == 0
+
+
+@pytest.mark.parametrize("peer", ["another secret", "no encryption", "no authenticator", "the key"])
+def test_only_the_key_opens_the_door(closing, peer):
+    key, address = Key.new(), settle(LOOPBACK)
+    door, line = closing(Door(address, key, 1000, 10)), Line(address, key)
+    if peer == "another secret":  # it knows the head's public key, which CURVE alone would settle for
+        line.socket.curve_publickey, line.socket.curve_secretkey = zmq.curve_keypair()
+    elif peer == "no encryption":
+        line.socket = line.socket.context.socket(zmq.DEALER)
+    elif peer == "no authenticator":
+        door._zap.stop()
+    outcomes = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
+    monitor = line.socket.get_monitor_socket(outcomes)
+    line.connect()
+    line.send(wire.Knock())
+    assert monitor.poll(30_000)
+    assert bool(door.socket.poll(30_000 if peer == "the key" else 100)) == (peer == "the key")
+    line.abandon()
+
+
+def test_a_head_of_another_version_is_named(closing, tmp_path):
+    key, address = Key.kept_at(tmp_path / "key"), settle(LOOPBACK)
+    door = closing(Door(address, key, 1000, 10))
+
+    def answer():
+        door.socket.poll(30_000)
+        door.send(door.received()[0], b"\0\2")
+
+    (thread := threading.Thread(target=answer)).start()
+    with pytest.raises(UsageError, match="version 2 of the protocol"):
+        knock(address, tmp_path / "key")
+    thread.join()

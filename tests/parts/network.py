@@ -1,0 +1,93 @@
+"""Hosts made of network namespaces, joined by a bridge in a namespace of its own. They reach nothing else."""
+
+import shutil
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+
+def _ip(*words):
+    subprocess.run(["ip", *words], check=True, capture_output=True)
+
+
+class Network:
+    def __init__(self):
+        """Raises `OSError` or `CalledProcessError` where namespaces cannot be made."""
+        self._prefix, self._hosts, self._helpers = f"rep{uuid.uuid4().hex[:6]}", [], []
+        self._switch = f"{self._prefix}-switch"
+        _ip("netns", "add", self._switch)
+        self._folder = Path(tempfile.mkdtemp())
+        try:
+            self._bridge("lan")
+        except subprocess.CalledProcessError:
+            self.close()
+            raise
+
+    def _link(self, *words):
+        _ip("-n", self._switch, "link", *words)
+
+    def _bridge(self, name):
+        self._link("add", name, "type", "bridge")
+        self._link("set", name, "up")
+
+    def add(self, host, delay_ms=0):
+        """Returns the words that run a command on that host. The delay applies in each direction."""
+        self._hosts.append(host)
+        space = f"{self._prefix}-{host}"
+        _ip("netns", "add", space)
+        self._link("add", f"v{host}", "type", "veth", "peer", "name", "eth0", "netns", space)
+        self._link("set", f"v{host}", "master", self._delayed(host, delay_ms) if delay_ms else "lan", "up")
+        _ip("-n", space, "address", "add", f"{self.address(host)}/24", "dev", "eth0")
+        for device in ("lo", "eth0"):
+            _ip("-n", space, "link", "set", device, "up")
+        return [
+            "ip",
+            "netns",
+            "exec",
+            space,
+            "unshare",
+            "--uts",
+            "sh",
+            "-c",
+            'hostname "$0" && exec "$@"',
+            host,
+        ]
+
+    def _delayed(self, host, milliseconds):
+        """A bridge that reaches the others through wirefilter, which works on kernels without netem."""
+        self._bridge(f"b{host}")
+        for tap, bridge in ((f"near{host}", f"b{host}"), (f"far{host}", "lan")):
+            _ip("-n", self._switch, "tuntap", "add", tap, "mode", "tap")
+            self._link("set", tap, "master", bridge, "up")
+        hub = self._folder / host
+        self._start("vde_switch", "--hub", "--tap", f"near{host}", "--sock", hub)
+        deadline = time.monotonic() + 10
+        while not (hub / "ctl").exists():
+            assert time.monotonic() < deadline, "vde_switch did not start"
+            time.sleep(0.02)
+        self._start("wirefilter", "-v", f"{hub}:tap://far{host}", "-d", str(milliseconds))
+        return f"b{host}"
+
+    def _start(self, *command):
+        quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._helpers.append(subprocess.Popen(["ip", "netns", "exec", self._switch, *command], **quiet))
+
+    def address(self, host):
+        return f"10.77.0.{self._hosts.index(host) + 1}"
+
+    def cut(self, host):
+        """Its packets vanish, both ways, and neither end is told."""
+        self._link("set", f"v{host}", "nomaster")
+
+    def mend(self, host):
+        self._link("set", f"v{host}", "master", "lan")
+
+    def close(self):
+        for helper in self._helpers:
+            helper.kill()
+            helper.communicate()
+        for space in (self._switch, *(f"{self._prefix}-{host}" for host in self._hosts)):
+            subprocess.run(["ip", "netns", "delete", space], check=False, capture_output=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
