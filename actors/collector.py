@@ -2,43 +2,34 @@
 
 import collections
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 
 from actors.protocol import Fragment, Grant, Infer, Outputs
 from actors.run.role import Role
 from actors.run.shared import Subscription
+from actors.run.simulators import Simulators
+from actors.run.track import GradientTrack, Track
 from actors.runtime.actor import handles
 from actors.runtime.messages import SUPERVISOR, Address, Fault
-from core import columns
-from core.algorithms.base import Algorithm, Explorer
+from core.algorithms.base import Explorer
 from core.columns import Columns
-from core.envs.build import EnvSource, build
-from core.envs.lanes import Envs, Lanes
+from core.envs.build import build
+from core.envs.lanes import Stepped
+from core.envs.source import EnvSource
 from core.models.backends import make_network
-from native.recorder import Recorder
+from core.replay.batches import Gradients
 
 log = logging.getLogger(__name__)
-
-
-class _Track:
-    """One policy's lanes in one group, and the log of their steps."""
-
-    def __init__(self, lanes: Lanes, algorithm: Algorithm, rows: int) -> None:
-        self.lanes, self.algorithm = lanes, algorithm
-        self.choice = columns.allocate(algorithm.choice, lanes.count)
-        self.recorder = Recorder(
-            lanes.observation, lanes.final, self.choice, lanes.reward, lanes.end, lanes.acting, rows
-        )
-        self.recorder.record(0)
 
 
 class _Group:
     """Environments that step together. With two groups, one can step while the other waits for inference."""
 
-    def __init__(self, index: int, seat: int, envs: Envs, tracks: list[_Track]) -> None:
-        self.index, self.seat, self.envs, self.tracks = index, seat, envs, tracks
-        self.actions = {name: track.choice["action"] for name, track in zip(envs.lanes, tracks, strict=True)}
+    def __init__(self, index: int, seat: int, envs: Stepped) -> None:
+        self.index, self.seat, self.envs = index, seat, envs
+        self.tracks: list[Track] = []
         self.grants: collections.deque[Grant] = collections.deque()
         self.asked = False  # inference owns the seat
         self.ticks = self.env_steps = self.sequence = 0
@@ -55,28 +46,35 @@ class Collector(Role):
         plan, number = self.plan, self.port.address.number
         self._explorer = Explorer(self.seeds.child("explore").generator())
         self._local = plan.inference == "collector"
-        algorithms = [policy.algorithm() for policy in plan.policies]
+        self._algorithms = [policy.algorithm() for policy in plan.policies]
         self._models = [
             Subscription(
                 make_network(algorithm.model, policy.acting), self.shared.board("weights", policy.name)
             )
-            for algorithm, policy in zip(algorithms, plan.policies, strict=True)
+            for algorithm, policy in zip(self._algorithms, plan.policies, strict=True)
             if self._local
         ]
+        self._versions = [0] * len(self._models)
         self.seed_globals()
         for index in range(plan.groups):
             first = (number * plan.groups + index) * plan.envs
             source = EnvSource(plan.config.env, "collector", self.seeds, plan.envs, first)
-            envs = build(source, plan.agents, plan.spaces, self.pulse.activity)
+            if plan.config.collector.manager == "subprocess":
+                envs: Stepped = Simulators(source, plan, self.pulse)
+            else:
+                envs = build(source, plan.agents, plan.spaces, self.pulse.activity)
             envs.on_fault = self._fault
+            self._groups += (group := _Group(index, plan.seat(number, index), envs),)
             envs.reset()
-            tracks = [
-                _Track(envs.lanes[policy.name], algorithm, policy.fragment_rows)
-                for algorithm, policy in zip(algorithms, plan.policies, strict=True)
-            ]
-            self._groups += (_Group(index, plan.seat(number, index), envs, tracks),)
+            group.tracks = [self._track(place, envs) for place in range(len(plan.policies))]
         self._seats = {} if self._local else {g.seat: (g, self.shared.seats(g.seat)) for g in self._groups}
         self._slots = [self.shared.fragments(group.seat) for group in self._groups]
+
+    def _track(self, index: int, envs: Stepped) -> Track:
+        policy, algorithm = self.plan.policies[index], self._algorithms[index]
+        if isinstance(algorithm.wants, Gradients):
+            return GradientTrack(policy, algorithm, envs.lanes[policy.name], self._models[index].network)
+        return Track(policy, algorithm, envs.lanes[policy.name])
 
     def close(self) -> None:
         for group in self._groups:
@@ -130,9 +128,13 @@ class Collector(Role):
         (group,) = self._groups
         pairs = list(zip(self._models, group.tracks, strict=True))
         for _ in self.port.turn():
-            versions = [model.refresh() for model in self._models]
+            for index, (model, track) in enumerate(pairs):
+                if not (
+                    group.ticks and isinstance(track, GradientTrack)
+                ):  # a gradient is at one set of weights
+                    self._versions[index] = model.refresh()
             if self._tick(
-                group, [model.network(track.lanes.observation) for model, track in pairs], versions
+                group, [model.network(track.pilot.inputs) for model, track in pairs], self._versions
             ):
                 return
 
@@ -140,7 +142,7 @@ class Collector(Role):
         inference = self._inference
         if inference and group.grants and not group.asked:
             for track, seat in zip(group.tracks, self._seats[group.seat][1], strict=True):
-                for name, column in track.lanes.observation.items():
+                for name, column in track.pilot.inputs.items():
                     np.copyto(seat.observation[name], column)
             group.asked = True
             last = len(group.grants) == 1 and group.ticks + 1 >= group.grants[0].ticks
@@ -156,25 +158,32 @@ class Collector(Role):
 
     def _tick(self, group: _Group, outputs: list[Columns], versions: list[int]) -> bool:
         """Acts once in every environment of the group. Returns whether that completed a fragment."""
-        for track, output in zip(group.tracks, outputs, strict=True):
-            track.algorithm.explore(output, track.choice, self._explorer)
+        pairs = zip(group.tracks, outputs, strict=True)
+        actions = {track.plan.name: track.pilot.act(output, self._explorer) for track, output in pairs}
         self.port.charge("acting")
-        group.env_steps += group.envs.step(group.actions)
+        group.env_steps += group.envs.step(actions)
         self.port.charge("environments")
         self.proven = True
         group.ticks += 1
         complete = group.ticks >= group.grants[0].ticks
         for track, version in zip(group.tracks, versions, strict=True):
-            track.recorder.record(version)
-            complete |= track.recorder.full
+            complete |= track.record(version)
         if complete:
             self._send(group, group.grants.popleft().slot)
         return complete
 
+    def gauges(self) -> Mapping[str, float]:
+        return {
+            self.plan.metric("collector", track.plan, name): value
+            for group in self._groups
+            for track in group.tracks
+            for name, value in track.metrics().items()
+        }
+
     def _send(self, group: _Group, slot: int) -> None:
-        out = self._slots[group.index][slot]
-        agent_steps = sum(track.recorder.steps for track in group.tracks)
-        rows = [track.recorder.flush(to) for track, to in zip(group.tracks, out, strict=True)]
+        pairs = zip(group.tracks, self._slots[group.index][slot], strict=True)
+        flushed = [track.flush(out, self._explorer.env_steps) for track, out in pairs]
+        rows, agent_steps = [rows for rows, _ in flushed], sum(steps for _, steps in flushed)
         assert self._replay
         self.port.send(
             self._replay, Fragment(group.index, slot, group.sequence, rows, group.env_steps, agent_steps)

@@ -6,9 +6,11 @@ from actors.run.shared import Subscription
 from actors.runtime.actor import handles
 from actors.runtime.messages import Address
 from core.algorithms.base import Explorer
-from core.envs.build import EnvSource, build
+from core.envs.build import build
 from core.envs.lanes import Envs
+from core.envs.source import EnvSource
 from core.evaluation import Evaluation
+from core.models.backends import make_network
 from core.policy import Agent
 
 
@@ -20,11 +22,15 @@ class Evaluator(Role):
     def prepare(self) -> None:
         plan, settings = self.plan, self.plan.config.evaluator
         explorer = Explorer(self.seeds.generator())
-        agents = {policy.name: Agent(policy.algorithm(), policy.acting, explorer) for policy in plan.policies}
+        self._agents = agents = {
+            policy.name: Agent(
+                algorithm := policy.algorithm(), make_network(algorithm.model, policy.acting), explorer
+            )
+            for policy in plan.policies
+        }
         self._models = [
             Subscription(agents[name].network, self.shared.board("candidate", name)) for name in agents
         ]
-        self._choosers = {name: agent.choose for name, agent in agents.items()}
         self._evaluation: Evaluation | None = None
         self._confirming = False
         self.seed_globals()
@@ -48,7 +54,7 @@ class Evaluator(Role):
     def _begin(self, episodes: int, *, confirming: bool) -> None:
         assert self._envs
         self._evaluation = Evaluation(
-            self._envs, self._choosers, episodes, self.plan.config.evaluator.max_steps
+            self._envs, self._agents, episodes, self.plan.config.evaluator.max_steps
         )
         self._confirming = confirming
 

@@ -4,92 +4,52 @@ import collections
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-from actors.protocol import Batch, Conclude, Ready, Scored, Spent, Trained
+from actors.protocol import Advance, Batch, Conclude, Ready, Scored, Spent, Trained
 from actors.run.archivist import Archivist
-from actors.run.plan import PolicyPlan
+from actors.run.pupil import enrol
 from actors.run.role import Role
 from actors.runtime.actor import handles
 from actors.runtime.messages import SUPERVISOR, Address
-from core import columns
-from core.algorithms import base
-from core.checkpoints import Checkpoint, Folder, PolicyState
+from core.checkpoints import Checkpoint
 from core.fragments import first_version
-from core.models.initial import read_initial
-from native.sumtree import MAX_PRIORITY
 
 log = logging.getLogger(__name__)
-
-
-class _Pupil:
-    """One policy in training."""
-
-    def __init__(self, learner: "Learner", plan: PolicyPlan) -> None:
-        self.plan, self.algorithm = plan, plan.algorithm()
-        # Seeded alike in every incarnation: one that finds no checkpoint starts over from the same weights.
-        self.trainer = self.algorithm.trainer(plan.training, learner.plan.seeds.child("policy", plan.name))
-        self.trainer.pin(learner.shared.memory("batches", plan.name))
-        self.slots = learner.shared.batches(plan.name)
-        self.board = learner.shared.board("weights", plan.name)
-        self.batches = 0
-        self._lineage = first_version(learner.port.address.incarnation)
-
-    @property
-    def version(self) -> int:
-        return self._lineage + self.batches
-
-    def publish(self) -> None:
-        self.board.publish(self.version, self.trainer.weights().bytes)
-
-    def state(self) -> PolicyState:
-        plan, trainer = self.plan, self.trainer
-        random = dict(trainer.rng.bit_generator.state)
-        return PolicyState(plan.spaces, plan.agents, trainer.updates, self.batches, random, trainer.state())
-
-    def restore(self, state: PolicyState) -> None:
-        self.batches = state.batches
-        self.trainer.rng.bit_generator.state = state.random
-        self.trainer.load_state(state.arrays, state.updates)
 
 
 class _Job(NamedTuple):
     replay: Address
     message: Batch
-    batch: base.Batch
     steps: Iterator[None]
 
 
 class Learner(Role):
-    watches = ("replay", "evaluator")
+    watches = ("replay", "evaluator", "learner")
     activity = "updates"
 
     def prepare(self) -> None:
-        self._pupils = [_Pupil(self, policy) for policy in self.plan.policies]
         self._jobs: collections.deque[_Job] = collections.deque()
         self._begun = False  # the first job is part done
         self._greeted: Address | None = None
+        self._followers: list[Address] = []
         self._halted = False
-        self.seed_globals()
+        incarnation = self.port.address.incarnation
         # At the first start, the launcher has already named any checkpoint that is damaged.
-        checkpoint = Folder(self.plan.run_dir).newest(
-            self.notify if self.port.address.incarnation else log.warning
-        )
-        if checkpoint:
-            for pupil in self._pupils:
-                pupil.restore(checkpoint.policies[pupil.plan.name])
-        elif path := self.plan.config.learner.load:
-            initial = read_initial(Path(path), {policy.name: policy.weights for policy in self.plan.policies})
-            for pupil in self._pupils:
-                pupil.trainer.load_weights(initial[pupil.plan.name])
-        for pupil in self._pupils:
-            pupil.publish()
+        self._pupils, restored = enrol(self, self.notify if incarnation else log.warning)
+        self._lineage = first_version(incarnation)
+        self._boards = [self.shared.board("weights", policy.name) for policy in self.plan.policies]
+        for index in range(len(self._pupils)):
+            self._publish(index)
         self.tally.updates = self._updates
         self._archivist = Archivist(self, self._checkpoint)
-        if not checkpoint:
+        if not restored:
             self._archivist.save()
         self._check_budget()
+
+    def _publish(self, index: int) -> None:
+        pupil = self._pupils[index]
+        self._boards[index].publish(self._lineage + pupil.batches, pupil.trainer.weights().bytes)
 
     @property
     def _updates(self) -> int:
@@ -101,13 +61,15 @@ class Learner(Role):
         return Checkpoint(plan.resolved, policies, tally.env_steps, tally.agent_steps, plan.seconds())
 
     def joined(self, peer: Address) -> None:
+        if peer.role == "learner":
+            self._followers.append(peer)
         self._greet()
         self._archivist.review()
 
     def left(self, peer: Address) -> None:
         if peer.role == "evaluator":
             self._archivist.evaluator_left()
-        else:
+        elif peer.role == "replay":
             while len(self._jobs) > self._begun:
                 self._jobs.pop()
 
@@ -116,18 +78,19 @@ class Learner(Role):
         replay = self.peers.get("replay")
         if replay and replay != self._greeted and not self._jobs:
             self._greeted = replay
-            self.port.send(replay, Ready([pupil.version for pupil in self._pupils]))
+            self.port.send(replay, Ready([self._lineage + pupil.batches for pupil in self._pupils]))
 
     @handles(Batch)
     def _on_batch(self, replay: Address, message: Batch) -> None:
-        pupil = self._pupils[message.policy]
-        host = columns.first(pupil.slots[message.slot], message.rows)
-        batch = base.Batch(host, pupil.trainer.put(host), message.env_steps)  # copies ahead, on a GPU
-        self._jobs.append(_Job(replay, message, batch, pupil.algorithm.update(pupil.trainer, batch)))
+        self._jobs.append(_Job(replay, message, self._pupils[message.policy].study(message)))
 
     @property
     def runnable(self) -> bool:
-        return bool(self._jobs) and not self._halted
+        return (
+            bool(self._jobs)
+            and not self._halted
+            and len(self._followers) + 1 == self.plan.config.learner.count
+        )
 
     @property
     def waiting_on(self) -> str | None:
@@ -138,23 +101,19 @@ class Learner(Role):
     def work(self) -> None:
         job, self._begun = self._jobs[0], True
         allowed = (self.plan.config.stop.updates or math.inf) - self._updates
-        done = any(next(job.steps, True) for unit in self.port.turn() if unit < allowed)
+        done = any(self._advance(job) for unit in self.port.turn() if unit < allowed)
         self.tally.updates = self._updates
         if done:
             self._complete(job)
         self._check_budget()
 
+    def _advance(self, job: _Job) -> bool:
+        for follower in self._followers:
+            self.port.send(follower, Advance(job.message))
+        return bool(next(job.steps, True))
+
     def _complete(self, job: _Job) -> None:
-        pupil, (host, data, _) = self._pupils[job.message.policy], job.batch
-        pupil.batches += job.message.batches
-        pupil.publish()
-        if "priority" in host:
-            host["priority"][:] = priorities = pupil.trainer.fetch(data["priority"])
-            if not (priorities.min() >= 0 and priorities.max() <= MAX_PRIORITY):  # here, where the cause is
-                raise FloatingPointError(
-                    f"the loss of policy {pupil.plan.name} gave priorities from {priorities.min():g} to"
-                    f" {priorities.max():g}; they must lie between 0 and {MAX_PRIORITY:g}"
-                )
+        self._publish(job.message.policy)
         if job.replay == self.peers.get("replay"):
             self.port.send(job.replay, Trained(job.message.policy, job.message.slot))
         self._jobs.popleft()

@@ -81,6 +81,12 @@ class Batch(Message, frozen=True):
     env_steps: int
 
 
+class Advance(Message, frozen=True):
+    """The first learner to the others: I am taking the next step on this batch."""
+
+    batch: Batch
+
+
 class Trained(Message, frozen=True):
     """The slot is free again, and holds the new priorities if the algorithm has any."""
 
@@ -158,6 +164,6 @@ class Unlinked(Message, frozen=True):
 
 
 MESSAGES = (
-    Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Trained, Snapshot,
+    Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Advance, Trained, Snapshot,
     Evaluate, Scored, Evaluated, Spent, Conclude, Concluded, Hosts, Roster, Linked, Unlinked,
 )  # fmt: skip

@@ -16,7 +16,7 @@ from core.checkpoints import Folder
 from core.columns import Array, Columns
 from core.errors import CheckpointError
 from core.replay import snapshot
-from core.replay.batches import Rounds, Transitions
+from core.replay.batches import Replayed, Rounds
 from core.replay.store import no_tails
 from core.replay.table import Draw, Table
 
@@ -66,7 +66,7 @@ class Replay(Role):
         self._kept: dict[str, Table] = {}  # in snapshots; a round would be stale by the time it was restored
         for policy in self.plan.policies:
             self._tables.append(Table(policy.table, self._rng))
-            if self.plan.config.checkpoint.replay and isinstance(policy.table.wants, Transitions):
+            if self.plan.config.checkpoint.replay and isinstance(policy.table.wants, Replayed):
                 self._kept[policy.name] = self._tables[-1]
 
     def joined(self, peer: Address) -> None:
@@ -154,8 +154,8 @@ class Replay(Role):
     @handles(Trained)
     def _on_trained(self, learner: Address, message: Trained) -> None:
         draw = self._draws[message.policy].pop(message.slot)
-        priorities = self._slots[message.policy][message.slot].get("priority")
-        self._tables[message.policy].trained(draw, None if priorities is None else priorities[: draw.rows])
+        table, batch = self._tables[message.policy], self._slots[message.policy][message.slot]
+        table.trained(draw, table.spec.wants.priorities(columns.first(batch, draw.rows)))
         self._changed = True
 
     @property

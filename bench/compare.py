@@ -8,14 +8,11 @@ import statistics
 from pathlib import Path
 
 from actors.runtime.machine import Machine
+from bench.pages import DOCS, figure, rewrite
 from bench.peers import install
-from bench.workloads import ROOT, WORKLOADS, in_turn
+from bench.workloads import WORKLOADS, in_turn
 
 Results = dict[str, dict[str, list[float]]]  # workload -> contender -> a figure for each turn
-
-
-def _figure(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}" if value < 1000 else f"{float(f'{value:.3g}'):,.0f}"
 
 
 def _setting(turns: int) -> str:
@@ -41,9 +38,9 @@ def table(results: Results) -> str:
             label, verdict = (
                 (f"`{name}` ({workload.unit})", "") if contender == "Repertory" else ("", verdict)
             )
-            spread = f"{_figure(min(values))} to {_figure(max(values))}"
+            spread = f"{figure(min(values))} to {figure(max(values))}"
             lines.append(
-                f"| {label} | {contender} | {_figure(statistics.median(values))} | {spread} | {verdict} |"
+                f"| {label} | {contender} | {figure(statistics.median(values))} | {spread} | {verdict} |"
             )
     return "\n".join([*lines, "", *(f"- `{name}`: {WORKLOADS[name].work}." for name in results)])
 
@@ -51,21 +48,21 @@ def table(results: Results) -> str:
 def chart(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((10, 4.6), layout="constrained")
-    for axes, (name, figures) in zip(figure.subplots(2, 3).flat, results.items(), strict=True):
+    picture = Figure((12, 6.5), layout="constrained")
+    for axes, (name, figures) in zip(picture.subplots(3, 3).flat, results.items(), strict=False):
         unit, medians = WORKLOADS[name].unit, [statistics.median(values) for values in figures.values()]
         colours = ["#1f6fb2" if contender.startswith("Repertory") else "#b5b5b5" for contender in figures]
         axes.bar_label(
-            axes.barh(list(figures), medians, color=colours), list(map(_figure, medians)), padding=3
+            axes.barh(list(figures), medians, color=colours), list(map(figure, medians)), padding=3
         )
         axes.set_title(f"{name}: {unit}\n{'more' if unit.endswith('/s') else 'less'} is better", fontsize=10)
         axes.set(
             xticks=[],
             xlim=(0, 1.35 * max(medians)),
-            ylim=(5.5 if name in ("ppo", "dqn", "solve") else 2.5, -0.5),
+            ylim=(5.5, -0.5),
         )
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    picture.savefig(path, dpi=110)
 
 
 def main() -> None:
@@ -86,10 +83,8 @@ def main() -> None:
     text = f"{table(results)}\n\n{_setting(arguments.turns)}"
     print(text)
     if not arguments.workloads:
-        page = ROOT / "docs/performance.md"
-        before, start, _, end, after = re.split(r"(<!-- /?compare -->)", page.read_text())
-        page.write_text(f"{before}{start}\n{text}\n{end}{after}")
-        chart(results, page.with_suffix(".png"))
+        rewrite("performance.md", "compare", text)
+        chart(results, DOCS / "performance.png")
 
 
 if __name__ == "__main__":

@@ -93,6 +93,21 @@ def _idle(processes: Mapping[str, psutil.Process]) -> None:
     )
 
 
+def uneven_simulators() -> str:
+    """Eight environments that sleep 2 ms a step, but for one that sleeps 20 ms."""
+    config = {
+        "env": {"factory": "tests.parts.envs:Trace", "variants": [{"pause": 0.02}] + [{"pause": 0.002}] * 7},
+        "policy": {"algorithm": "dqn"},
+        "collector": {"count": 1, "envs": 8},
+        "replay": {"warmup": 100},
+        "evaluator": {"episodes": 0},
+    }
+    ready, lockstep = (
+        ours.rate(config, {"collector": {"manager": "subprocess", "wait_num": n}}) for n in (1, 8)
+    )
+    return f"{ready:,.0f} env steps/s with those that are ready, {lockstep:,.0f} in lockstep, {ours.rate(config):,.0f} inline"
+
+
 def main() -> None:
     for native in (True, False):
         pairs = [[inference_p95(native, updating) for updating in (False, True)] for _ in range(3)]
@@ -108,6 +123,7 @@ def main() -> None:
             f"replay of {capacity:,}: {small:.0f} µs; ten times that: {large:.0f} µs ({large / small:.2f}x)"
         )
     memory_and_idling()
+    print(uneven_simulators())
 
 
 if __name__ == "__main__":

@@ -1,32 +1,128 @@
-"""Trains the shipped configs on many seeds, in real processes, and scores each run on 100 fresh episodes."""
+"""Trains shipped configs on several seeds, in real processes, and scores each run on fresh episodes.
+
+It rewrites the table and the curves in docs/results.md, keeping the rows that it was not asked to rerun.
+"""
 
 import argparse
+import json
 import statistics
 import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import actors
+from bench.pages import DOCS, figure, rewrite
 from core.saved import Saved
+
+KEPT = Path(__file__).with_name("learning.json")
+
+
+def mean_return(run_dir: str, seed: int) -> float:
+    return Saved(run_dir, {}, trust=True, with_env=True).evaluate(100, seed).mean_return
+
+
+class Task(NamedTuple):
+    title: str
+    target: float
+    score: Callable[[str, int], float] = mean_return
+    seeds: int = 5
+    less_is_better: bool = False
+
+
+TASKS = {
+    "cluster": Task("DQN, CartPole-v1", 475, seeds=10),
+    "dqn-acrobot": Task("DQN, Acrobot-v1", -90),
+    "dqn-lunar-lander": Task("DQN, LunarLander-v3", 200),
+    "dqn-minatar": Task("DQN, MinAtar Breakout", 10),
+    "ppo": Task("PPO, CartPole-v1", 475, seeds=10),
+    "ppo-lunar-lander": Task("PPO, LunarLander-v3", 240),
+    "ppo-half-cheetah": Task("PPO, HalfCheetah-v5", 2500),
+    "appo": Task("APPO, CartPole-v1", 475),
+    "impala": Task("IMPALA, CartPole-v1", 475),
+    "a3c": Task("A3C, CartPole-v1", 475),
+    "sac": Task("SAC, Pendulum-v1", -170),
+    "sac-half-cheetah": Task("SAC, HalfCheetah-v5", 4000),
+}
+
+
+def run(config: str, seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        result = actors.train(config, {"seed": seed, "run_dir": folder}, quiet=True)
+        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+        curve = [
+            (row["evaluator/env_steps"], round(row["evaluator/score"], 3))
+            for row in rows
+            if "evaluator/score" in row
+        ]
+        score = TASKS[config].score(folder, seed)
+    print(
+        f"{config}, seed {seed}: {result.status} at {result.env_steps:,} env steps, scores {score:g}",
+        flush=True,
+    )
+    return {
+        "score": round(score, 4),
+        "env_steps": result.env_steps,
+        "seconds": round(result.seconds, 1),
+        "curve": curve,
+    }
+
+
+def table(results: dict[str, list[dict[str, Any]]]) -> str:
+    lines = [
+        "| config | task | target | score: median; worst | seeds on target | env steps: median; most | seconds |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
+    for config, runs in results.items():
+        task, sign = TASKS[config], -1 if TASKS[config].less_is_better else 1
+        scores, steps, seconds = ([each[key] for each in runs] for key in ("score", "env_steps", "seconds"))
+        middle, worst = statistics.median(scores), sign * min(sign * score for score in scores)
+        missed = " **missed**" if sign * middle < sign * task.target else ""
+        lines.append(
+            f"| `{config}` | {task.title} | {task.target:,g} | {figure(middle)}{missed}; {figure(worst)}"
+            f" | {sum(sign * score >= sign * task.target for score in scores)} of {len(runs)}"
+            f" | {figure(statistics.median(steps))}; {figure(max(steps))} | {statistics.median(seconds):.0f} |"
+        )
+    return "\n".join(lines)
+
+
+def chart(results: dict[str, list[dict[str, Any]]]) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    rows = -(-len(results) // 4)
+    picture = Figure((12, 2.2 * rows), layout="constrained")
+    for place, (config, runs) in enumerate(results.items(), 1):
+        axes = picture.add_subplot(rows, 4, place)
+        for each in runs:
+            axes.plot(
+                *zip(*each["curve"], strict=True), ".-", color="#1f6fb2", alpha=0.5, linewidth=1, markersize=2
+            )
+        axes.set_title(TASKS[config].title, fontsize=9)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.tick_params(labelsize=8)
+        axes.spines[["top", "right"]].set_visible(False)
+    picture.supxlabel("the evaluator's score by env steps; a line for each seed", fontsize=9)
+    picture.savefig(DOCS / "results.png", dpi=90)
 
 
 def main() -> None:
     options = argparse.ArgumentParser("python -m bench.learning", description=__doc__)
-    options.add_argument("configs", nargs="*", default=["cluster.yaml", "ppo.yaml"])
-    options.add_argument("--seeds", type=int, default=10)
+    options.add_argument("configs", nargs="*", default=list(TASKS), help=f"of {', '.join(TASKS)}")
+    options.add_argument("--redraw", action="store_true", help="train nothing")
     arguments = options.parse_args()
-    for config in arguments.configs:
-        results, scores = [], []
-        for seed in range(arguments.seeds):
-            with tempfile.TemporaryDirectory() as folder:
-                results.append(result := actors.train(config, {"seed": seed, "run_dir": folder}, quiet=True))
-                scores.append(Saved(folder, {}, trust=True, with_env=True).evaluate(100, seed).mean_return)
-            print(f"seed {seed}: {result.status} at {result.env_steps:,} env steps, scores {scores[-1]:.1f}")
-        steps, seconds = ([getattr(result, name) for result in results] for name in ("env_steps", "seconds"))
-        print(
-            f"{config}: {sum(result.status == 'solved' for result in results)} of {len(results)} solved;"
-            f" score median {statistics.median(scores):.1f}, lowest {min(scores):.1f};"
-            f" env steps median {statistics.median(steps):,.0f}, most {max(steps):,};"
-            f" seconds median {statistics.median(seconds):.1f}, most {max(seconds):.1f}"
+    if unknown := set(arguments.configs) - TASKS.keys():
+        options.error(f"there is no task {', '.join(unknown)}")
+    results = json.loads(KEPT.read_text()) if KEPT.exists() else {}
+    for config in [] if arguments.redraw else arguments.configs:
+        results[config] = [run(config, seed) for seed in range(TASKS[config].seeds)]
+        KEPT.write_text(
+            "{\n" + ",\n".join(f'"{name}": {json.dumps(runs)}' for name, runs in results.items()) + "\n}\n"
         )
+    results = {config: results[config] for config in TASKS if config in results}
+    print(text := table(results))
+    rewrite("results.md", "learning", text)
+    chart(results)
 
 
 if __name__ == "__main__":

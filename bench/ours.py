@@ -31,6 +31,19 @@ DQN = CARTPOLE | {
     "collector": {"count": 1, "envs": 8},
     "replay": {"sampler": "prioritized", "samples_per_insert": 16},
 }
+SAC = {
+    "env": {"id": "Pendulum-v1"},
+    "policy": {"algorithm": "sac", "model": {"hidden": [256, 256]}, "batch_size": 256, "random_steps": 256},
+    "collector": {"count": 1, "envs": 1, "fragment": 16},
+    "replay": {"warmup": 256, "samples_per_insert": 256},
+    "evaluator": {"episodes": 0},
+}
+PONG = {
+    "env": {"id": "ALE/Pong-v5"},
+    "policy": {"algorithm": "ppo", "rollout_steps": 1024, "epochs": 4, "batch_size": 256, "lr": 2.5e-4},
+    "collector": {"count": 2, "envs": 4},
+    "evaluator": {"episodes": 0},
+}
 TORCH = {"learner.native": False, "collector.inference": "collector", "stop.seconds": SECONDS + 8}
 SOLVE = PPO | {
     "policy": PPO["policy"] | {"lr": 1e-3},  # type: ignore[operator]
@@ -108,5 +121,7 @@ if __name__ == "__main__":
             "ppo-torch": lambda seed: rate(PPO, {"seed": seed, **TORCH}),
             "dqn-torch": lambda seed: rate(DQN, {"seed": seed, **TORCH}),
             "solve": solve,
+            "sac": lambda seed: rate(SAC, {"seed": seed}),
+            "pong": lambda seed: rate(PONG, {"seed": seed, "stop": {"env_steps": 5 * 1024, "seconds": None}}),
         }
     )

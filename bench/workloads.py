@@ -134,5 +134,19 @@ _ALL = (
         2,
         _baselines("solve")[:1],
     ),
+    Workload(
+        "sac",
+        "Pendulum-v1, 256x256, batch 256, one update for each step",
+        "env steps/s",
+        1.3,
+        _baselines("sac"),
+    ),
+    Workload(
+        "pong",
+        "PPO on Pong, 84x84x4, the Nature CNN, 8 environments x 128 steps, 4 epochs, batch 256",
+        "env steps/s",
+        1.3,
+        _baselines("pong")[:1],
+    ),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}

@@ -163,4 +163,5 @@ class Folder:
 
 def _task(config: dict[str, Any]) -> str:
     parts = [config["env"][key] for key in ("id", "factory", "kwargs")]
+    parts += [config["env"].get(key) or None for key in ("variants", "evaluation_kwargs")]
     return json.dumps([*parts, config["evaluator"]["max_steps"]], sort_keys=True)

@@ -6,6 +6,8 @@ observation they led to. So a step's next observation is always the next row's. 
 tells steps from closing rows, and says how each segment ended (see `native`).
 """
 
+import math
+
 from core.columns import Field, Fields
 
 _COUNT_BITS = 40
@@ -16,13 +18,19 @@ def step_fields(observation: Fields, choice: Fields) -> Fields:
     return observation | choice | {"reward": Field("float32"), "version": Field("int64")}
 
 
+def gradient_fields(weights: Fields) -> Fields:
+    """What replay keeps in place of a whole fragment, if collectors compute gradients."""
+    size = sum(math.prod(field.shape) for field in weights.values())
+    return {"gradient": Field("float32", (size,)), "version": Field("int64")}
+
+
 def fragment_fields(step: Fields) -> Fields:
     return step | {"mark": Field("int8"), "lane": Field("int64")}
 
 
-def fragment_rows(lanes: int, ticks: int) -> int:
-    """Room for `ticks` steps a lane, if episodes last four steps or more. Otherwise it is sent early."""
-    return lanes * (ticks + ticks // 4 + 3)
+def fragment_rows(lanes: int, ticks: int, held: int = 0) -> int:
+    """Room for `held` and `ticks` steps a lane, if episodes last four or more. Otherwise it is sent early."""
+    return lanes * (held + ticks + ticks // 4 + 3)
 
 
 def first_version(incarnation: int) -> int:

@@ -1,6 +1,5 @@
 """Opens what a run saved, to act with it."""
 
-import functools
 import logging
 import os
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from core.checkpoints import Checkpoint
 from core.config.load import load_config, named_modules
 from core.errors import CheckpointError, UsageError
 from core.evaluation import Evaluation
+from core.models.backends import make_network
 from core.models.interface import Backend
 from core.policy import Agent
 from core.seeds import Seeds
@@ -76,28 +76,27 @@ class Saved:
         algorithm = algorithms.find(settings.algorithm)(settings, states[name].spaces)
         native = self.config.learner.native is not False and not algorithm.model.native_obstacle
         rng = (seeds or Seeds(int.from_bytes(os.urandom(8)))).generator()
-        agent = Agent(algorithm, Backend(native, threads=None), Explorer(rng, self.checkpoint.env_steps))
+        network = make_network(algorithm.model, Backend(native, threads=None))
+        agent = Agent(algorithm, network, Explorer(rng, self.checkpoint.env_steps))
         agent.network.weights.assign(states[name].weights)
         agent.network.refresh()
         return agent
 
     def evaluate(self, episodes: int, seed: int, sample: bool = False) -> Evaluation:
-        from core.envs.build import EnvSource, build
+        from core.envs.build import build
+        from core.envs.source import EnvSource
 
         states = self.checkpoint.policies
         settings = self.config.evaluator
         seeds = Seeds(seed).child("evaluate")
-        choosers = {
-            name: functools.partial(self.agent(name, seeds.child(name)).choose, deterministic=not sample)
-            for name in states
-        }
+        agents = {name: self.agent(name, seeds.child(name)) for name in states}
         source = EnvSource(self.config.env, "evaluator", seeds, min(settings.envs, episodes))
         seeds.seed_globals()
         envs = build(
             source, {n: s.agents for n, s in states.items()}, {n: s.spaces for n, s in states.items()}
         )
         try:
-            evaluation = Evaluation(envs, choosers, episodes, settings.max_steps)
+            evaluation = Evaluation(envs, agents, episodes, settings.max_steps, sample)
             while not evaluation.done:
                 evaluation.tick()
             return evaluation

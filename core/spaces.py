@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from core.columns import Array, Columns, Field, Fields, Limits, allocate
+from core.columns import Array, Columns, Field, Fields, allocate
 from core.errors import ConfigError
 from native.stepper import Writer
 
@@ -109,6 +109,12 @@ class Space:
         """Of a Discrete space."""
         return int(self.high[0] - self.low[0]) + 1
 
+    @property
+    def counts(self) -> Array:
+        """Of a space of integers: how many values each entry can take, flat."""
+        low, high = (bound.ravel().astype(np.int64) for bound in self.bounds)
+        return high - low + 1
+
     @functools.cached_property
     def bounds(self) -> tuple[Array, Array]:
         low, high = (np.resize(np.array(bound, self.dtype), self.shape) for bound in (self.low, self.high))
@@ -122,12 +128,12 @@ class Space:
     def fields(self, name: str = "observation") -> Fields:
         return {leaf.name: Field(leaf.space.dtype, leaf.space.shape) for leaf in self.leaves(name)}
 
-    def blank(self, rows: int) -> Columns:
+    def blank(self, rows: int, name: str = "observation") -> Columns:
         """Columns that a network can take before any observation is written to them."""
-        columns = allocate(self.fields(), rows)
-        for name, _, space in self.leaves():
+        columns = allocate(self.fields(name), rows)
+        for column, _, space in self.leaves(name):
             if space.categorical:
-                columns[name][:] = space.bounds[0]
+                columns[column][:] = space.bounds[0]
         return columns
 
     def tree(self, column: Callable[[str], Any], name: str = "observation") -> Any:
@@ -142,26 +148,12 @@ class Space:
         writers = []
         for name, path, space in self.leaves():
             column = columns[name][None] if batched else columns[name]
-            limits = []
+            limits: list[Any] = []
             if space.categorical:
                 low, high = (np.resize(bound, column[0].size).astype(np.int64) for bound in space.bounds)
                 limits = [low, high + 1]
             writers.append(Writer(name, path, column, *limits))
         return writers
-
-    def actions(self, chosen: Array) -> Array:
-        """What the environment takes, in a new array, from what a policy chose for each row."""
-        if self.kind == "Discrete":
-            return chosen + int(self.low[0])
-        low, high = self.bounds
-        clipped: Array = np.minimum(np.maximum(chosen.reshape(-1, *self.shape).astype(self.dtype), low), high)
-        return clipped
-
-    def each(self, chosen: Array) -> Any:
-        """`actions`, to be taken one at a time. Discrete ones are Python ints, which step fastest."""
-        if self.kind != "Discrete":
-            return self.actions(chosen)
-        return (self.actions(chosen) if self.low[0] else chosen).tolist()
 
 
 def _flat(bound: Any) -> tuple[float, ...]:
@@ -169,12 +161,17 @@ def _flat(bound: Any) -> tuple[float, ...]:
     return tuple((values[:1] if (values == values[0]).all() else values).tolist())
 
 
-class Spaces(NamedTuple):
+MASK = "action_mask"
+
+
+@dataclass(frozen=True)
+class Spaces:
     observation: Space
     action: Space
+    info: Space | None = None  # a Dict of what is kept of `info`, beside each observation
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [dataclasses.asdict(space) for space in self]
+        return [dataclasses.asdict(space) for space in (self.observation, self.action, self.info) if space]
 
     @classmethod
     def from_json(cls, data: Iterable[Mapping[str, Any]]) -> "Spaces":
@@ -182,18 +179,38 @@ class Spaces(NamedTuple):
 
     def difference(self, expected: "Spaces", *, exactly: bool = False) -> str | None:
         """Unless `exactly`, the bounds of a Box may differ: they change no shape."""
-        for name, found, wanted in zip(self._fields, self, expected, strict=True):
+        for name in ("observation", "action"):
+            found, wanted = getattr(self, name), getattr(expected, name)
             if (found.fields(), str(found)) != (wanted.fields(), str(wanted)):
                 return f"the environment's {name} space is {found}, not {wanted}"
             if exactly and found != wanted:
                 return (
                     f"the environment's {name} space is {found.to_gymnasium()}, not {wanted.to_gymnasium()}"
                 )
+        if exactly and self.info != expected.info:
+            return f"the environment's info has {self.info or 'no mask'}, not {expected.info or 'none'}"
         return None
 
     @property
-    def limits(self) -> Limits:
-        limits = {name: leaf.bounds for name, _, leaf in self.observation.leaves() if leaf.categorical}
-        if self.action.kind == "Discrete":
-            limits["action"] = np.array(0), np.array(self.action.choices - 1)
-        return limits
+    def seen(self) -> Fields:
+        """All that a lane is shown at a step."""
+        return self.observation.fields() | (self.info.fields("info") if self.info else {})
+
+    @property
+    def mask(self) -> str | None:
+        """The column that says which actions are allowed."""
+        return next(
+            (name for part in ("observation", "info") if (name := f"{part}[{MASK!r}]") in self.seen), None
+        )
+
+    def blank(self, rows: int) -> Columns:
+        return self.observation.blank(rows) | (self.info.blank(rows, "info") if self.info else {})
+
+    def writers(self, columns: Columns, *, batched: bool = False, final: bool = False) -> list[Writer]:
+        """As `Space.writers`. At an episode's `final` step, `info` need not have its entries."""
+        writers = self.observation.writers(columns, batched=batched)
+        for name, path, _ in self.info.leaves("info") if self.info else ():
+            column = columns[name][None] if batched else columns[name]
+            missing = np.full_like(column[0], path == (MASK,)) if final else None
+            writers.append(Writer(name, path, column, from_info=True, missing=missing))
+        return writers

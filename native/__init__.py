@@ -14,3 +14,5 @@ TERMINATED: Final = 1
 TRUNCATED: Final = 2
 CUT: Final = 3
 LOST: Final = 4  # never a row's mark: an environment failed, so its last action has no outcome
+
+FORBIDDEN: Final = -1e30  # the logit or Q-value of an action that a mask rules out

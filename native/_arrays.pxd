@@ -14,6 +14,10 @@ cdef enum:  # as in native/__init__.py
     LOST = 4
 
 cdef enum:
+    LEAST_LOG_STD = -20
+    MOST_LOG_STD = 2
+
+cdef enum:
     ANY = -1  # a length that the caller does not fix
 
 
@@ -73,6 +77,17 @@ cdef inline const int64_t* indexes(
         if index[i] < low or index[i] >= high:
             raise IndexError(f"{name}[{i}] is {index[i]}, outside [{low}, {high})")
     return index
+
+
+cdef inline Py_ssize_t total_size(object sizes, Py_ssize_t most) except -1:
+    """`sizes` splits the first columns of a matrix, of which there are `most`, into groups of choices."""
+    cdef const int64_t* size = indexes(sizes, "sizes", ANY, 1, most + 1)
+    cdef Py_ssize_t g, total = 0
+    for g in range(len(sizes)):
+        total += size[g]
+    if total > most:
+        raise ValueError(f"sizes add up to {total}, but there are {most} columns")
+    return total
 
 
 cdef inline void* start(object array) noexcept:

@@ -69,6 +69,13 @@ cdef void to_features(
                 to[j * ld + b] = rows[b * width + j]
 
 
+cdef void to_rows(float* to, const float* x, Py_ssize_t n, Py_ssize_t width, Py_ssize_t ld) noexcept nogil:
+    cdef Py_ssize_t j, b
+    for j in range(width):
+        for b in range(n):
+            to[b * width + j] = x[j * ld + b]
+
+
 @cython.final
 cdef class Mlp:
     """Linear layers of the given `sizes`, with `activation` between them.
@@ -92,7 +99,7 @@ cdef class Mlp:
         if len(sizes) < 2 or sizes[0] < 0 or min(sizes[1:]) < 1:
             raise ValueError(f"cannot make layers of sizes {sizes}")
         self.activation = ACTIVATIONS[activation]
-        self.layers, self.features, self.widest = len(sizes) - 1, sum(sizes), max(sizes[1:])
+        self.layers, self.features, self.widest = len(sizes) - 1, sum(sizes), max(sizes)
         self.count = sum([(inputs + 1) * outputs for inputs, outputs in zip(sizes, sizes[1:])])
         self.parameters = floats(parameters, "parameters", self.count)
         if gradient is not None:
@@ -114,7 +121,7 @@ cdef class Mlp:
         """[n, sizes[0]] to [n, sizes[-1]]. Keeps the activations for `backward`."""
         cdef const float* source = matrix(inputs, "inputs", ANY, self.size[0])
         self.prepare(len(inputs))
-        cdef Py_ssize_t b, j, m = 0, k, n = self.padded, ld = self.ld
+        cdef Py_ssize_t m = 0, k, n = self.padded, ld = self.ld
         outputs = new_matrix(self.rows, self.size[self.layers])
         cdef float* out = <float*>start(outputs)
         cdef float* x = self.work
@@ -129,15 +136,25 @@ cdef class Mlp:
                 w += m * k + m
                 if layer + 1 < self.layers and self.activation != IDENTITY:
                     kernels.activate(self.activation, x, m, n, ld)
-            for j in range(m):
-                for b in range(self.rows):
-                    out[b * m + j] = x[j * ld + b]
+            to_rows(out, x, self.rows, m, ld)
         return outputs
 
     def backward(self, output_gradient):
         """Overwrites `gradient`, given the gradient of the last `forward`'s outputs."""
-        if self.gradient == NULL or self.work == NULL:
-            raise RuntimeError("backward needs a gradient buffer, and a forward pass before it")
+        if self.gradient == NULL:
+            raise RuntimeError("backward needs a gradient buffer")
+        self.propagate(output_gradient, True)
+
+    def input_gradient(self, output_gradient):
+        """The gradient of the last `forward`'s inputs. `gradient` is left as it is."""
+        cdef const float* dx = self.propagate(output_gradient, False)
+        result = new_matrix(self.rows, self.size[0])
+        to_rows(<float*>start(result), dx, self.rows, self.size[0], self.ld)
+        return result
+
+    cdef float* propagate(self, object output_gradient, bint to_weights) except NULL:
+        if self.work == NULL:
+            raise RuntimeError("backward needs a forward pass before it")
         cdef Py_ssize_t k, m = self.size[self.layers], n = self.padded, ld = self.ld, at = self.count
         cdef const float* source = matrix(output_gradient, "output_gradient", self.rows, m)
         cdef float* x = self.work + (self.features - m) * ld
@@ -150,12 +167,26 @@ cdef class Mlp:
                 k, m = self.size[layer], self.size[layer + 1]
                 x -= k * ld
                 at -= m * k + m
-                kernels.weight_gradient(self.gradient + at, self.gradient + at + m * k, dy, x, m, k, n, ld)
-                if layer:
+                if to_weights:
+                    kernels.weight_gradient(
+                        self.gradient + at, self.gradient + at + m * k, dy, x, m, k, n, ld
+                    )
+                if layer or not to_weights:
                     kernels.linear(dx, self.parameters + at, 1, k, NULL, dy, k, m, n, ld)
-                    if self.activation != IDENTITY:
+                    if layer and self.activation != IDENTITY:
                         kernels.slope(self.activation, dx, x, k, n, ld)
                     dx, dy = dy, dx
+        return dy
+
+
+def blend(target, source, float share):
+    """Moves `target` that share of the way to `source`."""
+    cdef float* to = floats(target, "target", ANY, True)
+    cdef Py_ssize_t i, n = len(target)
+    cdef const float* goal = floats(source, "source", n)
+    with nogil:
+        for i in range(n):
+            to[i] += share * (goal[i] - to[i])
 
 
 def adam(

@@ -116,16 +116,28 @@ cdef class Recorder:
             if self.acting[lane]:
                 self.open_row[lane] = self.add(self.observation, lane, CUT)
 
-    def flush(self, out):
-        """Moves the log to the columns `out`, lane by lane, and returns the number of rows."""
+    def flush(self, out, Py_ssize_t hold=0):
+        """Moves the log to the columns `out`, lane by lane, and returns the number of rows.
+
+        An episode that is still going stays in the log, unless it has more than `hold` steps there.
+        """
         order = np.argsort(self.log["lane"][:self.rows], kind="stable").astype(np.int64, copy=False)
+        staying = np.zeros(self.rows, np.uint8)
         cdef int64_t* index = <int64_t*>start(order)
-        cdef Py_ssize_t i, count = 0
+        cdef uint8_t* stays = <uint8_t*>start(staying)
+        cdef Py_ssize_t i, j, count = 0, opened = 0
         for i in range(self.rows):
-            # A lane that has yet to finish a step on its latest observation has nothing to cut.
-            if self.mark[index[i]] != CUT or (count and self.mark[index[count - 1]] == STEP):
-                index[count] = index[i]
-                count += 1
+            if self.mark[index[i]] == STEP:
+                continue
+            if self.mark[index[i]] == CUT:
+                stays[index[i]] = True
+            for j in range(opened, i + 1):
+                if self.mark[index[i]] == CUT and i - opened <= hold:
+                    stays[index[j]] = True
+                else:
+                    index[count] = index[j]
+                    count += 1
+            opened = i + 1
         order = order[:count]
         for name, column in self.log.items():
             gather(column, order, out[name])
@@ -133,9 +145,10 @@ cdef class Recorder:
         cdef Py_ssize_t logged = self.rows
         self.rows = self.steps = 0
         for i in range(logged):
-            if self.mark[i] == CUT:
+            if stays[i]:
                 if i != self.rows:
                     copy(columns, i, columns, self.rows)
                 self.open_row[self.lane[self.rows]] = self.rows
+                self.steps += self.mark[self.rows] == STEP
                 self.rows += 1
         return count

@@ -191,8 +191,8 @@ cdef class Ring:
                 found += (were_live and not self.removes) or self.live[row[found]]
         return (rows, positions) if found == n else (rows[:found], positions[:found])
 
-    def windows(self, rows, rewards, double gamma):
-        """Follows each step for k <= `window` steps.
+    def windows(self, rows, rewards, double gamma, Py_ssize_t steps):
+        """Follows each step for k <= `steps` steps.
 
         Returns the discounted sum of its rewards, the discount of what follows (gamma ** k, or 0
         after termination) and the row reached.
@@ -214,7 +214,7 @@ cdef class Ring:
                     prefetch(self.after + first[i + 8])
                     prefetch(reward + first[i + 8])
                 row, total, discount = first[i], 0, 1
-                for _ in range(self.window):
+                for _ in range(steps):
                     if self.mark[row] != STEP:
                         break
                     total += discount * reward[row]
@@ -223,6 +223,29 @@ cdef class Ring:
                 out_sum[i], out_row[i] = total, row
                 out_discount[i] = 0 if self.mark[row] == TERMINATED else discount
         return sums, discounts, reached
+
+    def around(self, rows, Py_ssize_t before, Py_ssize_t after):
+        """For each step, the rows from `before` it to `after` it, and their marks, as matrices.
+
+        Where the episode, or what is left of it, reaches no further, the row at the edge is repeated.
+        """
+        cdef const int64_t* chosen = indexes(rows, "rows", ANY, 0, self.capacity)
+        if not (0 <= before <= 65536 and 0 <= after <= 65536):
+            raise ValueError(f"cannot go {before} rows back and {after} ahead")
+        cdef Py_ssize_t i, j, n = len(rows), length = before + 1 + after
+        paths = np.empty((n, length), np.int64)
+        cdef int64_t* path = <int64_t*>start(paths)
+        cdef int64_t row
+        with nogil:
+            for i in range(n):
+                path[before] = chosen[i]
+                for j in range(before, 0, -1):
+                    row = self.previous(path[j])
+                    path[j - 1] = path[j] if row == NONE else row
+                for j in range(before, length - 1):
+                    path[j + 1] = self.after[path[j]] if self.mark[path[j]] == STEP else path[j]
+                path += length
+        return paths, self.arrays["mark"][paths]
 
     def segments(self, rows):
         """Lays out steps, given oldest first, as the longest segments they make: (rows, marks)."""

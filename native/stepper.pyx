@@ -23,14 +23,18 @@ cdef class Writer:
     """Copies one leaf of an observation into a column, and refuses a value that does not belong there.
 
     `path` leads to the leaf. If `low` and `high` are given, the leaf holds integers in [low, high).
+    With `from_info`, the path starts at `info`, and `missing` stands in for what is not there.
     """
 
     cdef str name
     cdef tuple path
     cdef cnp.ndarray column, low, high
     cdef Py_ssize_t size, count
+    cdef bint from_info
+    cdef object missing
 
-    def __cinit__(self, str name, tuple path, column, low=None, high=None):
+    def __cinit__(self, str name, tuple path, column, low=None, high=None, from_info=False, missing=None):
+        self.from_info, self.missing = from_info, missing
         self.name, self.path, self.column = name, path, plain(column, "column", True)
         self.size = row_bytes(self.column)
         self.count = self.size // cnp.PyArray_ITEMSIZE(self.column)
@@ -45,14 +49,20 @@ cdef class Writer:
             cnp.PyArray_DIMS(leaf), cnp.PyArray_DIMS(self.column) + 1, axes * sizeof(cnp.npy_intp)
         ))
 
-    cpdef write(self, observation, Py_ssize_t row):
+    cpdef write(self, observation, Py_ssize_t row, info=None):
         if not 0 <= row < cnp.PyArray_DIM(self.column, 0):
             raise IndexError(f"no row {row}")
+        if self.from_info:
+            observation = info
         try:
             for key in self.path:
                 observation = observation[key]
         except (LookupError, TypeError):
-            raise ValueError(f"{self.name} is missing") from None
+            if self.missing is None:
+                raise ValueError(f"{self.name} is missing") from None
+            observation = self.missing
+        if self.from_info and type(observation) is tuple:  # as Gymnasium gives a MultiDiscrete's mask
+            observation = np.hstack(observation)
         cdef int dtype = cnp.PyArray_TYPE(self.column)
         cdef cnp.ndarray leaf = cnp.PyArray_FROM_OTF(
             observation, dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
@@ -128,9 +138,9 @@ cdef class Stepper:
         self.activity[0] += 1
         self.activity[1], self.activity[2] = what, index
 
-    cdef inline int write(self, list writers, observation, Py_ssize_t index) except -1:
+    cdef inline int write(self, list writers, observation, Py_ssize_t index, info) except -1:
         for writer in writers:
-            (<Writer>writer).write(observation, index)
+            (<Writer>writer).write(observation, index, info)
         return 0
 
     @cython.boundscheck(True)
@@ -145,7 +155,7 @@ cdef class Stepper:
             self.activity[1] = OUTSIDE
         if not isinstance(result, tuple) or len(result) != 2:
             raise ValueError("reset() must return (observation, info)")
-        self.write(self.observation, result[0], index)
+        self.write(self.observation, result[0], index, result[1])
 
     @cython.boundscheck(True)
     def step(self, actions, Py_ssize_t first):
@@ -164,14 +174,14 @@ cdef class Stepper:
                 self.activity[1] = OUTSIDE
             if len(result) != 5:
                 raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
-            observation, reward, terminated, truncated, _ = result
+            observation, reward, terminated, truncated, info = result
             self.reward[i] = value = checked_reward(reward)
             self.total[i] += value
             self.length[i] += 1
             if terminated or truncated:
-                self.write(self.final, observation, i)
+                self.write(self.final, observation, i, info)
                 self.end[i] = TERMINATED if terminated else TRUNCATED
                 self.finished.append((i, self.total[i], self.length[i]))
                 self.reset(i, None)
             else:
-                self.write(self.observation, observation, i)
+                self.write(self.observation, observation, i, info)

@@ -13,11 +13,21 @@ from core.config.sections import Config
 from core.errors import ConfigError, UsageError
 from core.spaces import Spaces
 
-_OWN = ("env.kwargs", "env.imports", "env.step_timeout", "env.reset_timeout", "import_paths", "supervision")
+_OWN = (
+    "env.kwargs",
+    "env.variants",
+    "env.imports",
+    "env.step_timeout",
+    "env.reset_timeout",
+    "import_paths",
+    "supervision",
+)
 
 
 def layout(plan: Plan) -> str:
-    shapes = [(p.name, p.lanes, p.fragment, p.fragment_rows, p.stacked, p.weights) for p in plan.policies]
+    shapes = [
+        (p.name, p.lanes, p.fragment, p.fragment_rows, p.stacked, p.weights, p.inputs) for p in plan.policies
+    ]
     return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
 

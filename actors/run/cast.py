@@ -2,6 +2,7 @@
 
 from actors.collector import Collector
 from actors.evaluator import Evaluator
+from actors.follower import Follower
 from actors.gateway import Gateway
 from actors.inference import Inference, Served
 from actors.learner import Learner
@@ -28,6 +29,8 @@ class Cast:
     def __call__(self, port: Port) -> Actor:
         if port.address.role == "inference":
             return Inference(port, self._served, self._plan.config.learner.inference_wait)
+        if port.address.role == "learner" and port.address.number:
+            return Follower(port, self._plan, self._shared)
         return _ROLES[port.address.role](port, self._plan, self._shared)
 
     def _served(self) -> list[Served]:

@@ -3,7 +3,7 @@
 from actors.run.footprint import Footprint
 from actors.run.plan import Plan, PolicyPlan
 from core.references import name_of
-from core.replay.batches import Rounds
+from core.replay.batches import Gradients, Rounds
 from core.replay.limiters import Ratio
 
 
@@ -16,15 +16,20 @@ def describe(plan: Plan) -> str:
     chosen = " (auto)" if config.collector.inference == "auto" else ""
     environments = f"{plan.collectors} x {plan.groups * plan.envs} environments"
     overlap = ", in two overlapping groups" if plan.groups > 1 else ""
+    fragments = (
+        "whole episodes" if config.collector.fragment == "episode" else f"fragments of {plan.fragment} steps"
+    )
+    apart = ", each in a process" if config.collector.manager == "subprocess" else ""
     evaluator = f"{config.evaluator.episodes} episodes every {config.evaluator.every_steps:,} env steps"
     rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]
     rows += [
-        ("collectors", f"{environments}{overlap}, fragments of {plan.fragment} steps"),
+        ("collectors", f"{environments}{overlap}, {fragments}{apart}"),
         *(
             [("attached", f"up to {plan.guests:,} more collectors, through {plan.listen}")]
             if plan.guests
             else []
         ),
+        *([("learners", f"{config.learner.count}, sharing each batch")] if config.learner.count > 1 else []),
         ("inference", place + chosen),
         ("evaluator", evaluator if config.evaluator.episodes else "off"),
         ("stop", " or ".join(rules) or "on Ctrl-C or `repertory stop`"),
@@ -40,10 +45,14 @@ def _policy(policy: PolicyPlan, suffix: str) -> list[tuple[str, str]]:
     backend = policy.training
     options = [f"{backend.threads} thread(s)", *["CUDA graphs"] * backend.graphs, *["bf16"] * backend.bf16]
     engine = f"PyTorch on {backend.device}, {', '.join(options)} ({policy.why_torch})"
-    observation, action = policy.spaces
+    observation, action = (
+        policy.spaces.observation,
+        f"{policy.spaces.action}{', masked' * bool(policy.spaces.mask)}",
+    )
+    kernels = f"native kernels on cpu{f', {backend.threads} threads' * (backend.threads != 1)}"
     return [
         (f"policy{suffix}", f"{name_of(policy.settings.algorithm)}: {observation} -> {action}"),
-        (f"updates{suffix}", engine if policy.why_torch else "native kernels on cpu"),
+        (f"updates{suffix}", engine if policy.why_torch else kernels),
         *((name + suffix, text) for name, text in _replay(policy).items()),
     ]
 
@@ -54,8 +63,11 @@ def _replay(policy: PolicyPlan) -> dict[str, str]:
         return {
             "rounds": f"{wants.steps:,} agent steps and {wants.updates:,} updates, lag at most {wants.lag}"
         }
+    if isinstance(wants, Gradients):
+        return {"gradients": "one from each fragment, computed by its collector"}
     rows = {"replay": f"{settings.sampler}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"}
     if isinstance(limiter, Ratio) and limiter.ratio:
         updates = f"{limiter.ratio / wants.steps:.3g} updates per agent step"
-        rows["pace"] = f"{limiter.ratio:g} samples per insert ({updates}), within {limiter.tolerance:,} steps"
+        samples = f"{settings.samples_per_insert:g} samples per insert"
+        rows["pace"] = f"{samples} ({updates}), within {limiter.tolerance:,} steps"
     return rows

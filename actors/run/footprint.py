@@ -35,13 +35,17 @@ class Footprint:
     @classmethod
     def of(cls, plan: Plan) -> "Footprint":
         policies, head = plan.policies, not plan.attached
-        torches = int(head and any(policy.why_torch for policy in policies))
+        learners = plan.config.learner.count * head
+        torches = learners if learners > 1 or any(policy.why_torch for policy in policies) else 0
         if any(not policy.acting.native for policy in policies):
             torches += head and plan.config.evaluator.episodes > 0
             torches += plan.collectors * (plan.inference == "collector")
-        processes, replay = _PROCESS * (len(plan.units) + 2) + _TORCH * torches, 0
+        simulators = (
+            plan.collectors * plan.groups * plan.envs * (plan.config.collector.manager == "subprocess")
+        )
+        processes, replay = _PROCESS * (len(plan.units) + 2 + simulators) + _TORCH * torches, 0
         for policy in policies:
-            logs = columns.nbytes(policy.fragment, policy.fragment_rows + 2 * policy.lanes)
+            logs = columns.nbytes(policy.logged, policy.log_rows + 2 * policy.lanes)
             processes += plan.collectors * plan.groups * logs + _MODEL_COPIES * weights_nbytes(policy.weights)
             if head:
                 processes += columns.nbytes(policy.batch, policy.batch_rows)  # the learner's shuffled copy

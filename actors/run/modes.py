@@ -1,6 +1,7 @@
 """`cluster.mode`: the same actors, in processes of their own or all on this thread."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import traceback
@@ -128,6 +129,7 @@ class InProcesses:
             idle=Limit(supervision.idle_timeout, "supervision.idle_timeout"),
             busy=Limit(supervision.busy_timeout, "supervision.busy_timeout"),
         )
-        logs = logs or self._processes.sockets
+        plan = dataclasses.replace(plan, scratch=self._processes.sockets)
+        logs = logs or plan.scratch
         program = process.Program(functools.partial(_cast, plan), MESSAGES, logs, profile)
         return ProcessHost(self._processes, program, Shared(plan, self._arena).pulse, limits).run(make)

@@ -68,7 +68,11 @@ class Monitor:
     def evaluated(self, result: Evaluated) -> None:
         score = result.score
         self._best = score.mean_return if result.best else self._best
-        values = {"evaluator/return": score.mean_return, "evaluator/length": score.mean_length}
+        values = {
+            "evaluator/score": score.mean_return,
+            "evaluator/return": score.mean_return,
+            "evaluator/length": score.mean_length,
+        }
         self._write(values | {"evaluator/env_steps": result.env_steps})
 
     def announce(self, text: str) -> None:

@@ -11,12 +11,13 @@ from typing import Any, Literal
 
 from actors.runtime.host import Unit
 from core import algorithms, fragments, references
+from core.actions import Actions
 from core.algorithms.base import Algorithm
 from core.columns import Fields, Limits
 from core.config.endpoint import Endpoint
 from core.config.sections import Config, PolicySettings
 from core.models.interface import Backend
-from core.replay.batches import Rounds
+from core.replay.batches import Gradients, Rounds
 from core.replay.spec import TableSpec
 from core.seeds import Seeds
 from core.spaces import Spaces
@@ -30,9 +31,13 @@ class PolicyPlan:
     spaces: Spaces
     lanes: int  # in one group of environments
     weights: Fields
+    inputs: Fields
     outputs: Fields
+    logged: Fields  # by a collector, for each row
+    log_rows: int
+    held: int  # steps of an unfinished episode that a collector keeps back
+    reward_clip: float | None
     table: TableSpec
-    fragment_rows: int
     stacked: tuple[str, ...]  # the columns that are stacks of frames
     training: Backend
     serving: Backend  # inference in the learner
@@ -47,12 +52,15 @@ class PolicyPlan:
         return fragments.fragment_fields(self.table.step)
 
     @property
-    def log_rows(self) -> int:
-        return self.fragment_rows
+    def fragment_rows(self) -> int:
+        return 2 if isinstance(self.table.wants, Gradients) else self.log_rows
 
     @functools.cached_property
     def limits(self) -> Limits:
-        return self.spaces.limits
+        leaves = self.spaces.observation.leaves()
+        return {name: leaf.bounds for name, _, leaf in leaves if leaf.categorical} | Actions(
+            self.spaces.action
+        ).limits
 
     @property
     def batch(self) -> Fields:
@@ -78,6 +86,7 @@ class Plan:
     notes: tuple[str, ...] = ()
     # Known once the run has a directory:
     run_dir: Path = Path()
+    scratch: Path = Path()  # the user's alone, and gone with the run
     env_steps_before: int = 0
     started: float = field(default_factory=time.monotonic)  # less the seconds that earlier launches ran
     registered: Mapping[str, bytes] = field(default_factory=dict)  # the caller's Gymnasium specs, pickled
@@ -133,7 +142,9 @@ class Plan:
             return [Unit(("relay",), stage=1, stop_seconds=3), *collectors]
         learner = ("learner", "inference") if self.inference == "learner" else ("learner",)
         return [
-            Unit(learner, stage=0, stop_seconds=20),
+            # Followers outlast their leader, which could not otherwise finish a step with them.
+            *(Unit((f"learner-{rank}",), -1, 3, "learners") for rank in range(1, self.config.learner.count)),
+            Unit(learner, stage=0, stop_seconds=20, team="learners"),
             Unit(("replay",), stage=1, stop_seconds=300 if self.config.checkpoint.replay else 3),
             *collectors,
             *([Unit(("gateway",), stage=2, stop_seconds=3)] if self.guests else []),

@@ -10,13 +10,16 @@ from actors.runtime.machine import Machine
 from core import algorithms, fragments
 from core.algorithms.base import Algorithm
 from core.config.sections import Config, ReplaySettings
+from core.envs.atari import is_atari
 from core.errors import ConfigError
 from core.models.interface import Backend
-from core.replay.batches import Rounds
+from core.replay.batches import Gradients, Replayed, Rounds
 from core.replay.spec import table_spec
 
 _SMALL_MODEL = 200_000  # parameters: up to here, a forward pass costs less than a round trip to the learner
 _MAX_AUTO_COLLECTORS = 32  # beyond this, one replay and one learner are the limit
+_THREAD_WORK, _THREAD_ROWS = 1 << 22, 64  # the least, in parameters times rows and in rows, worth a thread
+_GRADIENT_TICKS = 16
 _GUESTS_BYTES, _LEAST_GUESTS, _MOST_GUESTS = 1 << 30, 16, 1024  # for `cluster.max_attached: auto`
 
 
@@ -53,6 +56,8 @@ def _check_cluster(config: Config) -> None:
     cluster = config.cluster
     if cluster.listen and cluster.mode == "serial":
         raise ConfigError("cluster.listen needs cluster.mode processes, not serial", "cluster.listen")
+    if config.learner.count > 1 and cluster.mode == "serial":
+        raise ConfigError("learner.count above 1 needs cluster.mode processes, not serial", "learner.count")
     if config.collector.count == 0 and not cluster.listen:
         raise ConfigError("collector.count is 0, so cluster.listen must let others attach", "collector.count")
 
@@ -67,14 +72,44 @@ class _Planner:
         }
         self._rounds = {n: a.wants for n, a in self._algorithms.items() if isinstance(a.wants, Rounds)}
         self._in_turns = in_turns(self._rounds.values())
+        self._gradients = any(isinstance(a.wants, Gradients) for a in self._algorithms.values())
+        self._refuse_misfits()
         self._device = self._choose_device()
         self._gpu = self._device != "cpu"
 
+    def _refuse_misfits(self) -> None:
+        collector, learners = self._config.collector, self._config.learner.count
+        misfits = {
+            "collector.inference": (
+                self._gradients and collector.inference == "learner",
+                "cannot be learner with a3c, whose collectors hold the weights",
+            ),
+            "learner.count": (
+                self._gradients and learners > 1,
+                "must be 1 with a3c: its collectors compute the gradients",
+            ),
+            "collector.fragment": (
+                collector.fragment == "episode" and bool(self._rounds),
+                "cannot be episode where a round is a fixed number of steps; dqn, sac and a3c take episodes",
+            ),
+            "collector.manager": (
+                collector.manager == "subprocess" and self._findings.env.vector,
+                "cannot be subprocess with a vector environment, which steps all or none",
+            ),
+        }
+        for key, (misfit, reason) in misfits.items():
+            if misfit:
+                raise ConfigError(f"{key} {reason}", key)
+
     def _choose_device(self) -> str:
-        device, gpus = self._config.learner.device, self._findings.gpus
+        device, gpus, learners = self._config.learner.device, self._findings.gpus, self._config.learner.count
+        first = int(device.partition(":")[2] or 0)
+        if learners > 1 and device != "cpu" and first < gpus < first + learners:
+            message = f"each of {learners} learners needs a GPU, but PyTorch finds {gpus}"
+            raise ConfigError(f"{message}; lower learner.count, or set learner.device=cpu", "learner.count")
         if device == "auto":
             return "cuda" if gpus and self._config.learner.native is not True else "cpu"
-        if device != "cpu" and int(device.partition(":")[2] or 0) >= gpus:
+        if device != "cpu" and first >= gpus:
             raise ConfigError(
                 f"learner.device is {device}, but PyTorch finds {gpus or 'no'} GPU", "learner.device"
             )
@@ -92,16 +127,31 @@ class _Planner:
         setting = self._config.collector.envs
         return setting if setting != "auto" else 16 if self._gpu else 8
 
-    def _threads(self, collectors: int) -> int:
-        if self._config.learner.threads != "auto":
-            return self._config.learner.threads
-        if self._gpu or self._config.cluster.mode == "serial" or all(map(self._small, self._algorithms)):
+    def _threads(self, policy: str, collectors: int, native: bool) -> int:
+        config, cores = self._config, max(self._cores // self._config.learner.count, 1)
+        if config.learner.threads != "auto":
+            return config.learner.threads
+        if self._gpu or config.cluster.mode == "serial":
             return 1
-        return self._cores if self._in_turns else max(self._cores - collectors, self._cores // 2, 1)
+        if native:  # with updates this heavy, collectors mostly wait, so their cores can be used
+            rows = self._algorithms[policy].settings.batch_size // config.learner.count
+            shares = self._size(policy) * rows // _THREAD_WORK
+            return int(max(min(cores, shares, rows // _THREAD_ROWS), 1))
+        if all(map(self._small, self._algorithms)):
+            return 1
+        return cores if self._in_turns else max(cores - collectors, cores // 2, 1)
 
-    def _small(self, policy: str) -> bool:
-        size = sum(math.prod(field.shape) for field in self._findings.weights[policy].values())
-        return size <= _SMALL_MODEL and not self._algorithms[policy].model.convolutional
+    def _size(self, policy: str, *, acting: bool = False) -> int:
+        model = self._algorithms[policy].model
+        idle = tuple(f"heads.{head}." for head in model.heads if acting and head not in model.acting)
+        fields = self._findings.weights[policy].items()
+        return sum(math.prod(field.shape) for name, field in fields if not name.startswith(idle))
+
+    def _small(self, policy: str, *, acting: bool = False) -> bool:
+        return (
+            self._size(policy, acting=acting) <= _SMALL_MODEL
+            and not self._algorithms[policy].model.convolutional
+        )
 
     def _native_acting(self, algorithm: Algorithm) -> bool:
         return self._config.learner.native is not False and algorithm.model.native_obstacle is None
@@ -118,7 +168,9 @@ class _Planner:
     def _inference(self) -> Literal["learner", "collector"]:
         if self._config.collector.inference != "auto":
             return self._config.collector.inference
-        if all(self._small(name) and self._native_acting(a) for name, a in self._algorithms.items()):
+        if self._gradients or all(
+            self._small(name, acting=True) and self._native_acting(a) for name, a in self._algorithms.items()
+        ):
             return "collector"
         return "learner"
 
@@ -135,18 +187,18 @@ class _Planner:
             notes.append(
                 f"the factory's vector environment has {fixed} environments, so collector.envs is unused"
             )
-        if len(self._rounds) == len(self._algorithms) and config.replay != ReplaySettings():
-            notes.append(
-                "the replay section is unused: rounds are set by policy.rollout_steps and policy.lag"
-            )
+        replayed = any(isinstance(algorithm.wants, Replayed) for algorithm in self._algorithms.values())
+        if not replayed and config.replay != ReplaySettings():
+            notes.append("the replay section is unused: this algorithm trains only on fresh steps")
         envs = fixed or envs // groups
         fragment = config.collector.fragment
-        if fragment == "auto":  # a round is best split evenly, in as few messages as will do
+        if not isinstance(fragment, int):  # a round is best split evenly, in as few messages as will do
             shares = [
                 math.ceil(rounds.steps / (max(collectors, 1) * groups * envs * len(self._agents[name])))
                 for name, rounds in self._rounds.items()
             ]
             fragment = math.ceil(min(shares) / math.ceil(min(shares) / 128)) if shares else 32
+            fragment = _GRADIENT_TICKS if self._gradients else fragment
 
         def with_room_for(guests: int) -> Plan:
             policies = tuple(
@@ -171,22 +223,27 @@ class _Planner:
         algorithm = self._algorithms[name]
         learner = self._config.learner
         lanes, why_torch = envs * len(self._agents[name]), self._why_torch(algorithm)
-        step = fragments.step_fields(algorithm.spaces.observation.fields(), algorithm.choice)
-        key = "replay" if policy.replay == self._config.replay else f"policies.{name}.replay"
+        collector, model, wants = self._config.collector, algorithm.model, algorithm.wants
+        step = fragments.step_fields(algorithm.spaces.seen, algorithm.choice | model.memory)
+        held = collector.longest_episode if collector.fragment == "episode" else 0
+        stacked = () if isinstance(wants, Gradients) else self._findings.env.stacked(algorithm.spaces)
         table = table_spec(
-            step,
-            algorithm.wants,
+            fragments.gradient_fields(self._findings.weights[name]) if isinstance(wants, Gradients) else step,
+            wants,
             policy.replay,
             lanes=lanes,
             fragment=fragment,
             senders=collectors * groups,
             guests=guests * groups,
-            key=key,
+            held=held,
+            stacked=stacked,
+            key="replay" if policy.replay == self._config.replay else f"policies.{name}.replay",
         )
         # A capture freezes Python values without a word, so users' code is captured only if they say so.
         ours = not policy.settings.model.custom and type(algorithm).__module__.startswith("core.algorithms.")
         graphs = self._gpu and (ours if learner.cuda_graphs == "auto" else learner.cuda_graphs)
-        native, threads = self._native_acting(algorithm), self._threads(collectors)
+        native, threads = self._native_acting(algorithm), self._threads(name, collectors, why_torch is None)
+        clip = policy.settings.reward_clip
         return PolicyPlan(
             name=name,
             settings=policy.settings,
@@ -194,11 +251,18 @@ class _Planner:
             spaces=algorithm.spaces,
             lanes=lanes,
             weights=self._findings.weights[name],
-            outputs=algorithm.model.outputs,
+            inputs=model.inputs,
+            outputs=model.outputs,
+            logged=fragments.fragment_fields(step),
+            log_rows=fragments.fragment_rows(lanes, fragment, held),
+            held=held,
+            reward_clip=(1 if is_atari(self._config.env.id) else None) if clip == "auto" else clip,
             table=table,
-            fragment_rows=fragments.fragment_rows(lanes, fragment),
-            stacked=self._findings.env.stacked(algorithm.spaces),
-            training=Backend(why_torch is None, self._device, threads, graphs, learner.bf16),
+            stacked=stacked,
+            # A collective cannot be part of a capture that only one learner makes at a time.
+            training=Backend(
+                why_torch is None, self._device, threads, graphs and learner.count == 1, learner.bf16
+            ),
             serving=Backend(native and not self._gpu, self._device, threads, graphs, learner.bf16),
             acting=Backend(native, threads=threads if self._config.cluster.mode == "serial" else 1),
             why_torch=why_torch,

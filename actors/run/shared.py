@@ -90,8 +90,7 @@ def regions(plan: Plan) -> Regions:
         if not plan.attached:
             parts.add(("batches", policy.name), SLOTS * columns.nbytes(policy.batch, policy.batch_rows))
         if plan.inference == "learner":
-            observation = policy.spaces.observation.fields()
-            parts.add(("observations", policy.name), columns.nbytes(observation, seats * policy.lanes))
+            parts.add(("observations", policy.name), columns.nbytes(policy.inputs, seats * policy.lanes))
             parts.add(("outputs", policy.name), columns.nbytes(policy.outputs, seats * policy.lanes))
     return parts
 
@@ -133,7 +132,7 @@ class Shared:
         found, count = [], self._plan.seats
         for policy in self._plan.policies:
             own = slice(None) if seat is None else slice(seat * policy.lanes, (seat + 1) * policy.lanes)
-            parts = {"observations": policy.spaces.observation.fields(), "outputs": policy.outputs}
+            parts = {"observations": policy.inputs, "outputs": policy.outputs}
             whole = (
                 self._slot(kind, policy.name, fields, count * policy.lanes) for kind, fields in parts.items()
             )

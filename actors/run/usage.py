@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from actors.run.plan import Plan
 from actors.runtime.messages import Address, Report
-from core.replay.batches import Rounds
+from core.replay.batches import Gradients, Rounds
 
 _SATURATED = 0.8
 
@@ -78,6 +78,10 @@ class Load(dict[str, Usage]):
             "lower policy.epochs" if rounds else "lower replay.samples_per_insert",
             "raise policy.batch_size",
         ]
+        if all(isinstance(policy.table.wants, Gradients) for policy in plan.policies):
+            advice = ["raise collector.fragment or collector.envs"]
+        elif rounds and not any(hasattr(policy.settings, "epochs") for policy in plan.policies):
+            del advice[0]
         if plan.in_turns and not crowded:
             advice.insert(0, "set policy.lag=1 to collect during updates")
         if any(policy.why_torch and policy.training.device == "cpu" for policy in plan.policies):

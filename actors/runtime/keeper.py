@@ -30,6 +30,12 @@ def _prctl(option: int, value: int | bytes) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
+def die_with_parent(parent: int) -> None:
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != parent:  # it died before that took hold
+        os._exit(1)
+
+
 def signal_group(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, number)
@@ -80,7 +86,7 @@ class _Keeper:
         status = 1
         try:
             os.setpgid(0, 0)
-            _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+            die_with_parent(keeper)
             _prctl(_SET_NAME, name.encode())
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -91,8 +97,7 @@ class _Keeper:
             with contextlib.suppress(OSError), open(log, "ab") as file:  # noqa: PTH123
                 os.dup2(file.fileno(), 1)
                 os.dup2(file.fileno(), 2)
-            if os.getppid() == keeper:
-                status = pickle.loads(task)()
+            status = pickle.loads(task)()
         except BaseException:
             traceback.print_exc()
         finally:

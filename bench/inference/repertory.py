@@ -46,7 +46,7 @@ class Observer(Worker):
         self._seat, self._results = port.address.number, results
         self._shared = seats.observation["observation"][self._seat]
         self._logits = seats.outputs["logits"][self._seat : self._seat + 1]
-        self._rng = np.random.default_rng(self._seat)
+        self._sizes, self._rng = np.array(self._logits.shape[1:]), np.random.default_rng(self._seat)
         self._choice = np.zeros(1, np.int64), np.zeros(1, np.float32)
         self._latencies: list[float] = []
 
@@ -58,7 +58,7 @@ class Observer(Worker):
 
     @handles(Outputs)
     def _on_outputs(self, agent: Address, message: Outputs) -> None:
-        categorical(self._logits, self._rng.random(1), *self._choice)
+        categorical(self._logits, self._sizes, self._rng.random(1), *self._choice)
         self._latencies.append(time.perf_counter() - self._asked)
         if len(self._latencies) < REQUESTS:
             self.joined(agent)

@@ -1,6 +1,7 @@
 """Stable-Baselines3, or its JAX port SBX where that is installed.
 
-Their best settings: environments in the same process, one torch thread, and DQN's updates 64 at a time.
+Their best settings: environments in the same process, one torch thread (two for wide networks), and
+off-policy updates many at a time.
 """
 
 import time
@@ -25,8 +26,8 @@ def make_ppo(seed: int, lr: float) -> Any:
     return library.PPO("MlpPolicy", envs, lr, n_steps=128, batch_size=256, n_epochs=4, seed=seed)
 
 
-def steady_rate(model: Any, cycle: int) -> float:
-    rate = Rate(warm_up_steps=8192)
+def steady_rate(model: Any, cycle: int, warm_up_steps: int = 8192) -> float:
+    rate = Rate(warm_up_steps)
 
     def on_step(*_: Any) -> bool:
         if model.num_timesteps % cycle == 0:
@@ -56,6 +57,31 @@ def dqn(seed: int) -> float:
     return steady_rate(model, 256)
 
 
+def sac(seed: int) -> float:
+    torch.set_num_threads(2)
+    model = library.SAC(
+        "MlpPolicy",
+        make_vec_env("Pendulum-v1", 1, seed),
+        learning_starts=256,
+        batch_size=256,
+        train_freq=16,
+        gradient_steps=16,
+        policy_kwargs={"net_arch": [256, 256]},
+        seed=seed,
+    )
+    return steady_rate(model, 16, warm_up_steps=512)
+
+
+def pong(seed: int) -> float:
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    torch.set_num_threads(2)
+    envs = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", 8, seed), 4)
+    model = library.PPO("CnnPolicy", envs, 2.5e-4, n_steps=128, batch_size=256, n_epochs=4, seed=seed)
+    return steady_rate(model, 1024, warm_up_steps=2048)
+
+
 def solve(seed: int) -> float:
     model, envs = make_ppo(seed, 1e-3), make_vec_env("CartPole-v1", 10, seed + 1000)
     while True:
@@ -66,4 +92,12 @@ def solve(seed: int) -> float:
 
 
 if __name__ == "__main__":
-    answer({"ppo": lambda seed: steady_rate(make_ppo(seed, 3e-4), 2048), "dqn": dqn, "solve": solve})
+    answer(
+        {
+            "ppo": lambda seed: steady_rate(make_ppo(seed, 3e-4), 2048),
+            "dqn": dqn,
+            "solve": solve,
+            "sac": sac,
+            "pong": pong,
+        }
+    )

@@ -6,7 +6,9 @@ from core import references
 from core.algorithms.base import Algorithm
 from core.errors import ConfigError
 
-NAMES = {"dqn": "core.algorithms.dqn:DQN", "ppo": "core.algorithms.ppo:PPO"}
+NAMES = {
+    name: f"core.algorithms.{name}:{name.upper()}" for name in ("dqn", "ppo", "appo", "impala", "a3c", "sac")
+}
 
 
 def find(reference: Any, key: str = "policy.algorithm") -> type[Algorithm]:

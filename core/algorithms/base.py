@@ -1,5 +1,6 @@
 """What an algorithm provides. It never sees the transport, and imports PyTorch only inside its loss."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +8,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from core.actions import Actions
 from core.columns import Array, Columns, Fields
 from core.config.sections import PolicySettings
+from core.errors import ConfigError
 from core.models.interface import Backend, Data, Trainer
 from core.models.native import NativeModel, NativeTrainer
 from core.models.spec import ModelSpec
-from core.replay.batches import Rounds, Transitions
+from core.models.team import Team
+from core.references import name_of
+from core.replay.batches import Wants
 from core.seeds import Seeds
 from core.spaces import Spaces
 
@@ -33,28 +38,78 @@ class Batch(NamedTuple):
     env_steps: int  # where schedules stand
 
 
+def sequences_in(settings: Any, name: str) -> int:
+    """How many sequences of `unroll_len` make the steps that this setting counts."""
+    count, left = divmod(getattr(settings, name), settings.unroll_len)
+    if left:
+        given = f"policy.{name} ({getattr(settings, name)})"
+        raise ConfigError(
+            f"{given} must be a multiple of policy.unroll_len ({settings.unroll_len})", f"policy.{name}"
+        )
+    return int(count)
+
+
 class Algorithm(ABC):
     Settings: ClassVar[type[PolicySettings]]
     keeps_target: ClassVar[bool] = False
 
     model: ModelSpec
     choice: Fields  # what `explore` records for each step: `action`, and anything the update needs
-    wants: Transitions | Rounds
+    wants: Wants
+    scales_actions = False  # its reals lie in [-1, 1], which stands for their bounds
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         """Raises `ConfigError` for spaces that the algorithm cannot serve."""
-        self.settings, self.spaces = settings, spaces
+        self.settings, self.spaces, self.actions = settings, spaces, Actions(spaces.action)
+        if reason := self.cannot_serve(self.actions):
+            raise ConfigError(self._refusal(reason), "policy.algorithm")
+        self.mask = spaces.mask if self.actions.logits else None
+        if self.mask and (size := math.prod(spaces.seen[self.mask].shape)) != self.actions.logits:
+            message = f"{self.mask} has {size} flags, but {spaces.action} has {self.actions.logits} choices"
+            raise ConfigError(message, "env")
+
+    @classmethod
+    def cannot_serve(cls, actions: Actions) -> str | None:
+        """Why not, if so."""
+        return None
+
+    def _refusal(self, reason: str) -> str:
+        from core import algorithms
+
+        able = [name for name in algorithms.NAMES if not algorithms.find(name).cannot_serve(self.actions)]
+        advice = f"{', '.join(able)} can" if able else "wrap the environment to use MultiDiscrete, or floats"
+        name = name_of(self.settings.algorithm)
+        return f"{name} cannot serve the action space {self.spaces.action}: {reason}; {advice}"
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """For `ModelSpec`."""
+        return ("observation",) if self.settings.normalize_observations else ()
 
     @abstractmethod
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
-        """Fills `choice` from the network's `outputs`, a row for each lane."""
+        """Fills `choice` from the network's `outputs`, a row for each lane.
 
-    @abstractmethod
-    def greedy(self, outputs: Columns) -> Array: ...
+        In the first of those outputs, an action that a mask rules out is `native.FORBIDDEN`.
+        """
+
+    def greedy(self, outputs: Columns) -> Array:
+        return self.actions.best(outputs[self.model.acting[0]])
 
     @abstractmethod
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         """Trains on what replay sent, yielding after each gradient step so that the learner can answer."""
+
+    def learn(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
+        """Moments move only after an update, so it sees observations as the published weights did."""
+        yield from self.update(trainer, batch)
+        if leaves := self.model.standardized:
+            flat = [batch.host[leaf.name].reshape(-1, leaf.space.size) for leaf in leaves]
+            trainer.observe("observation", np.concatenate(flat, axis=1))
+
+    def digest(self, trainer: Trainer, fragment: Batch, gradient: Array) -> None:
+        """If it wants `Gradients`: in a collector, makes one of a fragment."""
+        raise NotImplementedError
 
     @abstractmethod
     def loss(self, model: Any, batch: Data) -> dict[str, Any]:
@@ -70,9 +125,12 @@ class Algorithm(ABC):
         owner = next(c for c in type(self).__mro__ if vars(c).keys() & {"loss", "native_loss"})
         return self.model.native_obstacle or (None if "native_loss" in vars(owner) else "a custom loss")
 
-    def trainer(self, backend: Backend, seeds: Seeds) -> Trainer:
+    def trainer(self, backend: Backend, seeds: Seeds, team: Team | None = None) -> Trainer:
+        spec, target = self.model, self.keeps_target
         if backend.native:
-            return NativeTrainer(self.model, self.settings, self.native_loss, self.keeps_target, seeds)
+            return NativeTrainer(
+                spec, self.settings, self.native_loss, target, seeds, backend.threads or 1, team
+            )
         from core.models.pytorch import TorchTrainer
 
-        return TorchTrainer(self.model, self.settings, self.loss, self.keeps_target, seeds, backend)
+        return TorchTrainer(spec, self.settings, self.loss, target, seeds, backend, team)

@@ -1,23 +1,25 @@
-"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and priorities."""
+"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and priorities.
+
+With a recurrent model it replays sequences from their stored state, as R2D2 (Kapturowski et al., 2019).
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from core import columns
-from core.algorithms.base import Algorithm, Batch, Explorer
+from core.actions import Actions
+from core.algorithms.base import Algorithm, Batch, Explorer, sequences_in
 from core.columns import Array, Columns
-from core.config.fields import Count, Flag, Fraction, NonNegative
+from core.config.fields import Count, Flag, Fraction, NonNegative, Whole
 from core.config.schedule import Schedule, at_most_one
 from core.config.sections import UNSET, PolicySettings
-from core.errors import ConfigError
 from core.models.interface import Data, Trainer
 from core.models.native import NativeModel
 from core.models.spec import ModelSpec
-from core.replay.batches import Transitions
+from core.replay.batches import Replayed, Sequences, Transitions
 from core.spaces import Spaces
-from native import actions, losses
+from native import FORBIDDEN, actions, losses
 
 
 class Epsilon(Schedule):
@@ -46,34 +48,45 @@ class DQNSettings(PolicySettings):
     dueling: Flag = False
     target_every: Count = 100  # updates
     epsilon: Annotated[Epsilon, AfterValidator(at_most_one)] = UNSET
+    unroll_len: Annotated[Count, Field(le=4096)] = 16
+    burn_in: Annotated[Whole, Field(le=4096)] = 8
 
 
 class DQN(Algorithm):
+    """With several groups of choices, an action's value is the sum of theirs, so each is maximised alone."""
+
     Settings = DQNSettings
     keeps_target = True
     settings: DQNSettings
+    wants: Replayed
 
     def __init__(self, settings: DQNSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        if spaces.action.kind != "Discrete":
-            other = "; ppo can" if spaces.action.kind == "Box" else ""
-            raise ConfigError(f"dqn cannot serve the action space {spaces.action}{other}", "policy.algorithm")
+        self.wants, unroll, burn_in = Transitions(settings.batch_size, settings.n_step, settings.gamma), 1, 0
+        if settings.model.recurrent:
+            count, burn_in = sequences_in(settings, "batch_size"), settings.burn_in
+            self.wants = Sequences(count, settings.unroll_len, burn_in, settings.n_step, settings.gamma)
+            unroll = self.wants.length
         # With dueling, `q` holds advantages. The greedy action is the same, so acting needs no more.
-        heads = {"q": spaces.action.choices} | ({"value": 1} if settings.dueling else {})
-        self.model = ModelSpec(spaces.observation, settings.model, heads, ("q",), "relu")
-        self.choice = {"action": columns.Field("int64")}
-        self.wants = Transitions(settings.batch_size, settings.n_step, settings.gamma)
+        heads = {"q": self.actions.logits} | ({"value": 1} if settings.dueling else {})
+        self.model = ModelSpec(
+            spaces.observation, settings.model, heads, ("q",), "relu",
+            moments=self.moments, unroll=unroll, burn_in=burn_in,
+        )  # fmt: skip
+        self.choice = {"action": self.actions.field}
+
+    @classmethod
+    def cannot_serve(cls, actions: Actions) -> str | None:
+        return "it needs a finite set of actions" if actions.reals else None
 
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
-        q, epsilon = outputs["q"], self.settings.epsilon.of(explorer)
-        actions.epsilon_greedy(q, epsilon, explorer.rng.random(len(q)), choice["action"])
-
-    def greedy(self, outputs: Columns) -> Array:
-        best: Array = outputs["q"].argmax(1)
-        return best
+        chosen, epsilon = choice["action"].reshape(-1), self.settings.epsilon.of(explorer)
+        actions.epsilon_greedy(
+            outputs["q"], self.actions.sizes, epsilon, explorer.rng.random(len(chosen)), chosen
+        )
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        size, lr = self.settings.batch_size, self.settings.lr.at(batch.env_steps)
+        size, lr = self.wants.rows(1), self.settings.lr.at(batch.env_steps)
         for start in range(0, len(batch.host["action"]), size):
             trainer.step(batch.data, slice(start, start + size), lr)
             if trainer.updates % self.settings.target_every == 0:
@@ -87,11 +100,29 @@ class DQN(Algorithm):
             q = outputs["q"]
             return q - q.mean(1, keepdim=True) + outputs["value"] if self.settings.dueling else q
 
+        def groups(q: Any) -> Any:
+            return q.split(self.actions.sizes.tolist(), 1)
+
+        def total(q: Any, choices: Any) -> Any:
+            return sum(
+                group.gather(1, own[:, None])[:, 0] for group, own in zip(groups(q), choices, strict=True)
+            )
+
+        online = values(model.run(batch))
         with torch.no_grad():
-            ahead = values(model.target(batch["next_observation"]))
-            chooser = model(batch["next_observation"], ["q"])["q"] if self.settings.double else ahead
-            target = batch["reward"] + batch["discount"] * ahead.gather(1, chooser.argmax(1, True))[:, 0]
-        q = values(model(batch["observation"])).gather(1, batch["action"][:, None])[:, 0]
+            if "ahead" in batch:  # sequences, which hold their own next observations
+                rows = torch.arange(len(online), device=online.device) + batch["ahead"]
+                ahead = values(model.target.run(batch))[rows]
+                mask = batch[self.mask][rows] if self.mask else None
+                chooser = online[rows] if self.settings.double else ahead
+            else:
+                ahead, mask = values(model.target(batch["next_observation"])), batch.get(f"next_{self.mask}")
+                chooser = model(batch["next_observation"], ["q"])["q"] if self.settings.double else ahead
+            if mask is not None:
+                chooser = chooser.masked_fill(mask.flatten(1) == 0, FORBIDDEN)
+            best = [group.argmax(1) for group in groups(chooser)]
+            target = batch["reward"] + batch["discount"] * total(ahead, best)
+        q = total(online, batch["action"].reshape(len(online), -1).unbind(1))
         loss = (batch["weight"] * torch.nn.functional.huber_loss(q, target, reduction="none")).mean()
         return {"loss": loss, "q": q.detach().mean(), "priority": (q.detach() - target).abs()}
 
@@ -99,10 +130,12 @@ class DQN(Algorithm):
         settings, next_observation = self.settings, batch["next_observation"]
         ahead = self._native_values(model.target, next_observation)
         chooser = model.forward("q", next_observation) if settings.double else ahead
-        q = self._native_values(model, batch["observation"])
+        if self.mask:
+            chooser = self.actions.masked(chooser, batch[f"next_{self.mask}"])
         gradient, loss, mean_q = losses.dqn(
-            q,
-            batch["action"],
+            self._native_values(model, batch["observation"]),
+            self.actions.sizes,
+            batch["action"].reshape(-1),
             batch["reward"],
             batch["discount"],
             batch["weight"],

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from core.config import arguments
 from core.config.document import scalar
 from core.references import name_of
 
@@ -66,5 +67,10 @@ Flag = Annotated[bool, BeforeValidator(_flag)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 # Absolute, so that the resolved config works from any folder.
 File = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+Arguments = Annotated[
+    dict[str, Any],
+    BeforeValidator(lambda value: {} if value is None else arguments.decode(value)),
+    PlainSerializer(arguments.encode),
+]
 Auto = Literal["auto"]
 Reference = Annotated[Any, AfterValidator(_reference), PlainSerializer(name_of)]

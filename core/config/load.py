@@ -18,6 +18,7 @@ from core.errors import ConfigError
 
 SHIPPED = Path(__file__).parents[2] / "configs"
 
+_ARGUMENTS: dict[Key, int] = {("env", "kwargs"): 2, ("env", "evaluation_kwargs"): 2, ("env", "variants"): 3}
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -94,7 +95,7 @@ def _plain(value: Any, key: Key, origins: Origins, place: str) -> Any:
     if len(key) > MAX_DEPTH:
         raise ConfigError(f"{dotted(key[:3])}...: a config may nest at most {MAX_DEPTH} levels")
     origins[key] = place
-    if key[:2] == ("env", "kwargs") and len(key) > 2:
+    if len(key) > _ARGUMENTS.get(key[:2], MAX_DEPTH):
         return value  # the environment's own business
     if isinstance(value, Mapping):
         return {name: _plain(item, (*key, name), origins, place) for name, item in value.items()}
@@ -174,7 +175,7 @@ class _Validation:
         self._context["env_steps"] = self._section(StopSettings, data.get("stop"), ("stop",)).env_steps
         data["policy"] = self._policy(data["policy"], ("policy",))
         data["env"] = self._section(EnvSettings, _with_objects(data["env"], "env"), ("env",))
-        data["replay"] = self._section(ReplaySettings, data.get("replay"), ("replay",))
+        data["replay"] = self._replay(data["policy"], data.get("replay"), ("replay",))
         entries = {} if data.get("policies") is None else data["policies"]
         if not isinstance(entries, dict):
             raise self._fail(("policies",), "policies should be a section with a key for each policy")
@@ -202,6 +203,11 @@ class _Validation:
                 )
         return self._section(model, _with_objects(data, dotted(key)), key)
 
+    def _replay(self, policy: PolicySettings, data: Any, key: Key) -> ReplaySettings:
+        if data is None or (isinstance(data, dict) and data.get("sampler") != "fifo"):
+            data = policy.replay_defaults() | (data or {})
+        return self._section(ReplaySettings, data, key)
+
     def _entry(self, name: Any, entry: Any) -> Policy:
         key = ("policies", name)
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
@@ -215,8 +221,7 @@ class _Validation:
         algorithm = algorithms.find(own.get("algorithm", shared["algorithm"]), f"{dotted(key)}.algorithm")
         shared = {name: value for name, value in shared.items() if name in algorithm.Settings.model_fields}
         replay = _merged(self._data.get("replay") or {}, replay)
+        settings = self._policy(_merged(shared, own), key)
         return Policy(
-            agents=agents,
-            settings=self._policy(_merged(shared, own), key),
-            replay=self._section(ReplaySettings, replay, (*key, "replay")),
+            agents=agents, settings=settings, replay=self._replay(settings, replay, (*key, "replay"))
         )

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, field_serializer, field_validator, model_validator
 
-from core.config import arguments
 from core.config.endpoint import Endpoint
 from core.config.fields import (
+    Arguments,
     Auto,
     Count,
     File,
@@ -31,9 +31,11 @@ DEFAULT_POLICY = "default"
 class EnvSettings(Section):
     id: Text | None = None
     factory: Reference | None = None
-    kwargs: dict[str, Any] = UNSET
+    kwargs: Arguments = UNSET
+    variants: list[Arguments] = Field(default_factory=list)
+    evaluation_kwargs: Arguments = UNSET
     imports: list[Text] = Field(default_factory=list)
-    vector: Flag = False
+    vector: Flag | Auto = "auto"
     step_timeout: Positive = 60
     reset_timeout: Positive = 120
 
@@ -43,27 +45,27 @@ class EnvSettings(Section):
             raise ValueError("should have either `id` or `factory`")
         return self
 
-    @field_validator("kwargs", mode="before")
-    @classmethod
-    def _restored_kwargs(cls, value: Any) -> Any:
-        return {} if value is None else arguments.decode(value)
-
     @field_validator("imports", mode="before")
     @classmethod
     def _one_import(cls, value: Any) -> Any:
         return [] if value is None else [value] if isinstance(value, str) else value
 
-    @field_serializer("kwargs")
-    def _saved_kwargs(self, value: Any) -> Any:
-        return arguments.encode(value)
+
+def _layer(layer: list[int]) -> list[int]:
+    if 0 in layer[:3]:
+        raise ValueError("should have at least 1 for its channels, kernel and stride")
+    return layer
 
 
 class ModelSettings(Section):
     hidden: list[Count] | None = None  # [64, 64]; none after convolutions
-    activation: Literal["relu", "tanh", "elu", "gelu", "silu", "identity"] | None = (
-        None  # the algorithm's choice
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu", "identity"] | None = None
+    conv: list[Annotated[list[Whole], Field(min_length=3, max_length=4), AfterValidator(_layer)]] | None = (
+        None
     )
-    conv: list[Annotated[list[Count], Field(min_length=3, max_length=3)]] | None = None
+    conv_features: Count | None = None
+    recurrent: Literal["lstm", "gru"] | None = None
+    memory: Count = 64
     encoder: Reference | None = None
     factory: Reference | None = None
 
@@ -83,6 +85,12 @@ class PolicySettings(Section):
     weight_decay: NonNegative = 0
     max_grad_norm: Positive | None = 10
     adam_eps: Positive = 1e-8
+    normalize_observations: Flag = False
+    reward_clip: Positive | Auto | None = "auto"
+
+    def replay_defaults(self) -> dict[str, Any]:
+        """Where this algorithm's differ from `ReplaySettings`."""
+        return {}
 
     @field_serializer("algorithm")
     def _named(self, value: Any) -> str:
@@ -113,14 +121,18 @@ class ReplaySettings(Section):
 class CollectorSettings(Section):
     count: Annotated[Whole, Field(le=1024)] | Auto = 2
     envs: Annotated[Count, Field(le=65536)] | Auto = "auto"
-    fragment: Count | Auto = "auto"
+    fragment: Count | Literal["auto", "episode"] = "auto"
+    longest_episode: Count = 1000
+    manager: Literal["inline", "subprocess"] = "inline"
+    wait_num: Count = 1
+    timeout: NonNegative = 0.002
     inference: Literal["auto", "learner", "collector"] = "auto"
     overlap: Flag | Auto = "auto"
 
 
 class LearnerSettings(Section):
     device: str = "auto"
-    count: Literal[1] = 1
+    count: Annotated[Count, Field(le=64)] = 1
     native: Flag | Auto = "auto"
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
     load: File | None = None

@@ -1,89 +1,29 @@
-"""Makes the environments that a config names."""
+"""Looks at an environment, and builds a collector's or an evaluator's."""
 
-import collections
 import contextlib
+import dataclasses
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from core import references
+from core.actions import Actions
 from core.columns import Array
-from core.config import arguments
 from core.config.sections import EnvSettings
 from core.envs.facts import SOLE_AGENT, EnvFacts
 from core.envs.lanes import Envs, calling
 from core.envs.parallel import ParallelEnvs
 from core.envs.single import SingleEnvs
+from core.envs.source import EnvSource
 from core.envs.vector import VectorEnvs
 from core.errors import ConfigError
 from core.seeds import Seeds
-from core.spaces import Space, Spaces
+from core.spaces import MASK, Space, Spaces
 from native.stepper import RESETTING
-
-
-@dataclass(frozen=True)
-class Context:
-    """Given to a factory that takes `context`."""
-
-    role: str  # collector | evaluator | probe (the one that is built at launch, for its spaces)
-    index: int  # among that role's environments on this host
-    seed: int
-
-
-@dataclass
-class EnvSource:
-    settings: EnvSettings
-    role: str
-    seeds: Seeds
-    count: int = 1
-    first: int = 0
-    _seeded: collections.Counter[int] = field(default_factory=collections.Counter)
-
-    def seed(self, index: int) -> int:
-        self._seeded[index] += 1
-        return self.seeds.child(self.first + index, self._seeded[index]).integer()
-
-    def make(self, index: int) -> Any:
-        settings = self.settings
-        for name, value in settings.kwargs.items():
-            if arguments.incomplete(value):
-                key = f"env.kwargs.{name}"
-                raise ConfigError(f"{key} was a Python object, which is not saved; give it again", key)
-        for module in settings.imports:
-            references.import_module(module, "env.imports")
-        if settings.id is not None:
-            return self._registered(settings.id)
-        factory = references.resolve(settings.factory, "env.factory")
-        offered = {
-            "context": Context(self.role, self.first + index, self.seed(index)),
-            "num_envs": self.count,
-        }
-        taken = {name: value for name, value in offered.items() if name in _parameters(factory)}
-        return factory(**taken | settings.kwargs)
-
-    def _registered(self, name: str) -> Any:
-        if ":" in name:
-            references.import_module(name.partition(":")[0], "env.id")
-        try:
-            if self.settings.vector:
-                return gymnasium.make_vec(name, self.count, "vector_entry_point", **self.settings.kwargs)
-            return gymnasium.make(name, **self.settings.kwargs)
-        except gymnasium.error.Error as error:
-            raise ConfigError(f"env.id: {error}", "env.id") from None
-
-
-def _parameters(factory: Callable[..., Any]) -> Mapping[str, Any]:
-    try:
-        return inspect.signature(factory).parameters
-    except ValueError:  # written in C
-        return {}
 
 
 def _facts(env: Any) -> dict[str, Spaces]:
@@ -112,23 +52,41 @@ def _depth(env: Any) -> int | None:
     return None
 
 
-def _source(settings: EnvSettings, env: Any) -> str:
+def _digest(source: EnvSource, env: Any) -> str:
     digest = hashlib.sha256()
-    for part in (references.resolve(settings.factory, "env.factory"), type(getattr(env, "unwrapped", env))):
+    for part in (source.factory, type(getattr(env, "unwrapped", env))):
         with contextlib.suppress(TypeError, OSError):  # it has no file
             digest.update(b"\n".join(Path(inspect.getfile(part)).read_bytes().splitlines()))
     return digest.hexdigest()
 
 
+def _with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
+    """Only a reset can show whether `info` has masks."""
+    logits = {agent: Actions(spaces.action).logits for agent, spaces in agents.items()}
+    if all(spaces.mask or not logits[agent] for agent, spaces in agents.items()):
+        return agents
+    result = env.reset()
+    info = result[1] if isinstance(result, tuple) and len(result) == 2 else None
+    infos = list(info.values()) if isinstance(info, Mapping) and hasattr(env, "possible_agents") else [info]
+    if not any(isinstance(each, Mapping) and MASK in each for each in infos):
+        return agents
+
+    def masked(spaces: Spaces, size: int) -> Spaces:
+        info = Space("Dict", parts=((MASK, Space("MultiBinary", "bool", (size,), (0,), (1,))),))
+        return dataclasses.replace(spaces, info=info) if size and not spaces.mask else spaces
+
+    return {agent: masked(spaces, logits[agent]) for agent, spaces in agents.items()}
+
+
 def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
-    env = EnvSource(settings, "probe", seeds).make(0)
+    source = EnvSource(settings, "probe", seeds)
+    env = source.make(0)
     try:
-        sized = settings.id is not None or (
-            "num_envs" in _parameters(references.resolve(settings.factory, "env.factory"))
-            and "num_envs" not in settings.kwargs
-        )
-        fixed_size = env.num_envs if isinstance(env, VectorEnv) and not sized else None
-        return EnvFacts(_facts(env), fixed_size, _depth(env), _source(settings, env))
+        vector = isinstance(env, VectorEnv)
+        if vector and settings.variants:
+            raise ConfigError("env.variants cannot reach inside a vector environment", "env.variants")
+        fixed_size = env.num_envs if vector and not source.sizable else None
+        return EnvFacts(_with_masks(env, _facts(env)), fixed_size, _depth(env), _digest(source, env), vector)
     finally:
         getattr(env, "close", lambda: None)()
 

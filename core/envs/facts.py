@@ -17,6 +17,7 @@ class EnvFacts:
     fixed_size: int | None = None  # of a vector environment that cannot be asked for another
     depth: int | None = None  # of its stacks of frames, if it says that it has any
     source: str | None = None  # a digest of the file that defines it
+    vector: bool = False
 
     def difference(self, expected: Mapping[str, Spaces], *, exactly: bool = False) -> str | None:
         if self.agents.keys() != expected.keys():

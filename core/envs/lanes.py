@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from core.actions import Actions
 from core.columns import Array
 from core.spaces import Spaces
 from native.stepper import OUTSIDE, RESETTING
@@ -28,8 +29,9 @@ class Lanes:
 
     def __init__(self, spaces: Spaces, count: int) -> None:
         self.spaces, self.count = spaces, count
-        self.observation = spaces.observation.blank(count)  # where `acting`
-        self.final = spaces.observation.blank(count)  # where an episode ended
+        self.actions = Actions(spaces.action)
+        self.observation = spaces.blank(count)  # where `acting`
+        self.final = spaces.blank(count)  # where an episode ended
         self.reward = np.zeros(count, np.float32)
         self.end = np.zeros(count, np.int8)  # 0, TERMINATED, TRUNCATED or LOST
         self.acting = np.zeros(count, np.bool_)
@@ -44,8 +46,8 @@ class Source(Protocol):
     def seed(self, index: int) -> int: ...
 
 
-class Envs(ABC):
-    """`count` environments that step together and reset themselves.
+class Stepped(ABC):
+    """`count` environments that reset themselves: all that a collector needs.
 
     One that fails is closed and rebuilt, and `on_fault` is told. Without `on_fault`, or before any
     step has succeeded, it raises `EnvError`: that is a mistake in the environment, not a mishap.
@@ -53,19 +55,32 @@ class Envs(ABC):
 
     lanes: dict[str, Lanes]
 
-    def __init__(self, source: Source, members: list[Any], count: int, activity: Array) -> None:
+    def __init__(self, count: int) -> None:
         self.count = count
-        self.finished: list[
-            tuple[int, float, int]
-        ] = []  # (environment, return, length); the caller clears it
-        self.totals = np.zeros(count)  # the return so far of each running episode
+        # (environment, return, length); the caller clears it.
+        self.finished: list[tuple[int, float, int]] = []
         self.on_fault: Callable[[str], None] | None = None
         self.proven = False
-        self._source, self._members, self._activity = source, members, activity
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Starts a new episode everywhere, from fresh seeds."""
 
     @abstractmethod
     def step(self, chosen: Mapping[str, Array]) -> int:
         """One tick, on each policy's actions for all its lanes. Returns the env steps taken."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Envs(Stepped):
+    """Environments in this process, which step together."""
+
+    def __init__(self, source: Source, members: list[Any], count: int, activity: Array) -> None:
+        super().__init__(count)
+        self.totals = np.zeros(count)  # the return so far of each running episode
+        self._source, self._members, self._activity = source, members, activity
 
     @abstractmethod
     def rest(self, index: int) -> None:
@@ -75,7 +90,6 @@ class Envs(ABC):
     def _reset(self, member: int, seed: int) -> None: ...
 
     def reset(self) -> None:
-        """Starts a new episode everywhere, from fresh seeds."""
         for lanes in self.lanes.values():
             lanes.end[:] = 0
         for member in range(len(self._members)):

@@ -23,8 +23,8 @@ class ParallelEnvs(Envs):
     ) -> None:
         super().__init__(source, envs, len(envs), activity)
         self.lanes = {policy: Lanes(spaces[policy], len(envs) * len(own)) for policy, own in agents.items()}
-        self._observation = {p: spaces[p].observation.writers(self.lanes[p].observation) for p in agents}
-        self._final = {p: spaces[p].observation.writers(self.lanes[p].final) for p in agents}
+        self._observation = {p: spaces[p].writers(self.lanes[p].observation) for p in agents}
+        self._final = {p: spaces[p].writers(self.lanes[p].final, final=True) for p in agents}
         self._seats = [  # for each environment, agent name -> (policy, lane)
             {name: (p, index * len(own) + k) for p, own in agents.items() for k, name in enumerate(own)}
             for index in range(len(envs))
@@ -35,18 +35,18 @@ class ParallelEnvs(Envs):
 
     def _reset(self, member: int, seed: int | None) -> None:
         with calling(self._activity, RESETTING, member):
-            observations, _ = self._members[member].reset(seed=seed)
+            observations, infos = self._members[member].reset(seed=seed)
         self._returns[member], self._lengths[member], self.totals[member] = {}, 0, 0
-        self._invite(member, list(self._members[member].agents), observations)
+        self._invite(member, list(self._members[member].agents), observations, infos)
 
-    def _invite(self, index: int, agents: list[Any], observations: Mapping[Any, Any]) -> None:
+    def _invite(self, index: int, agents: list[Any], observations: Any, infos: Any) -> None:
         self.rest(index)
         self._acting[index] = agents
         for agent in agents:
             policy, lane = self._seats[index][str(agent)]
             self.lanes[policy].acting[lane] = True
             for writer in self._observation[policy]:
-                writer.write(observations[agent], lane)
+                writer.write(observations[agent], lane, infos.get(agent))
 
     def rest(self, index: int) -> None:
         self._acting[index] = []
@@ -54,7 +54,7 @@ class ParallelEnvs(Envs):
             self.lanes[policy].acting[lane] = False
 
     def step(self, chosen: Mapping[str, Array]) -> int:
-        actions = {policy: lanes.spaces.action.each(chosen[policy]) for policy, lanes in self.lanes.items()}
+        actions = {policy: lanes.actions.each(chosen[policy]) for policy, lanes in self.lanes.items()}
         for lanes in self.lanes.values():
             lanes.end[:] = 0
         steps = 0
@@ -76,7 +76,7 @@ class ParallelEnvs(Envs):
         seats = {agent: self._seats[index][str(agent)] for agent in self._acting[index]}
         with calling(self._activity, STEPPING, index):
             result = env.step({agent: actions[policy][lane] for agent, (policy, lane) in seats.items()})
-        observations, rewards, terminated, truncated, _ = result
+        observations, rewards, terminated, truncated, infos = result
         staying = [agent for agent in env.agents if not (terminated.get(agent) or truncated.get(agent))]
         gone = seats.keys() - staying
         for agent, (policy, lane) in seats.items():
@@ -86,11 +86,11 @@ class ParallelEnvs(Envs):
             if agent in gone:
                 lanes.end[lane] = TERMINATED if terminated.get(agent) else TRUNCATED
                 for writer in self._final[policy]:
-                    writer.write(observations[agent], lane)
+                    writer.write(observations[agent], lane, infos.get(agent))
         self._lengths[index] += 1
         self.totals[index] = sum(returns.values()) / len(returns)
         if staying:
-            self._invite(index, staying, observations)
+            self._invite(index, staying, observations, infos)
         else:
             self.finished.append((index, float(self.totals[index]), self._lengths[index]))
             self._reset(index, None)

@@ -17,7 +17,7 @@ class SingleEnvs(Envs):
         self._resting: set[int] = set()
         self._lanes = lanes = Lanes(spaces, len(envs))
         self.lanes = {policy: lanes}
-        observation, final = (spaces.observation.writers(to) for to in (lanes.observation, lanes.final))
+        observation, final = spaces.writers(lanes.observation), spaces.writers(lanes.final, final=True)
         self._stepper = Stepper(
             envs,
             observation,
@@ -42,7 +42,7 @@ class SingleEnvs(Envs):
 
     def step(self, chosen: Mapping[str, Array]) -> int:
         lanes = self._lanes
-        actions = lanes.spaces.action.each(chosen[self._policy])
+        actions = lanes.actions.each(chosen[self._policy])
         steps, first = self.count - len(self._resting), 0
         while True:
             try:

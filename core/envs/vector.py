@@ -19,21 +19,22 @@ class VectorEnvs(Envs):
         self._policy = policy
         self._lanes = lanes = Lanes(spaces, env.num_envs)
         self.lanes = {policy: lanes}
-        self._observation = spaces.observation.writers(lanes.observation, batched=True)
-        self._final = spaces.observation.writers(lanes.final)
+        self._observation = spaces.writers(lanes.observation, batched=True, final=True)
+        self._final = spaces.writers(lanes.final, final=True)
+        self._kept = [str(key) for key, _ in spaces.info.parts] if spaces.info else []
         self._lengths = np.zeros(env.num_envs, np.int64)
         # The attribute first: some environments share one `metadata` between all instances.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
 
-    def _observe(self, observations: Any) -> None:
+    def _observe(self, observations: Any, info: Mapping[str, Any]) -> None:
         for writer in self._observation:
-            writer.write(observations, 0)
+            writer.write(observations, 0, info)
 
     def _reset(self, member: int, seed: int) -> None:
         with calling(self._activity, RESETTING, 0):
-            observations, _ = self._members[0].reset(seed=seed)
-        self._observe(observations)
+            observations, info = self._members[0].reset(seed=seed)
+        self._observe(observations, info)
         self._lanes.acting[:] = True
         self.totals[:] = self._lengths[:] = 0
 
@@ -42,7 +43,7 @@ class VectorEnvs(Envs):
 
     def step(self, chosen: Mapping[str, Array]) -> int:
         try:
-            steps = self._step(self._lanes.spaces.action.actions(chosen[self._policy]))
+            steps = self._step(self._lanes.actions.batched(chosen[self._policy]))
         except Exception as error:
             self._recover(0, error)
             self._lanes.end[:] = LOST
@@ -50,11 +51,11 @@ class VectorEnvs(Envs):
         self.proven = True
         return steps
 
-    def _step(self, actions: Array) -> int:
+    def _step(self, actions: Any) -> int:
         lanes, env = self._lanes, self._members[0]
         with calling(self._activity, STEPPING, 0):
             observations, rewards, terminated, truncated, info = env.step(actions)
-        self._observe(observations)
+        self._observe(observations, info)
         stepped = lanes.acting.copy()  # the others only reset, on NEXT_STEP
         lanes.reward[:] = rewards
         if not np.isfinite(lanes.reward).all():
@@ -72,15 +73,20 @@ class VectorEnvs(Envs):
     def _end_episodes(self, ended: Array, info: Mapping[str, Any]) -> None:
         lanes, indices = self._lanes, np.flatnonzero(ended).tolist()
         if self._mode is AutoresetMode.SAME_STEP:
+            last = info.get("final_info", {})
             for index in indices:
+                own = {key: last[key][index] for key in self._kept if key in last}
                 for writer in self._final:
-                    writer.write(info["final_obs"][index], index)
+                    writer.write(info["final_obs"][index], index, own)
         else:
             for name, column in lanes.observation.items():
                 lanes.final[name][ended] = column[ended]
         if self._mode is AutoresetMode.DISABLED:
             with calling(self._activity, RESETTING, 0):
-                observations, _ = self._members[0].reset(options={"reset_mask": ended})
-            self._observe(observations)
+                observations, fresh = self._members[0].reset(options={"reset_mask": ended})
+            going = {name: column[~ended] for name, column in lanes.observation.items()}
+            self._observe(observations, fresh)  # whose `info` covers only those that were reset
+            for name, rows in going.items():
+                lanes.observation[name][~ended] = rows
         self.finished += zip(indices, self.totals[ended].tolist(), self._lengths[ended].tolist(), strict=True)
         self.totals[ended] = self._lengths[ended] = 0

@@ -11,7 +11,7 @@ from core.spaces import Space
 def width(space: Space) -> int:
     if space.parts:
         return sum(width(part) for _, part in space.parts)
-    return int(_counts(space).sum()) if space.categorical else space.size
+    return int(space.counts.sum()) if space.categorical else space.size
 
 
 def scale(leaf: Space) -> float:
@@ -20,14 +20,9 @@ def scale(leaf: Space) -> float:
 
 def offsets(leaf: Space) -> Array:
     """Added to a categorical leaf's flat values, these give the positions of its ones."""
-    counts = _counts(leaf)
+    counts = leaf.counts
     result: Array = np.cumsum(counts) - counts - leaf.bounds[0].ravel().astype(np.int64)
     return result
-
-
-def _counts(leaf: Space) -> Array:
-    low, high = (bound.ravel().astype(np.int64) for bound in leaf.bounds)
-    return high - low + 1
 
 
 class Features:

@@ -50,9 +50,11 @@ def _state_dict(path: Path) -> Columns | None:
 
 
 def _fitted(given: Columns, fields: Fields, path: Path) -> Columns:
-    """Matches by name; failing that, by order, if every shape agrees. Absent constants start at 0."""
+    """By name, or else by order if every shape agrees. Absent constants and moments start at 0."""
     constants = {
-        name: np.zeros(f.shape, f.dtype) for name, f in fields.items() if name.startswith("constants.")
+        name: np.zeros(f.shape, f.dtype)
+        for name, f in fields.items()
+        if name.startswith(("constants.", "moments."))
     }
     names = [name for name in fields if name in given or name not in constants]
     if given.keys() == {name.removeprefix("module.") for name in names}:

@@ -1,6 +1,6 @@
 """What algorithms and actors ask of a backend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -11,6 +11,9 @@ from core.models.weights import Weights
 
 Data: TypeAlias = dict[str, Any]  # columns in the backend's own form, on its device
 Loss: TypeAlias = Callable[[Any, Data], dict[str, Any]]
+Rates: TypeAlias = float | Mapping[str, float]  # by group; a group that is left out is not trained
+
+CENTRAL = "central"  # in `Data`: what the heads in `ModelSpec.extras` see besides the observation
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,8 @@ class Network(Protocol):
     def refresh(self) -> None:
         """Call after changing `weights`."""
 
-    def __call__(self, observation: Mapping[str, Array]) -> Columns:
-        """The outputs that acting needs, each float32 [rows, width]."""
+    def __call__(self, inputs: Mapping[str, Array]) -> Columns:
+        """From `ModelSpec.inputs` to the outputs that acting needs, each float32 [rows, width]."""
 
 
 class Trainer(Protocol):
@@ -53,13 +56,26 @@ class Trainer(Protocol):
 
     def take(self, data: Data, rows: Array) -> Data: ...
 
-    def predict(self, data: Data, head: str) -> Array:
-        """One head's outputs for all of `data["observation"]`."""
+    def predict(self, data: Data, heads: Sequence[str]) -> Columns:
+        """These outputs for every row. With a `state`, each row starts from its own, and gives the next."""
 
-    def step(self, data: Data, rows: slice, lr: float, **scalars: float) -> None:
-        """One gradient step on the loss of these rows, which finds `scalars` in its batch too."""
+    def step(self, data: Data, rows: slice, lr: Rates, **scalars: float) -> None:
+        """One gradient step on the loss of these rows.
 
-    def copy_to_target(self) -> None: ...
+        The loss finds `scalars` in its batch too, and under `groups` the names of those being trained.
+        """
+
+    def gradient(self, data: Data, out: Array, **scalars: float) -> None:
+        """Writes the gradient of the loss to the start of `out`, flat, and changes nothing."""
+
+    def apply(self, gradient: Any, lr: float) -> None:
+        """The rest of a step, on a row of `Data` that came from `gradient`."""
+
+    def copy_to_target(self, share: float = 1) -> None:
+        """Moves the target that share of the way to the model."""
+
+    def observe(self, name: str, values: Array) -> Array:
+        """Counts these rows into the model's running moments of that name, which it returns."""
 
     def metrics(self) -> dict[str, float]:
         """Means over the steps since the last call."""
@@ -70,6 +86,6 @@ class Trainer(Protocol):
     def load_weights(self, weights: Mapping[str, Array]) -> None: ...
 
     def state(self) -> Columns:
-        """A copy of `weights/*`, `target/*` and `adam/{first,second}/*`, the same on both backends."""
+        """A copy of `weights/*`, `target/*` and Adam's `adam/*`, the same on both backends."""
 
     def load_state(self, state: Mapping[str, Array], updates: int) -> None: ...

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from core import references
 from core.columns import Field, Fields
 from core.errors import ConfigError
-from core.models import features
-from core.models.spec import NATURE_CNN, ModelSpec
+from core.models import features, moments
+from core.models.interface import CENTRAL, Data
+from core.models.spec import STATE, Convolutions, ModelSpec, channels_last
 from core.seeds import Seeds
 from core.spaces import Space
 
@@ -24,7 +25,6 @@ _ACTIVATIONS = {
     "silu": nn.SiLU,
     "identity": nn.Identity,
 }
-_IMAGE_FEATURES = 512
 
 
 class Flat(nn.Module):
@@ -46,19 +46,19 @@ class Flat(nn.Module):
 
 
 class Image(nn.Module):
-    """Convolutions, then one wide layer. Channels are whichever of the first and last axes is shorter."""
+    """Convolutions, then one wide layer."""
 
-    def __init__(self, leaf: Space, layers: list[list[int]], orthogonal: bool) -> None:
+    def __init__(self, leaf: Space, convolutions: Convolutions, orthogonal: bool) -> None:
         super().__init__()
-        self.scale, self.channels_last = features.scale(leaf), leaf.shape[2] < leaf.shape[0]
+        self.scale, self.channels_last = features.scale(leaf), channels_last(leaf)
         channels, *sides = (leaf.shape[2], *leaf.shape[:2]) if self.channels_last else leaf.shape
         self.layers = nn.Sequential()
-        for out, kernel, stride in layers:
-            self.layers.extend([nn.Conv2d(channels, out, kernel, stride), nn.ReLU(inplace=True)])
-            channels, sides = out, [(side - kernel) // stride + 1 for side in sides]
+        for out, kernel, stride, padding in ([*layer, 0][:4] for layer in convolutions.layers):
+            self.layers.extend([nn.Conv2d(channels, out, kernel, stride, padding), nn.ReLU(inplace=True)])
+            channels, sides = out, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
             if min(sides) < 1:
                 raise ConfigError(f"policy.model.conv leaves nothing of a {leaf} image", "policy.model.conv")
-        wide = nn.Linear(channels * math.prod(sides), _IMAGE_FEATURES)
+        wide = nn.Linear(channels * math.prod(sides), convolutions.features)
         self.layers.extend([nn.Flatten(), wide, nn.ReLU(inplace=True)])
         for layer in self.layers:
             if orthogonal and isinstance(layer, nn.Conv2d | nn.Linear):
@@ -75,9 +75,9 @@ class Image(nn.Module):
 
 class Encoder(nn.ModuleList):
     def __init__(self, spec: ModelSpec) -> None:
-        leaves, layers = spec.observation.leaves(), spec.settings.conv or NATURE_CNN
+        leaves = spec.observation.leaves()
         super().__init__(
-            Image(leaf, layers, spec.gains is not None) if spec.is_image(leaf) else Flat(leaf)
+            Image(leaf, layers, spec.gains is not None) if (layers := spec.convolutions(leaf)) else Flat(leaf)
             for _, _, leaf in leaves
         )
         self.paths = [leaf.path for leaf in leaves]
@@ -92,6 +92,36 @@ class Encoder(nn.ModuleList):
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
+class Memory(nn.Module):
+    """A recurrent cell. Its state is one row: for an LSTM, the output and then the cell's contents."""
+
+    def __init__(self, spec: ModelSpec, inputs: int) -> None:
+        super().__init__()
+        self.size, self.unroll, self.burn_in = spec.settings.memory, spec.unroll, spec.burn_in
+        self.cell = (nn.LSTMCell if spec.settings.recurrent == "lstm" else nn.GRUCell)(inputs, self.size)
+
+    def _advance(self, inputs: Tensor, state: Tensor) -> Tensor:
+        if isinstance(self.cell, nn.GRUCell):
+            return self.cell.forward(inputs, state)
+        return torch.cat(self.cell(inputs, (state[:, : self.size], state[:, self.size :])), 1)
+
+    def forward(self, inputs: Tensor, stored: Tensor, restart: Tensor | None) -> Tensor:
+        """Each row's next state. Without `restart`, each starts from its `stored` one.
+
+        With it, rows are sequences of `unroll`, and take the stored state only first and where it is set.
+        """
+        if restart is None:
+            return self._advance(inputs, stored)
+        steps = zip(
+            *(x.unflatten(0, (-1, self.unroll)).unbind(1) for x in (inputs, stored, restart)), strict=True
+        )
+        states: list[Tensor] = []
+        for time, (now, own, fresh) in enumerate(steps):
+            state = torch.where(fresh[:, None], own, states[-1]) if states else own
+            states.append(self._advance(now, state.detach() if time == self.burn_in else state))
+        return torch.stack(states, 1).flatten(0, 1)
+
+
 class Model(nn.Module):
     """Maps a batch of observations, in the structure and dtypes of their space, to a dict of outputs."""
 
@@ -99,7 +129,7 @@ class Model(nn.Module):
 
     def __init__(self, spec: ModelSpec, seeds: Seeds) -> None:
         super().__init__()
-        self.widths, self.whole = spec.heads, spec.settings.factory is not None
+        self.spec, self.whole = spec, spec.settings.factory is not None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seeds.child("modules").integer())
             if self.whole:
@@ -107,8 +137,11 @@ class Model(nn.Module):
                 self.module = factory(spec.observation.to_gymnasium(), dict(spec.heads))
             else:
                 self._build(spec, seeds)
-        self.constant_names = tuple(spec.constants)
-        self.constants = nn.ParameterDict({name: torch.zeros(n) for name, n in spec.constants.items()})
+        starts = [(name, torch.tensor(start, dtype=torch.float32)) for name, start in spec.constants.items()]
+        self.constants, self.moments = nn.ParameterDict(starts), nn.Module()
+        for name, field in spec.moment_fields.items():
+            self.moments.register_buffer(name, torch.zeros(field.shape))
+        self._standardized = [(leaf.name, leaf.space.size) for leaf in spec.standardized]
         if self.whole:
             self._check_outputs(spec)
 
@@ -121,13 +154,17 @@ class Model(nn.Module):
         encoded = _try_out(self.encoder, spec.observation)
         if not isinstance(encoded, Tensor) or encoded.ndim != 2:
             raise ConfigError("the encoder must return a tensor [rows, features]", "policy.model.encoder")
+        width = encoded.shape[1]
+        if spec.settings.recurrent:
+            self.memory = Memory(spec, width)
+            width += self.memory.size
         self.heads = nn.ModuleDict()
         for head in spec.heads:
             layers: list[nn.Module] = []
-            for before, after in itertools.pairwise(spec.sizes(head, encoded.shape[1])):
+            for before, after in itertools.pairwise(spec.sizes(head, width)):
                 layers += [nn.Linear(before, after), _ACTIVATIONS[spec.activation]()]
             self.heads[head] = nn.Sequential(*layers[:-1])
-        initial = spec.initial_heads(encoded.shape[1], seeds.child("heads").generator())
+        initial = spec.initial_heads(width, seeds.child("heads").generator())
         self.load_state_dict({name: torch.from_numpy(array) for name, array in initial.items()}, strict=False)
 
     def _check_outputs(self, spec: ModelSpec) -> None:
@@ -139,17 +176,67 @@ class Model(nn.Module):
                     "policy.model.factory",
                 )
 
-    def forward(self, observation: Any, only: Iterable[str] | None = None) -> dict[str, Tensor]:
+    def batch(self, columns: Mapping[str, Tensor]) -> Data:
+        """Adds `observation` and `next_observation`, standardised and in the structure of their space."""
+        batch: Data = dict(columns)
+        for prefix in ("", "next_"):
+            if self.spec.observation.leaves(f"{prefix}observation")[0].name in batch:
+                leaves = {**columns, **self._standardize(columns, prefix)}
+                batch[f"{prefix}observation"] = self.spec.observation.tree(leaves.get, f"{prefix}observation")
+        return batch
+
+    def _standardize(self, columns: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        if not self._standardized:
+            return {}
+        count, mean, variance = self.moments.get_buffer("observation").unbind()
+        scale, start, result = torch.where(count > 0, (variance + moments.EPSILON).rsqrt(), 1), 0, {}
+        for name, size in self._standardized:
+            own, leaf = slice(start, start := start + size), columns[prefix + name]
+            flat = (leaf.reshape(-1, size).float() - mean[own]) * scale[own]
+            result[prefix + name] = (
+                flat.clamp(-moments.LIMIT, moments.LIMIT).reshape(leaf.shape).to(leaf.dtype)
+            )
+        return result
+
+    def run(self, batch: Data, only: Iterable[str] | None = None) -> dict[str, Tensor]:
+        """`forward`, on all that it can use of a batch."""
+        others = {name: batch.get(name) for name in (STATE, "restart", CENTRAL)}
+        outputs: dict[str, Tensor] = self(batch["observation"], only, **others)
+        return outputs
+
+    def forward(
+        self,
+        observation: Any,
+        only: Iterable[str] | None = None,
+        state: Tensor | None = None,
+        restart: Tensor | None = None,
+        central: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        heads = self.spec.heads
         if self.whole:
             result = self.module(observation)
-            outputs = dict(result) if isinstance(result, Mapping) else {next(iter(self.widths)): result}
+            outputs = dict(result) if isinstance(result, Mapping) else {next(iter(heads)): result}
         else:
-            encoded = self.encoder(observation)
-            outputs = {name: self.heads[name](encoded) for name in only or self.widths if name in self.widths}
+            encoded, outputs = self.encoder(observation), {}
+            if self.spec.settings.recurrent:
+                outputs[STATE] = self.memory(encoded, state, restart)
+                encoded = torch.cat([encoded, outputs[STATE][:, : self.memory.size]], 1)
+            for name in (name for name in only or heads if name in heads):
+                outputs[name] = self.head(name, encoded, central if name in self.spec.extras else None)
         outputs = {name: output.float() for name, output in outputs.items()}  # losses stay float32 under bf16
-        for name in self.constant_names:
-            outputs[name] = self.constants[name].expand(len(next(iter(outputs.values()))), -1)
+        for name in self.spec.constants:
+            outputs[name] = self.constants[name].expand(next(iter(outputs.values())).shape[0], -1)
         return outputs
+
+    def head(self, name: str, encoded: Tensor, extra: Tensor | None = None) -> Tensor:
+        output: Tensor = self.heads[name](encoded if extra is None else torch.cat([encoded, extra], 1))
+        return output.float()
+
+    def group_of(self, parameter: str) -> str:
+        kind, _, rest = parameter.partition(".")
+        output = rest.partition(".")[0] if kind in ("heads", "constants") else None
+        groups = self.spec.trained
+        return next((group for group, outputs in groups.items() if output in outputs), next(iter(groups)))
 
     def fields(self) -> Fields:
         return {

@@ -1,18 +1,22 @@
 """The PyTorch backend, which runs every model. Nothing is read back from the device inside an update."""
 
 import copy
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from core.columns import Array, Columns, prefixed, under
 from core.config.sections import PolicySettings
+from core.models import moments
 from core.models.device import Device, Graphed, Tensors
-from core.models.interface import Backend, Data, Loss
+from core.models.interface import Backend, Data, Loss, Rates
 from core.models.modules import Model
 from core.models.spec import ModelSpec
+from core.models.team import Team, share
 from core.models.weights import Weights
 from core.seeds import Seeds
 
@@ -21,6 +25,13 @@ _MOMENTS = {"adam/first/": "exp_avg", "adam/second/": "exp_avg_sq"}
 
 def _host(tensor: Tensor) -> Array:
     return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
+
+
+def _spread(flat: Tensor, tensors: Sequence[Tensor]) -> None:
+    """Fills them from the start of `flat`."""
+    start = 0
+    for tensor in tensors:
+        tensor.copy_(flat[start : (start := start + tensor.numel())].view(tensor.shape))
 
 
 class _Mirror:
@@ -43,7 +54,7 @@ class _Mirror:
 
 class TorchNetwork:
     def __init__(self, spec: ModelSpec, backend: Backend) -> None:
-        self._spec, self._device = spec, Device(backend)
+        self._spec, self._device, self._outputs = spec, Device(backend), list(spec.outputs)
         with self._device.computing():
             self._model = Model(spec, Seeds(0)).to(self._device.where).eval().requires_grad_(False)
         self._mirror = _Mirror(self._model)
@@ -61,15 +72,12 @@ class TorchNetwork:
 
     def _forward(self, columns: Tensors) -> Tensors:
         with self._device.precision():
-            outputs: Tensors = self._model(
-                self._spec.observation.tree(columns.__getitem__), self._spec.acting
-            )
-        return outputs
+            return self._model.run(self._model.batch(columns), self._spec.acting)
 
-    def __call__(self, observation: Mapping[str, Array]) -> Columns:
+    def __call__(self, inputs: Mapping[str, Array]) -> Columns:
         with torch.inference_mode(), self._device.computing():
-            outputs = self._run(self._device.put(observation))
-            return {name: outputs[name].contiguous().cpu().numpy() for name in self._spec.acting}
+            outputs = self._run(self._device.put(inputs))
+            return {name: outputs[name].contiguous().cpu().numpy() for name in self._outputs}
 
 
 class TorchTrainer:
@@ -81,9 +89,10 @@ class TorchTrainer:
         target: bool,
         seeds: Seeds,
         backend: Backend,
+        team: Team | None = None,
     ) -> None:
         self.updates, self.rng = 0, seeds.child("trainer").generator()
-        self._spec, self._settings, self._loss = spec, settings, loss
+        self._spec, self._settings, self._loss, self._team = spec, settings, loss, team
         self._device = device = Device(backend)
         with device.computing():
             self._model = model = Model(spec, seeds).to(device.where)
@@ -92,22 +101,26 @@ class TorchTrainer:
                 vars(model)["target"] = copy.deepcopy(model).eval().requires_grad_(False)
                 self._mirrors["target/"] = _Mirror(model.target)
             # Tensors, so that a captured graph sees them change.
-            self._scalars = {"lr": torch.zeros((), device=device.where)}
+            self._rates = {group: torch.zeros((), device=device.where) for group in spec.trained}
+        self._scalars: Tensors = {}
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self._groups = {
+            group: [p for name, p in self._parameters.items() if model.group_of(name) == group]
+            for group in spec.trained
+        }
+        self._steps = dict.fromkeys(self._groups, 0)
         self._optimizer = torch.optim.Adam(
-            self._parameters.values(),
-            lr=self._scalars["lr"],
+            [{"params": own, "lr": self._rates[group]} for group, own in self._groups.items()],
             eps=settings.adam_eps,
             weight_decay=settings.weight_decay,
             fused=True,
             capturable=device.cuda,
         )
-        self._run: Callable[[Tensors], Tensors] = self._step
-        if backend.graphs:
-            self._run = Graphed(self._step, device.capture, pad=False)
-        self._names: list[str] = []
-        self._sums: Tensor | None = None
-        self._summed = 0
+        self._graphs = backend.graphs
+        self._runs: dict[tuple[str, ...], Callable[[Tensors], Tensors]] = {}  # by the groups that they train
+        self._names: dict[tuple[str, ...], list[str]] = {}  # of their metrics
+        self._sums: dict[tuple[str, ...], tuple[Tensor, int]] = {}  # by those names
+        self._weight = 1.0  # of this learner's share of the batch
 
     def pin(self, memory: Array) -> None:
         self._device.pin(memory)
@@ -124,65 +137,125 @@ class TorchTrainer:
         with self._device.computing():
             return {name: column.index_select(0, index) for name, column in data.items()}
 
-    def _structured(self, columns: Tensors) -> Data:
-        batch: Data = dict(columns)
-        for name in ("observation", "next_observation"):
-            if self._spec.observation.leaves(name)[0].name in batch:
-                batch[name] = self._spec.observation.tree(batch.pop, name)
-        return batch
-
-    def predict(self, data: Data, head: str) -> Array:
-        rows, size, outputs = len(next(iter(data.values()))), max(self._settings.batch_size, 256), []
-        self._model.eval()
+    def predict(self, data: Data, heads: Sequence[str]) -> Columns:
+        rows, size = len(next(iter(data.values()))), max(min(self._settings.batch_size, 4096), 256)
+        model, columns = self._model.eval(), {name: c for name, c in data.items() if name != "restart"}
         with torch.no_grad(), self._device.computing(), self._device.precision():
-            for start in range(0, rows, size):
-                batch = self._structured(
-                    {name: column[start : start + size] for name, column in data.items()}
-                )
-                outputs.append(self._model(batch["observation"], [head])[head])
-            result = torch.cat(outputs).cpu().numpy()
-        self._model.train()
+            parts = [
+                model.run(model.batch({name: c[start : start + size] for name, c in columns.items()}), heads)
+                for start in range(0, rows, size)
+            ]
+            names = [*heads, *self._spec.memory]
+            result = {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in names}
+        model.train()
         return result
 
-    def _step(self, columns: Tensors) -> Tensors:
+    def _backward(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
         self._optimizer.zero_grad()
         with self._device.precision():
-            results = self._loss(self._model, self._structured(columns) | self._scalars)
-        results["loss"].backward()
+            results = self._loss(self._model, self._model.batch(columns) | self._scalars | {"groups": groups})
+        if self._team:
+            (self._weight * results["loss"]).backward()
+            gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
+            self._team.add_up(flat := torch.cat([gradient.reshape(-1) for gradient in gradients]))
+            _spread(flat, gradients)
+        else:
+            results["loss"].backward()
+        return results
+
+    def _descend(self, groups: tuple[str, ...]) -> Tensor:
+        for group in self._groups.keys() - groups:
+            for parameter in self._groups[group]:
+                parameter.grad = None
         limit = self._settings.max_grad_norm or math.inf
-        results["grad_norm"] = torch.nn.utils.clip_grad_norm_(self._parameters.values(), limit, foreach=True)
+        norms = [torch.nn.utils.clip_grad_norm_(self._groups[g], limit, foreach=True) for g in groups]
         self._optimizer.step()
+        return norms[0] if len(norms) == 1 else torch.stack(norms).square().sum().sqrt()
+
+    def _step(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
+        results = self._backward(groups, columns)
+        results["grad_norm"] = self._descend(groups)
         outputs = {"priority": results.pop("priority").detach()} if "priority" in results else {}
-        self._names = list(results)
+        self._names[groups] = list(results)
         with torch.no_grad():
             return outputs | {"metrics": torch.stack(list(results.values()))}
 
-    def step(self, data: Data, rows: slice, lr: float, **scalars: float) -> None:
+    def _set(self, scalars: Mapping[str, float]) -> None:
+        for name, value in scalars.items():
+            if name not in self._scalars:
+                self._scalars[name] = torch.zeros((), device=self._device.where)
+            self._scalars[name].fill_(value)
+
+    def _begin(self, lr: Rates) -> tuple[str, ...]:
+        rates = dict.fromkeys(self._groups, lr) if isinstance(lr, int | float) else lr
+        for group, rate in rates.items():
+            self._rates[group].fill_(rate)
+            self._steps[group] += 1
+        self.updates += 1
+        return tuple(rates)
+
+    def _count(self, names: Sequence[str], values: Tensor) -> None:
+        total, count = self._sums.get(tuple(names), (0, 0))
+        self._sums[tuple(names)] = total + values.detach(), count + 1
+
+    def step(self, data: Data, rows: slice, lr: Rates, **scalars: float) -> None:
+        if team := self._team:
+            length = len(next(iter(data.values())))
+            rows, self._weight = share(rows, length, team.rank, team.size, self._spec.unroll)
         with self._device.computing():
-            for name, value in (scalars | {"lr": lr}).items():
-                if name not in self._scalars:
-                    self._scalars[name] = torch.zeros((), device=self._device.where)
-                self._scalars[name].fill_(value)
+            self._set(scalars)
+            if (groups := self._begin(lr)) not in self._runs:
+                run = functools.partial(self._step, groups)
+                self._runs[groups] = Graphed(run, self._device.capture, pad=False) if self._graphs else run
             batch = {name: column[rows] for name, column in data.items()}
-            outputs = self._run(batch)
+            outputs = self._runs[groups](batch)
             if "priority" in outputs:
                 batch["priority"].copy_(outputs["priority"])
-            self._sums = (
-                outputs["metrics"].clone() if self._sums is None else self._sums.add_(outputs["metrics"])
-            )
-        self.updates += 1
-        self._summed += 1
+            self._count(self._names[groups], outputs["metrics"])
 
-    def copy_to_target(self) -> None:
+    def gradient(self, data: Data, out: Array, **scalars: float) -> None:
         with self._device.computing():
-            self._model.target.load_state_dict(self._model.state_dict())
+            self._set(scalars)
+            results = self._backward(tuple(self._groups), data)
+            self._count(list(results), torch.stack(list(results.values())))
+            parts = (torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters.values())
+            flat = torch.cat([part.reshape(-1) for part in parts])
+            out[: len(flat)] = flat.cpu().numpy()
+
+    def apply(self, gradient: Tensor, lr: float) -> None:
+        with self._device.computing():
+            gradients = [torch.empty_like(parameter) for parameter in self._parameters.values()]
+            _spread(gradient, gradients)
+            for parameter, own in zip(self._parameters.values(), gradients, strict=True):
+                parameter.grad = own
+            self._count(["grad_norm"], self._descend(self._begin(lr))[None])
+
+    def copy_to_target(self, share: float = 1) -> None:
+        model, target = self._model, self._model.target
+        with self._device.computing(), torch.no_grad():
+            if share == 1:
+                target.load_state_dict(model.state_dict())
+                return
+            torch._foreach_lerp_(list(target.parameters()), list(model.parameters()), share)
+            for theirs, ours in zip(target.buffers(), model.buffers(), strict=True):
+                theirs.copy_(ours)
+
+    def observe(self, name: str, values: Array) -> Array:
+        kept = self._model.moments.get_buffer(name)
+        merged = moments.merged(self.fetch(kept), values)
+        with self._device.computing():
+            kept.copy_(torch.from_numpy(merged))
+        return merged
 
     def metrics(self) -> dict[str, float]:
-        if self._sums is None:
-            return {}
-        means = dict(zip(self._names, (self.fetch(self._sums) / self._summed).tolist(), strict=True))
-        self._sums, self._summed = None, 0
-        return means | self._device.metrics()
+        totals: dict[str, tuple[float, int]] = {}
+        for names, (values, count) in self._sums.items():
+            for name, value in zip(names, self.fetch(values).tolist(), strict=True):
+                total, counted = totals.get(name, (0, 0))
+                totals[name] = total + value, counted + count
+        self._sums.clear()
+        means = {name: total / count for name, (total, count) in totals.items()}
+        return means and means | self._device.metrics()
 
     def weights(self) -> Weights:
         with self._device.computing(), torch.no_grad():
@@ -209,18 +282,21 @@ class TorchTrainer:
                 for name, parameter in self._parameters.items():
                     kept = self._optimizer.state.get(parameter)
                     state[prefix + name] = _host(kept[moment] if kept else torch.zeros_like(parameter))
-        return state
+        return state | ({"adam/steps": np.array(list(self._steps.values()))} if self._spec.groups else {})
 
     def load_state(self, state: Mapping[str, Array], updates: int) -> None:
         self.updates = updates
+        steps = state["adam/steps"].tolist() if self._spec.groups else [updates]
+        self._steps = dict(zip(self._groups, steps, strict=True))
         for prefix, mirror in self._mirrors.items():
             self._upload(mirror, under(prefix, state))
         if "random/torch" in state:
             torch.set_rng_state(torch.tensor(state["random/torch"]))
         with self._device.computing():
             for name, parameter in self._parameters.items():
+                taken = float(self._steps[self._model.group_of(name)])
                 # `empty_like` keeps the parameter's memory format, which the fused kernel assumes.
                 self._optimizer.state[parameter] = {
                     moment: torch.empty_like(parameter).copy_(torch.tensor(state[prefix + name]))
                     for prefix, moment in _MOMENTS.items()
-                } | {"step": torch.tensor(float(updates), device=self._device.where)}
+                } | {"step": torch.tensor(taken, device=self._device.where)}

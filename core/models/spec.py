@@ -3,69 +3,138 @@
 import itertools
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from core.columns import Columns, Field, Fields
 from core.config.sections import ModelSettings
-from core.spaces import Space
+from core.errors import ConfigError
+from core.spaces import Leaf, Space
 from native.mlp import ACTIVATIONS
 
-NATURE_CNN = [[32, 8, 4], [64, 4, 2], [64, 3, 1]]  # channels, kernel, stride
+STATE = "state"  # of a recurrent model: one of its inputs, and of its outputs
+ONE_GROUP = "all"
+
+
+class Convolutions(NamedTuple):
+    layers: list[list[int]]  # channels, kernel, stride, and perhaps padding
+    features: int  # of the wide layer that follows
+
+
+_NATURE_CNN = Convolutions([[32, 8, 4], [64, 4, 2], [64, 3, 1]], 512)
+_BOARD_CNN = Convolutions([[32, 3, 1, 1], [32, 3, 1, 1]], 128)
 _NATURE_MIN_SIDE = 36
+_BOARD_MIN_SIDE = 3
+
+
+def channels_last(leaf: Space) -> bool:
+    """The sides are the two axes that are equal, or else the channels are the shorter end."""
+    first, middle, last = leaf.shape
+    return first == middle if middle in (first, last) and first != last else last < first
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """An encoder of the observation, then a separate MLP for each of `heads`."""
+    """An encoder of the observation, perhaps a recurrent cell, then a separate MLP for each of `heads`."""
 
     observation: Space
     settings: ModelSettings
     heads: dict[str, int]  # name -> width
     acting: tuple[str, ...]  # the outputs that choosing an action needs
     default_activation: str
-    constants: dict[str, int] = field(default_factory=dict)  # learned outputs that ignore the observation
+    # Learned outputs that ignore the observation, and what they start as.
+    constants: dict[str, list[float]] = field(default_factory=dict)
     gains: dict[str, float] | None = None  # each head's last layer, for orthogonal weights
+    default_hidden: tuple[int, ...] = (64, 64)
+    extras: dict[str, int] = field(default_factory=dict)  # heads that take more inputs, and how many
+    # Runs of heads and constants, each with a learning rate of its own. The first has the encoder too.
+    groups: dict[str, tuple[str, ...]] | None = None
+    moments: tuple[str, ...] = ()  # of `observation`, of `returns`
+    unroll: int = 1  # in training, so many rows make one sequence
+    burn_in: int = 0  # of which the first only warm up the state
+
+    def __post_init__(self) -> None:
+        if self.settings.factory is not None and (self.settings.recurrent or self.extras):
+            message = "policy.model.factory cannot serve here, since heads take more than the observation"
+            raise ConfigError(f"{message}; use policy.model.encoder", "policy.model.factory")
 
     @property
     def activation(self) -> str:
         return self.settings.activation or self.default_activation
 
     @property
-    def outputs(self) -> Fields:
-        return {name: Field("float32", ((self.heads | self.constants)[name],)) for name in self.acting}
-
-    def is_image(self, leaf: Space) -> bool:
-        if leaf.kind != "Box" or len(leaf.shape) != 3:
-            return False
-        if self.settings.conv is not None:
-            return bool(self.settings.conv)
-        return leaf.dtype == "uint8" and sorted(leaf.shape)[1] >= _NATURE_MIN_SIDE
+    def widths(self) -> dict[str, int]:
+        return self.heads | {name: len(start) for name, start in self.constants.items()}
 
     @property
-    def convolutional(self) -> bool:
-        return not self.settings.custom and any(
-            self.is_image(leaf.space) for leaf in self.observation.leaves()
+    def memory(self) -> Fields:
+        """The recurrent state, if there is one."""
+        if not self.settings.recurrent:
+            return {}
+        return {STATE: Field("float32", (self.settings.memory * (1 + (self.settings.recurrent == "lstm")),))}
+
+    @property
+    def inputs(self) -> Fields:
+        return self.observation.fields() | self.memory
+
+    @property
+    def outputs(self) -> Fields:
+        return {name: Field("float32", (self.widths[name],)) for name in self.acting} | self.memory
+
+    @property
+    def trained(self) -> dict[str, tuple[str, ...]]:
+        return self.groups or {ONE_GROUP: tuple(self.widths)}
+
+    def convolutions(self, leaf: Space) -> Convolutions | None:
+        if leaf.kind not in ("Box", "MultiBinary") or len(leaf.shape) != 3 or self.settings.conv == []:
+            return None
+        side = min(leaf.shape[:2] if channels_last(leaf) else leaf.shape[1:])
+        if side < _BOARD_MIN_SIDE and self.settings.conv is None:
+            return None
+        default = _NATURE_CNN if side >= _NATURE_MIN_SIDE else _BOARD_CNN
+        return Convolutions(
+            self.settings.conv or default.layers, self.settings.conv_features or default.features
         )
 
     @property
+    def convolutional(self) -> bool:
+        leaves = self.observation.leaves()
+        return not self.settings.custom and any(self.convolutions(leaf.space) for leaf in leaves)
+
+    @property
+    def standardized(self) -> list[Leaf]:
+        """The leaves that `moments` cover: floats, but for images."""
+        leaves = self.observation.leaves() if "observation" in self.moments else []
+        return [leaf for leaf in leaves if leaf.space.dtype.startswith("float") and len(leaf.space.shape) < 3]
+
+    @property
     def hidden(self) -> list[int]:
-        default = [] if self.convolutional else [64, 64]
-        return default if self.settings.hidden is None else self.settings.hidden
+        if self.settings.hidden is not None:
+            return self.settings.hidden
+        return [] if self.convolutional and not self.extras else list(self.default_hidden)
 
     @property
     def plain(self) -> bool:
         """Whether it is only MLPs on the flattened observation."""
-        return not (self.settings.custom or self.convolutional)
+        return not (self.settings.custom or self.convolutional or self.settings.recurrent)
 
     @property
     def native_obstacle(self) -> str | None:
         if not self.plain:
-            return "a custom model" if self.settings.custom else "a convolutional model"
+            kind = (
+                "custom" if self.settings.custom else "convolutional" if self.convolutional else "recurrent"
+            )
+            return f"a {kind} model"
         return None if self.activation in ACTIVATIONS else f"the {self.activation} activation"
 
     def sizes(self, head: str, inputs: int) -> list[int]:
-        return [inputs, *self.hidden, self.heads[head]]
+        return [inputs + self.extras.get(head, 0), *self.hidden, self.heads[head]]
+
+    @property
+    def moment_fields(self) -> Fields:
+        widths = {"observation": sum(leaf.space.size for leaf in self.standardized), "returns": 1}
+        return {name: Field("float32", (3, widths[name])) for name in self.moments if widths[name]}
 
     def head_fields(self, inputs: int) -> Fields:
         """The weights after the encoder, named and ordered as in the PyTorch module's state dict."""
@@ -74,11 +143,14 @@ class ModelSpec:
             for layer, (before, after) in enumerate(itertools.pairwise(self.sizes(head, inputs))):
                 fields[f"heads.{head}.{2 * layer}.weight"] = Field("float32", (after, before))
                 fields[f"heads.{head}.{2 * layer}.bias"] = Field("float32", (after,))
-        return fields | {f"constants.{name}": Field("float32", (n,)) for name, n in self.constants.items()}
+        fields |= {f"constants.{name}": Field("float32", (len(v),)) for name, v in self.constants.items()}
+        return fields | {f"moments.{name}": field for name, field in self.moment_fields.items()}
 
     def initial_heads(self, inputs: int, rng: np.random.Generator) -> Columns:
         """For both backends: orthogonal if there are `gains`, else as `torch.nn.Linear` draws them."""
         weights = {name: np.zeros(f.shape, np.float32) for name, f in self.head_fields(inputs).items()}
+        for name, start in self.constants.items():
+            weights[f"constants.{name}"][:] = start
         for head, layer in itertools.product(self.heads, range(len(self.hidden) + 1)):
             weight, bias = (weights[f"heads.{head}.{2 * layer}.{part}"] for part in ("weight", "bias"))
             if self.gains is None:

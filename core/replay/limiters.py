@@ -69,3 +69,11 @@ class Queue:
 
     def resumed(self, inserted: int, owed: float) -> Flow:
         return Flow(inserted)
+
+
+@dataclass(frozen=True)
+class Backlog(Queue):
+    """For gradients: fragments are granted while fewer than `length` wait to be applied."""
+
+    def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
+        return wanted if size + flow.untrained < self.length else 0

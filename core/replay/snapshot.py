@@ -18,7 +18,13 @@ _CHUNK = 1 << 20
 
 def _describe(tables: Mapping[str, Table]) -> str:
     shapes = {
-        name: [table.spec.step, table.spec.rows, table.spec.wants.window, table.spec.settings.sampler]
+        name: [
+            table.spec.step,
+            table.spec.rows,
+            table.spec.wants.window,
+            table.spec.settings.sampler,
+            *table.spec.stacked,
+        ]
         for name, table in tables.items()
     }
     return json.dumps({"format": FORMAT, "tables": shapes})
@@ -42,6 +48,9 @@ def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
                     _write(archive, f"{name}/state/{key}", array)
                 for index, column in enumerate(table.store.columns.values()):
                     _write(archive, f"{name}/columns/{index}", column)
+                for index, film in enumerate(table.store.films.values()):
+                    _write(archive, f"{name}/frames/{index}", film.ring)
+                    _write(archive, f"{name}/frames/{index}/head", np.array([film.head]))
                 _write(archive, f"{name}/overwritten", table.store.ring.head - books[name]["ring/head"])
 
     return write
@@ -73,6 +82,10 @@ def restore(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
             for name, table in tables.items():
                 for index, column in enumerate(table.store.columns.values()):
                     _read_into(archive, f"{name}/columns/{index}", column)
+                for index, film in enumerate(table.store.films.values()):
+                    _read_into(archive, f"{name}/frames/{index}", film.ring)
+                    _read_into(archive, f"{name}/frames/{index}/head", head := np.zeros(1, np.int64))
+                    film.head = int(head[0])
                 arrays = {
                     member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
                     for member in archive.namelist()

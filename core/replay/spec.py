@@ -7,74 +7,89 @@ from core import columns
 from core.columns import Fields
 from core.config.sections import ReplaySettings
 from core.errors import ConfigError
-from core.replay.batches import Rounds, Transitions
-from core.replay.limiters import Limiter, Queue, Ratio
+from core.replay.batches import Gradients, Replayed, Rounds, Wants
+from core.replay.limiters import Backlog, Limiter, Queue, Ratio
+from core.replay.store import store_nbytes
 
 # A message carries several batches, since it costs more than a small update. But priorities and
 # the acting weights are only as fresh as the last message, so it does not carry many.
 _MESSAGE_BATCHES = 64
 _MESSAGE_ROWS = 4096
 _MESSAGE_BYTES = 8 << 20
+_BACKLOG = 4  # gradients
 _BOOKKEEPING_BYTES = 20  # for each row: links, mark, priority, uses
 
 
 @dataclass(frozen=True)
 class TableSpec:
     step: Fields
-    wants: Transitions | Rounds
+    wants: Wants
     settings: ReplaySettings
     limiter: Limiter
     rows: int
     batches: int  # at most, in one message
+    stacked: tuple[str, ...] = ()  # columns whose frames are kept once
 
     @property
     def nbytes(self) -> int:
-        return columns.nbytes(self.step, self.rows) + _BOOKKEEPING_BYTES * self.rows
+        return store_nbytes(self.step, self.rows, self.stacked) + _BOOKKEEPING_BYTES * self.rows
 
 
 def table_spec(
     step: Fields,
-    wants: Transitions | Rounds,
+    wants: Wants,
     settings: ReplaySettings,
     *,
     lanes: int,
     fragment: int,
     senders: int,
     guests: int = 0,
+    held: int = 0,
+    stacked: tuple[str, ...] = (),
     key: str = "replay",
 ) -> TableSpec:
-    """For `senders` that each send `fragment` steps of `lanes` lanes at a time, and up to `guests` more."""
+    """For `senders` that each send `fragment` steps of `lanes` lanes at a time, and up to `guests` more.
+
+    Each lane may have `held` earlier steps back, to send a whole episode.
+    """
     grant = lanes * fragment
+    if isinstance(wants, Gradients):  # each takes two rows, and two from every sender may be on their way
+        rows = 2 * (_BACKLOG + 2 * (senders + guests) + 1)
+        return TableSpec(step, wants, ReplaySettings(sampler="fifo"), Backlog(0, _BACKLOG), rows, _BACKLOG)
     if isinstance(wants, Rounds):
         length = (1 + wants.lag) * wants.steps
         settings = ReplaySettings(sampler="fifo", capacity=length, max_staleness=wants.lag)
         batches = 1
     else:
         _check(wants, settings, lanes, fragment, max(senders, 1), key)
-        fit = _MESSAGE_BYTES // columns.nbytes(wants.fields(step), wants.steps)
+        fit = _MESSAGE_BYTES // columns.nbytes(wants.fields(step), wants.rows(1))
         fresh = _MESSAGE_BATCHES if settings.max_staleness is None else settings.max_staleness // 4
-        batches = max(min(_MESSAGE_BATCHES, _MESSAGE_ROWS // wants.steps, fit, fresh), 1)
-    ratio = settings.samples_per_insert
+        batches = max(min(_MESSAGE_BATCHES, _MESSAGE_ROWS // wants.rows(1), fit, fresh), 1)
+    ratio = _draws_per_insert(wants, settings)
     if settings.sampler == "fifo" and ratio is None:
         # A queue must overwrite nothing. Closing rows can double its steps, and `Ring` joins a
         # segment onto a row as far back as half the ring.
-        rows = 4 * (settings.capacity + lanes * (senders + guests) * (wants.window + 1))
+        rows = 4 * (settings.capacity + lanes * (senders + guests) * (wants.window + 1 + held))
         return TableSpec(step, wants, settings, Queue(settings.warmup, settings.capacity), rows, batches)
     tolerance, per_guest = settings.tolerance, 0
     if tolerance == "auto":  # enough to keep every collector and the learner busy at once
         tolerance = 2 * senders * grant + math.ceil(2 * batches * wants.steps / (ratio or math.inf))
         per_guest = 2 * grant
     limiter = Ratio(settings.warmup, ratio, tolerance, per_guest)
-    return TableSpec(step, wants, settings, limiter, settings.capacity, batches)
+    return TableSpec(step, wants, settings, limiter, settings.capacity, batches, stacked)
+
+
+def _draws_per_insert(wants: Wants, settings: ReplaySettings) -> float | None:
+    return settings.samples_per_insert and settings.samples_per_insert / wants.span
 
 
 def _check(
-    wants: Transitions, settings: ReplaySettings, lanes: int, fragment: int, senders: int, key: str
+    wants: Replayed, settings: ReplaySettings, lanes: int, fragment: int, senders: int, key: str
 ) -> None:
     def refuse(name: str, reason: str) -> ConfigError:
         return ConfigError(f"{key}.{name} ({getattr(settings, name)}) {reason}", f"{key}.{name}")
 
-    grant, ratio = lanes * fragment, settings.samples_per_insert
+    grant, ratio = lanes * fragment, _draws_per_insert(wants, settings)
     if settings.warmup > settings.capacity:
         raise refuse("warmup", f"exceeds {key}.capacity ({settings.capacity})")
     if settings.capacity < grant:

@@ -28,7 +28,7 @@ class Table:
 
     def __init__(self, spec: TableSpec, rng: np.random.Generator) -> None:
         self.spec, settings = spec, spec.settings
-        self.store = Store(spec.step, spec.rows, spec.wants.window)
+        self.store = Store(spec.step, spec.rows, spec.wants.window, spec.stacked)
         self.flow = Flow()
         self.version = 0  # of the learner's weights
         self.dropped: collections.Counter[str] = collections.Counter()
@@ -41,6 +41,8 @@ class Table:
         self._reuse = Reuse(spec.rows, settings.max_reuse) if settings.max_reuse else None
         watched = settings.max_staleness is not None
         self._staleness = Staleness(self.store.columns["version"]) if watched else None
+        # A step goes when its oldest frame does, if short episodes use frames up faster than rows.
+        self._framed = {name: Staleness(self.store.columns[name][:, 0]) for name in spec.stacked}
 
     @property
     def size(self) -> int:
@@ -51,6 +53,7 @@ class Table:
         evicted, woken = self.store.append(fragment, tails)
         self._forget(evicted)
         self._admit(woken)
+        self._drop_frameless()
         versions = fragment["version"][fragment["mark"] == STEP]
         if len(versions) and versions.min() >= lineage_start(self.version):
             self.lag = max(float((self.version - versions).mean()), 0)
@@ -60,15 +63,21 @@ class Table:
     def close(self, tails: Array) -> None:
         """The sender is gone: its unfinished episodes count as truncated."""
         self._admit(self._ring.close(tails))
+        self._drop_frameless()
+
+    def _drop_frameless(self) -> None:
+        for name, watch in self._framed.items():
+            if len(rows := watch.older_than(self.store.films[name].floor)):
+                self._remove(rows)
 
     def _admit(self, rows: Array) -> None:
-        for part in (self._sampler, self._reuse, self._staleness):
+        for part in (self._sampler, self._reuse, self._staleness, *self._framed.values()):
             if part:
                 part.add(rows)
 
     def _forget(self, rows: Array) -> None:
         if len(rows):
-            for part in (self._sampler, self._staleness):
+            for part in (self._sampler, self._staleness, *self._framed.values()):
                 if part:
                     part.remove(rows)
 
@@ -165,8 +174,8 @@ class Table:
         self.flow = self.spec.limiter.resumed(inserted, state["owed"].item())
         if self._reuse and "uses" in state:
             self._reuse.uses[:] = np.minimum(state["uses"], (self.spec.settings.max_reuse or 1) - 1)
-        if self._staleness:
-            self._staleness.add(self._live_rows())
+        for watch in filter(None, (self._staleness, *self._framed.values())):
+            watch.add(self._live_rows())
         self.close(ring.keys(np.flatnonzero(state["ring/mark"] == CUT)))
         oldest = ring.head - ring.capacity
         self._remove(ring.find(np.arange(oldest, min(oldest + overwritten, ring.head)))[0])

@@ -10,9 +10,12 @@ from core.algorithms.dqn import DQN
 from core.columns import under
 from core.config.load import load_config
 from core.errors import ConfigError
+from core.models import moments
 from core.models.backends import make_network, weight_fields
 from core.models.device import Device, Graphed
 from core.models.interface import Backend
+from core.models.modules import Model
+from core.replay.batches import Transitions
 from core.seeds import Seeds
 from core.spaces import Space, Spaces
 from native import CUT, STEP, TERMINATED
@@ -24,7 +27,20 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU
 ODD = {"model": {"hidden": [19, 33]}, "batch_size": 13, "lr": 0.003}
 DQN_ = {"algorithm": "dqn", "target_every": 4, **ODD}
 PPO_ = {"algorithm": "ppo", "rollout_steps": 39, "epochs": 3, "entropy": 0.05, **ODD}
+SAC_ = {"algorithm": "sac", "tau": 0.3, "random_steps": 0, **ODD}
 CASES = {
+    "dqn masked": (DQN_ | {"normalize_observations": True}, "masked", "discrete"),
+    "dqn branched": (DQN_ | {"dueling": True}, "box", "multi_discrete"),
+    "ppo masked": (PPO_ | {"normalize_observations": True, "normalize_rewards": True}, "masked", "discrete"),
+    "ppo hybrid": (PPO_, "box", "hybrid"),
+    "appo": (PPO_ | {"algorithm": "appo"}, "box", "multi_discrete"),
+    "impala": ({"algorithm": "impala", **ODD, "batch_size": 39}, "box", "bounded"),
+    "sac": (SAC_ | {"policy_delay": 2, "actor_lr": 0.001, "temperature_lr": 0.01}, "box", "bounded"),
+    "sac single": (
+        SAC_ | {"critics": 1, "tune_temperature": False, "normalize_observations": True},
+        "nested",
+        "box",
+    ),
     "dqn": (DQN_, "box", "discrete"),
     "dqn dueling": (
         DQN_ | {"dueling": True, "weight_decay": 0.1, "max_grad_norm": 0.1},
@@ -58,7 +74,8 @@ def observations(space, rows, seed):
 
 def update(algorithm, trainer, seed):
     """On a batch that depends only on the seed. Returns the priorities, if any."""
-    rng, space, dqn = np.random.default_rng(seed), algorithm.spaces.observation, isinstance(algorithm, DQN)
+    rng, space = np.random.default_rng(seed), algorithm.spaces.observation
+    dqn = isinstance(algorithm.wants, Transitions)
     rows = 39 if dqn else 41
     host = columns.allocate(
         algorithm.wants.fields(fragments.step_fields(space.fields(), algorithm.choice)), rows
@@ -68,6 +85,9 @@ def update(algorithm, trainer, seed):
         name: 0.1 * rng.standard_normal((rows, *f.shape), np.float32)
         for name, f in algorithm.model.outputs.items()
     }
+    if algorithm.mask:
+        host[algorithm.mask][:, 1] = 1
+        outputs = {name: algorithm.actions.masked(x, host[algorithm.mask]) for name, x in outputs.items()}
     algorithm.explore(outputs, host, Explorer(rng))
     host["reward"][:] = 2 * rng.standard_normal(rows)
     if dqn:
@@ -76,7 +96,7 @@ def update(algorithm, trainer, seed):
     else:
         host["mark"][:] = [STEP] * 20 + [TERMINATED] + [STEP] * 19 + [CUT]
     batch = Batch(host, trainer.put(host), seed)
-    for _ in algorithm.update(trainer, batch):
+    for _ in algorithm.learn(trainer, batch):
         pass
     return trainer.fetch(batch.data["priority"]) if dqn else np.zeros(0)
 
@@ -106,6 +126,83 @@ def test_losses_gradients_and_updates_in_a_row_match_pytorch(case):
     assert_same_training(make(*CASES[case]), NATIVE, TORCH)
 
 
+@pytest.mark.parametrize("case", ["dqn", "ppo", "sac"])
+@pytest.mark.parametrize("threads", [2, 9])
+def test_threads_share_a_batch_without_changing_the_update(case, threads):
+    assert_same_training(make(*CASES[case]), Backend(True, threads=threads), NATIVE)
+
+
+@pytest.mark.parametrize("collector", [NATIVE, TORCH])
+@pytest.mark.parametrize("learner", [NATIVE, TORCH])
+def test_a3cs_gradient_is_the_plain_policy_gradient(collector, learner):
+    algorithm = make({"algorithm": "a3c", "gamma": 0.5, "entropy": 0.1, "model": {"hidden": [5]}})
+    host = columns.allocate(fragments.fragment_fields(fragments.step_fields({}, algorithm.choice)), 3)
+    host |= observations(algorithm.spaces.observation, 3, 0)
+    host["mark"][:], host["reward"][:], host["action"][:] = (STEP, STEP, CUT), (1, 2, 0), (2, 0, 0)
+    worker, gradient = algorithm.trainer(collector, Seeds(0)), np.zeros(200, np.float32)
+    algorithm.digest(worker, Batch(host, worker.put(host), 0), gradient)
+
+    model = Model(algorithm.model, Seeds(0))
+    outputs = model(torch.tensor(host["observation"]))
+    value, policy = outputs["value"][:, 0], torch.distributions.Categorical(logits=outputs["policy"][:2])
+    second = 2 + 0.5 * value[2].item()
+    advantage = torch.tensor([1 + 0.5 * second, second]) - value[:2]
+    gain = policy.log_prob(torch.tensor([2, 0])) * advantage.detach() + 0.1 * policy.entropy()
+    (0.5 * advantage.square() - gain).mean().backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+    torch.optim.Adam(model.parameters(), 1e-3, eps=1e-5).step()
+
+    trainer = algorithm.trainer(learner, Seeds(0))
+    list(algorithm.update(trainer, Batch({}, trainer.put({"gradient": gradient[None]}), 0)))
+    for name, parameter in model.named_parameters():
+        np.testing.assert_allclose(trainer.weights().arrays[name], parameter.detach(), atol=1e-6)
+        np.testing.assert_allclose(trainer.state()[f"adam/first/{name}"], 0.1 * parameter.grad, atol=1e-6)
+
+
+@pytest.mark.parametrize("backend", [NATIVE, TORCH])
+def test_an_illegal_next_action_is_left_out_of_the_target(backend):
+    algorithm = make({"algorithm": "dqn", "model": {"hidden": []}, "batch_size": 3, "lr": 0}, "masked")
+    trainer = algorithm.trainer(backend, Seeds(0))
+    trainer.load_weights({"heads.q.0.weight": np.zeros((3, 6)), "heads.q.0.bias": np.array([1, 1000, 5])})
+    step = fragments.step_fields(algorithm.spaces.seen, algorithm.choice)
+    host = columns.allocate(algorithm.wants.fields(step), 3)
+    host["next_observation['action_mask']"][:] = [[1, 0, 1], [1, 0, 0], [0, 0, 0]]
+    host["discount"][:], host["weight"][:] = (1, 1, 0), 1
+    list(algorithm.update(trainer, batch := Batch(host, trainer.put(host), 0)))
+    assert trainer.fetch(batch.data["priority"]).tolist() == [4, 0, 1]
+    assert all(np.isfinite(array).all() for array in trainer.state().values())
+
+
+def test_moments_are_those_of_everything_counted():
+    values, kept = np.random.default_rng(0).normal(100, 3, (1000, 2)), np.zeros((3, 2), np.float32)
+    for part in np.split(values, [1, 10, 400]):
+        kept = moments.merged(kept, part)
+    np.testing.assert_allclose(kept, [[1000, 1000], values.mean(0), values.var(0)], 1e-4)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_an_unrolled_sequence_equals_acting_a_step_at_a_time(cell):
+    algorithm = make(PPO_ | {"model": {"recurrent": cell, "memory": 5}, "unroll_len": 13})
+    model, seen = Model(algorithm.model, Seeds(0)), torch.rand(26, 2, 3)
+    restart = torch.isin(torch.arange(26), torch.tensor([0, 4, 5, 20]))
+    stored, values = [], []
+    for row in range(26):
+        stored.append(torch.rand(1, 5 + 5 * (cell == "lstm")) if restart[row] else values[-1]["state"])
+        values.append(model(seen[row : row + 1], state=stored[-1]))
+    stored = torch.cat(stored)
+    stored[~restart & (torch.arange(26) != 13)] = torch.nan  # only a sequence's first state may be read
+    unrolled = model(seen, state=stored, restart=restart)["value"]
+    torch.testing.assert_close(unrolled, torch.cat([each["value"] for each in values]))
+
+
+def test_burn_in_warms_the_state_and_takes_no_gradient():
+    policy = {"model": {"recurrent": "gru"}, "unroll_len": 2, "burn_in": 3, "n_step": 1, "batch_size": 2}
+    model, seen = Model(make(DQN_ | policy).model, Seeds(0)), torch.rand(6, 2, 3, requires_grad=True)
+    q = model(seen, state=torch.zeros(6, 64), restart=torch.zeros(6, dtype=torch.bool))["q"]
+    q[4].sum().backward()
+    assert seen.grad.flatten(1).any(1).tolist() == [False, False, False, True, True, False]
+
+
 @pytest.mark.parametrize(
     "observation", ["box", "bytes", "discrete", "multi_discrete", "multi_binary", "nested"]
 )
@@ -131,7 +228,7 @@ def continue_from(trainer, algorithm, backend):
     return again
 
 
-@pytest.mark.parametrize("case", ["dqn dueling", "ppo continuous"])
+@pytest.mark.parametrize("case", ["dqn dueling", "ppo continuous", "ppo masked", "sac"])
 @pytest.mark.parametrize(
     "before", [NATIVE, TORCH, pytest.param(Backend(False, "cuda", graphs=True), marks=gpu)]
 )
@@ -153,6 +250,8 @@ def test_saved_state_gives_the_same_next_update_on_either_backend(case, before, 
     ("observation", "model"),
     [
         ("image", {}),
+        ("board", {}),
+        ("mixed", {}),
         ("image_last", {"conv": [[4, 3, 2]], "hidden": [8], "activation": "elu"}),
         (Cue.observation_space, {"factory": "tests.parts.models:Whole"}),
         (Cue.observation_space, {"encoder": "tests.parts.models:CueEncoder"}),
@@ -239,7 +338,7 @@ def captures(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize(("case", "graphs"), [("dqn", 1), ("ppo", 2)])
+@pytest.mark.parametrize(("case", "graphs"), [("dqn", 1), ("ppo", 2), ("sac", 2)])
 def test_updates_through_graphs_equal_eager_ones(captures, case, graphs):
     assert_same_training(make(*CASES[case]), Backend(False, graphs=True), TORCH, atol=1e-7)
     assert len(captures) == graphs

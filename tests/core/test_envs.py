@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from core.config.sections import EnvSettings
-from core.envs.build import EnvSource, build, probe
+from core.envs.build import build, probe
 from core.envs.lanes import EnvError
+from core.envs.source import EnvSource
 from core.evaluation import Evaluation
 from core.seeds import Seeds
 from core.spaces import Space

@@ -41,7 +41,7 @@ class AuditedPPO(PPO):
     def update(self, trainer, batch):
         host, steps = batch.host, np.flatnonzero(batch.host["mark"] == STEP)
         assert len(steps) == self.settings.rollout_steps
-        logits, action = trainer.predict(batch.data, "policy")[steps], host["action"][steps]
+        logits, action = trainer.predict(batch.data, ["policy"])["policy"][steps], host["action"][steps]
         log_prob = logits[np.arange(len(steps)), action] - np.logaddexp.reduce(logits, 1)
         discount = self.settings.gamma * (host["mark"][steps + 1] != TERMINATED)
         seen, ahead = host["observation"][steps], host["observation"][steps + 1]

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -206,6 +207,11 @@ SPACES = {
     "image_last": spaces.Box(0, 255, (36, 40, 3), np.uint8),
     "huge": spaces.Box(0, 255, (1024, 1024), np.uint8),
     "bounded": spaces.Box(np.array([0, -0.1]), np.array([5, 0.3]), dtype=np.float64),
+    "unbounded": spaces.Box(-np.inf, np.inf, (2,)),
+    "board": spaces.Box(0, 1, (6, 7, 2), np.int8),
+    "mixed": spaces.Dict(board=spaces.Box(0, 1, (3, 3, 2)), view=spaces.Box(0, 255, (36, 36, 1), np.uint8), speed=spaces.Box(-1, 1, (2,))),
+    "masked": spaces.Dict(action_mask=spaces.MultiBinary(3), x=spaces.Box(-5, 9, (3,))),
+    "hybrid": spaces.Dict(move=spaces.Box(0, 1, (2, 1)), gear=spaces.Tuple([spaces.Discrete(3, start=2), spaces.MultiBinary(2)])),
     "text": spaces.Text(5),
 }  # fmt: skip
 
@@ -240,6 +246,94 @@ class Cue(gymnasium.Env):
 
     def step(self, action):
         return self.seen, 1 - float(np.abs(action - self.seen["cue"]).sum()), True, False, {}
+
+
+class Recall(gymnasium.Env):
+    """Shows one of two cues at the first step only, and pays 1 for naming it at the last."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def __init__(self, length=4):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.length
+        return (
+            np.float32([0, self.time == self.length - 1]),
+            float(over and action == self.cue),
+            over,
+            False,
+            {},
+        )
+
+
+class Doors(gymnasium.Env):
+    """Two steps. Action k pays k, but at each step some are forbidden, and at the end all are."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, where="info"):
+        self.where, self.observation_space = where, spaces.Box(0, 2, (1,))
+        if where == "observation":
+            self.observation_space = spaces.Dict(x=self.observation_space, action_mask=spaces.MultiBinary(4))
+
+    def _show(self):
+        self.mask, x = np.int8([[1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]][self.time]), np.float32([self.time])
+        return (
+            (x, {"action_mask": self.mask})
+            if self.where == "info"
+            else ({"x": x, "action_mask": self.mask}, {})
+        )
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self._show()
+
+    def step(self, action):
+        assert self.mask[action], "a forbidden action"
+        self.time += 1
+        observation, info = self._show()
+        return observation, float(action), self.time == 2, False, info
+
+
+def vector_doors(num_envs, mode):
+    return SyncVectorEnv([Doors] * num_envs, autoreset_mode=mode)
+
+
+class Dials(gymnasium.Env):
+    """One step, which pays 1 less the distance of the action from a fixed one. It sees only noise."""
+
+    observation_space = spaces.Box(-9, 2000, (1,))
+
+    def __init__(self, action, level):
+        self.level = level
+        self.action_space = SPACES[action]
+        self.action_space.seed(0)
+        self.goal = spaces.flatten(self.action_space, self.action_space.sample())
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([self.level + self.np_random.normal()]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        miss = np.abs(spaces.flatten(self.action_space, action) - self.goal).sum()
+        return np.float32([self.level + self.np_random.normal()]), 1 - float(miss), True, False, {}
+
+
+class Told(Constant):
+    """Writes down what it was made with."""
+
+    def __init__(self, context, log, level=None):
+        super().__init__()
+        with socket.create_server(("127.0.0.1", context.port)), Path(log).open("a") as file:
+            print(context.role, context.index, level, file=file)
 
 
 class Gated(gymnasium.Wrapper):

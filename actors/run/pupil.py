@@ -1,0 +1,84 @@
+"""One policy in training, in one learner."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from actors.protocol import Batch
+from actors.run.plan import PolicyPlan
+from actors.run.role import Role
+from core import columns
+from core.algorithms import base
+from core.checkpoints import Folder, PolicyState
+from core.models.initial import read_initial
+from core.models.team import Team
+from native.sumtree import MAX_PRIORITY
+
+
+class Pupil:
+    def __init__(self, learner: Role, plan: PolicyPlan, team: Team | None) -> None:
+        self.plan, self.algorithm, self._team, backend = plan, plan.algorithm(), team, plan.training
+        if team and backend.device != "cpu":
+            first = int(backend.device.partition(":")[2] or 0)
+            backend = dataclasses.replace(backend, device=f"cuda:{first + team.rank}")
+        # Seeded alike in every incarnation: one that finds no checkpoint starts over from the same weights.
+        self.trainer = self.algorithm.trainer(backend, learner.plan.seeds.child("policy", plan.name), team)
+        self.trainer.pin(learner.shared.memory("batches", plan.name))
+        self._slots = learner.shared.batches(plan.name)
+        self.batches = 0
+
+    def state(self) -> PolicyState:
+        plan, trainer = self.plan, self.trainer
+        random = dict(trainer.rng.bit_generator.state)
+        return PolicyState(plan.spaces, plan.agents, trainer.updates, self.batches, random, trainer.state())
+
+    def restore(self, state: PolicyState) -> None:
+        self.batches = state.batches
+        self.trainer.rng.bit_generator.state = state.random
+        self.trainer.load_state(state.arrays, state.updates)
+
+    def study(self, message: Batch) -> Iterator[None]:
+        """Starts copying the batch to the device. Each `next` is one update, and the last frees the slot."""
+        slot = columns.first(self._slots[message.slot], message.rows)
+        # In a team, each learner fills in its own share, and they are put together at the end.
+        own = {"priority": np.full(message.rows, -1, np.float32)} if self._team and "priority" in slot else {}
+        batch = base.Batch(slot | own, self.trainer.put(slot | own), message.env_steps)
+        return self._updates(batch, slot, message.batches)
+
+    def _updates(self, batch: base.Batch, slot: columns.Columns, batches: int) -> Iterator[None]:
+        yield from self.algorithm.learn(self.trainer, batch)
+        self.batches += batches
+        priorities = (
+            self.trainer.fetch(batch.data["priority"]) if "priority" in slot else np.zeros(1, np.float32)
+        )
+        if self._team:  # which also tells the leader that nobody is still reading the slot
+            filled = priorities != -1
+            self._team.add_up(sums := np.array([priorities * filled, filled], np.float32))
+            priorities = sums[0] / np.maximum(sums[1], 1)
+        if not (priorities.min() >= 0 and priorities.max() <= MAX_PRIORITY):  # here, where the cause is
+            raise FloatingPointError(
+                f"the loss of policy {self.plan.name} gave priorities from {priorities.min():g} to"
+                f" {priorities.max():g}; they must lie between 0 and {MAX_PRIORITY:g}"
+            )
+        if "priority" in slot and not (self._team and self._team.rank):
+            slot["priority"][:] = priorities
+
+
+def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], bool]:
+    """Every policy, and whether they came from a checkpoint. With several learners, waits for the others."""
+    plan, (_, incarnation), team = learner.plan, learner.port.address, None
+    if (count := plan.config.learner.count) > 1:
+        gpus = any(policy.training.device != "cpu" for policy in plan.policies)
+        team = Team(learner.port.address.number, count, plan.scratch / f"learners.{incarnation}", gpus)
+    pupils = [Pupil(learner, policy, team) for policy in plan.policies]
+    learner.seed_globals()
+    if checkpoint := Folder(plan.run_dir).newest(warn):
+        for pupil in pupils:
+            pupil.restore(checkpoint.policies[pupil.plan.name])
+    elif path := plan.config.learner.load:
+        initial = read_initial(Path(path), {policy.name: policy.weights for policy in plan.policies})
+        for pupil in pupils:
+            pupil.trainer.load_weights(initial[pupil.plan.name])
+    return pupils, checkpoint is not None

@@ -1,0 +1,206 @@
+"""`collector.manager: subprocess`: each environment in a process of its own, stepping at its own pace."""
+
+import contextlib
+import dataclasses
+import math
+import mmap
+import multiprocessing
+import os
+import signal
+import time
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import numpy as np
+
+from actors.run.plan import Plan
+from actors.runtime.keeper import die_with_parent
+from actors.runtime.pulse import Pulse
+from core import columns
+from core.columns import Array, Columns, Field
+from core.envs.build import build
+from core.envs.lanes import EnvError, Lanes, Stepped
+from core.envs.source import EnvSource
+from native import LOST
+from native.stepper import RESETTING
+
+_BEAT_SECONDS = 0.25
+_CLOSE_SECONDS = 1.5
+
+
+def _outcome(lanes: Lanes) -> Columns:
+    flags: Columns = {"reward": lanes.reward, "end": lanes.end, "acting": lanes.acting}
+    return lanes.observation | columns.prefixed("final ", lanes.final) | flags
+
+
+@dataclasses.dataclass
+class _Simulator:
+    source: EnvSource
+    shared: dict[str, Columns]  # by policy: its lanes' outcome, and their `chosen` actions
+    rows: dict[str, slice]  # of the whole group's lanes
+    activity: Array  # as in `Pulse`
+    lives: int = 0
+    process: Any = None
+    pipe: Any = None
+    deadline: float = math.inf  # finite while it is at work
+    limit: str = ""  # the setting behind that deadline
+
+
+class Simulators(Stepped):
+    """A tick waits for `wait_num` environments, and `timeout` seconds more for the rest.
+
+    One that is still at work is not `acting`, so its step completes at a later tick. Any failure,
+    a segfault or a hang too, costs only that environment.
+    """
+
+    def __init__(self, source: EnvSource, plan: Plan, pulse: Pulse) -> None:
+        super().__init__(source.count)
+        self._plan, self._pulse = plan, pulse
+        self.lanes = {policy.name: Lanes(policy.spaces, policy.lanes) for policy in plan.policies}
+        self._outcomes = {name: _outcome(lanes) for name, lanes in self.lanes.items()}
+        self._simulators = [self._prepare(source, index) for index in range(source.count)]
+
+    def _prepare(self, source: EnvSource, index: int) -> _Simulator:
+        shared, rows = {}, {}
+        for name, lanes in self.lanes.items():
+            own = lanes.count // self.count
+            fields = {key: Field(str(c.dtype), c.shape[1:]) for key, c in self._outcomes[name].items()}
+            chosen = lanes.actions.field
+            fields["chosen"] = chosen._replace(dtype="float64") if lanes.actions.reals else chosen
+            memory = np.frombuffer(mmap.mmap(-1, columns.nbytes(fields, own)), np.uint8)
+            shared[name], rows[name] = (
+                columns.view(fields, own, memory),
+                slice(index * own, (index + 1) * own),
+            )
+        own_source = dataclasses.replace(source, count=1, first=source.first + index)
+        return _Simulator(own_source, shared, rows, np.frombuffer(mmap.mmap(-1, 24), np.int64))
+
+    def _start(self, simulator: _Simulator) -> None:
+        simulator.lives += 1
+        source = dataclasses.replace(simulator.source, seeds=simulator.source.seeds.child(simulator.lives))
+        simulator.pipe, theirs = multiprocessing.Pipe()
+        arguments = theirs, source, self._plan, simulator, os.getpid()
+        simulator.process = multiprocessing.get_context("fork").Process(target=_simulate, args=arguments)
+        simulator.process.start()
+        theirs.close()
+        self._expect(simulator, "reset_timeout")
+
+    def _expect(self, simulator: _Simulator, limit: str) -> None:
+        simulator.deadline, simulator.limit = time.monotonic() + getattr(self._plan.config.env, limit), limit
+
+    def reset(self) -> None:
+        for simulator in self._simulators:
+            self._start(simulator)
+        self._gather(self.count, 0)
+
+    def step(self, chosen: Mapping[str, Array]) -> int:
+        for simulator in self._simulators:
+            if simulator.deadline == math.inf:
+                for name, rows in simulator.rows.items():
+                    simulator.shared[name]["chosen"][:] = chosen[name][rows]
+                with contextlib.suppress(OSError):  # its death is noticed on reading
+                    simulator.pipe.send_bytes(b"step")
+                self._expect(simulator, "step_timeout")
+        for lanes in self.lanes.values():
+            lanes.acting[:] = lanes.end[:] = 0
+        settings = self._plan.config.collector
+        steps = self._gather(min(settings.wait_num, self.count), settings.timeout)
+        self.proven |= steps > 0
+        return steps
+
+    def _gather(self, least: int, patience: float) -> int:
+        busy, steps, enough = dict(enumerate(self._simulators)), 0, math.inf
+        while busy and (now := time.monotonic()) <= enough:
+            self._pulse.beat()  # the limits are kept here, for each environment
+            first = min(enough, now + _BEAT_SECONDS, *(each.deadline for each in busy.values()))
+            ready = wait([each.pipe for each in busy.values()], max(first - now, 0))
+            for index, simulator in list(busy.items()):
+                due = simulator.pipe in ready or simulator.deadline < now
+                if due and (taken := self._receive(index, simulator)) is not None:
+                    steps += taken
+                    del busy[index]
+            if self.count - len(busy) >= least:
+                enough = min(enough, time.monotonic() + patience)
+        return steps
+
+    def _receive(self, index: int, simulator: _Simulator) -> int | None:
+        """The env steps that it took, or None if it is still at work."""
+        if (
+            simulator.activity[1] == RESETTING
+            and simulator.limit == "step_timeout"
+            and not simulator.pipe.poll()
+        ):
+            self._expect(simulator, "reset_timeout")  # its episode has ended
+            return None
+        try:
+            late = f"it hung for more than env.{simulator.limit}"
+            answer = simulator.pipe.recv() if simulator.pipe.poll() else late
+        except (EOFError, OSError):
+            simulator.process.join(_CLOSE_SECONDS)
+            answer = f"its process ended with status {simulator.process.exitcode}"
+        if isinstance(answer, str):
+            self._replace(simulator, f"environment {simulator.source.first} failed: {answer}")
+            return None
+        steps, finished = answer
+        self.finished += [(index, total, length) for _, total, length in finished]
+        for name, rows in simulator.rows.items():
+            for key, column in self._outcomes[name].items():
+                column[rows] = simulator.shared[name][key]
+            if simulator.lives > 1 and not steps:  # its first word since it was rebuilt
+                self.lanes[name].end[rows] = LOST
+        simulator.deadline = math.inf
+        return int(steps)
+
+    def _replace(self, simulator: _Simulator, cause: str) -> None:
+        simulator.process.kill()
+        simulator.process.join()
+        simulator.pipe.close()
+        if self.on_fault is None or not self.proven:
+            raise EnvError(cause)
+        self.on_fault(cause)
+        self._start(simulator)
+
+    def close(self) -> None:
+        started = [simulator for simulator in self._simulators if simulator.process]
+        for simulator in started:
+            with contextlib.suppress(OSError):
+                simulator.pipe.send_bytes(b"")
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for simulator in started:
+            simulator.process.join(max(deadline - time.monotonic(), 0))
+            simulator.process.kill()
+            simulator.process.join()
+            simulator.pipe.close()
+
+
+def _simulate(pipe: Connection, source: EnvSource, plan: Plan, simulator: _Simulator, parent: int) -> None:
+    die_with_parent(parent)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # they are the launcher's to act on
+        signal.signal(number, lambda *_: None)
+    envs, shared = None, simulator.shared
+    try:
+        source.seeds.child("globals", source.first).seed_globals()
+        envs = build(source, plan.agents, plan.spaces, simulator.activity)
+        envs.reset()
+        outcomes, steps = {name: _outcome(lanes) for name, lanes in envs.lanes.items()}, 0
+        while True:
+            for name, outcome in outcomes.items():
+                for key, column in outcome.items():
+                    shared[name][key][:] = column
+            pipe.send((steps, envs.finished))
+            envs.finished.clear()
+            if not pipe.recv_bytes():
+                break
+            steps = envs.step({name: own["chosen"] for name, own in shared.items()})
+    except (EOFError, BrokenPipeError):
+        pass
+    except BaseException as error:
+        cause = traceback.format_exception(error.__cause__ if isinstance(error, EnvError) else error)
+        if envs:
+            envs.close()
+        pipe.send(f"\n{''.join(cause).rstrip()}")
+        return
+    if envs:
+        envs.close()

@@ -1,0 +1,57 @@
+"""A3C (Mnih et al., 2016): each collector computes a gradient, and the learner applies them as they come."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import Field
+
+from core.algorithms.actor_critic import ActorCritic, ActorCriticSettings
+from core.algorithms.base import Batch
+from core.columns import Array
+from core.config.fields import Fraction, NonNegative
+from core.config.schedule import Schedule
+from core.errors import ConfigError
+from core.models.interface import Trainer
+from core.replay.batches import Gradients
+from core.spaces import Spaces
+from native import STEP, returns
+
+
+class A3CSettings(ActorCriticSettings):
+    lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
+    entropy: NonNegative = 0.01
+    gae_lambda: Fraction = 1
+
+
+class A3C(ActorCritic):
+    Settings = A3CSettings
+    settings: A3CSettings
+
+    def __init__(self, settings: A3CSettings, spaces: Spaces) -> None:
+        for key, used in (
+            ("policy.model.recurrent", settings.model.recurrent),
+            ("policy.normalize_observations", settings.normalize_observations),
+        ):
+            if used:
+                raise ConfigError(f"a3c cannot use {key}; impala and appo can", key)
+        super().__init__(settings, spaces)
+        self.wants = Gradients()
+
+    def digest(self, trainer: Trainer, fragment: Batch, gradient: Array) -> None:
+        settings, mark = self.settings, fragment.host["mark"]
+        value, log_prob = self.appraise(trainer, fragment, policy=True)
+        advantage = returns.gae(fragment.host["reward"], value, mark, settings.gamma, settings.gae_lambda)
+        targets = {
+            "advantage": advantage,
+            "old_value": value,
+            "target": value + advantage,
+            "log_prob": log_prob,
+        }
+        steps = trainer.take(fragment.data | trainer.put(targets), np.flatnonzero(mark == STEP))
+        trainer.gradient(steps, gradient, clip=math.inf)
+
+    def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
+        for gradient in batch.data["gradient"]:
+            trainer.apply(gradient, self.settings.lr.at(batch.env_steps))
+            yield

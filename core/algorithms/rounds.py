@@ -1,0 +1,80 @@
+"""Actor-critics that train on rounds: PPO, APPO and IMPALA."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from core.algorithms.actor_critic import ActorCritic, ActorCriticSettings
+from core.algorithms.base import Batch, sequences_in
+from core.columns import Array, Columns
+from core.config.fields import Count, Flag, Whole
+from core.errors import ConfigError
+from core.models import moments
+from core.models.interface import Trainer
+from core.replay.batches import Rounds
+from core.spaces import Spaces
+from native import STEP, returns
+
+Lag = Annotated[Whole, Field(le=256)]  # rounds by which collecting may run ahead of training
+Steps = Annotated[Count, Field(lt=2**48)]
+
+
+class RoundSettings(ActorCriticSettings):
+    lag: Lag = 0
+    unroll_len: Annotated[Count, Field(le=4096)] = 16
+    normalize_advantage: Flag = True
+    normalize_rewards: Flag = False
+
+
+class OnRounds(ActorCritic):
+    settings: RoundSettings
+    wants: Rounds
+
+    def __init__(self, settings: RoundSettings, spaces: Spaces, steps: int, epochs: int) -> None:
+        super().__init__(settings, spaces, settings.unroll_len if settings.model.recurrent else 1)
+        if settings.batch_size > steps:
+            raise ConfigError(
+                f"policy.batch_size ({settings.batch_size}) exceeds policy.rollout_steps ({steps}),"
+                " which counts a round's steps over all environments",
+                "policy.rollout_steps",
+            )
+        for name in ("batch_size", "rollout_steps") if settings.model.recurrent else ():
+            if hasattr(settings, name):
+                sequences_in(settings, name)
+        self._epochs = epochs
+        self.wants = Rounds(steps, settings.lag, epochs * math.ceil(steps / settings.batch_size))
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        return super().moments + (("returns",) if self.settings.normalize_rewards else ())
+
+    @abstractmethod
+    def targets(self, trainer: Trainer, batch: Batch, reward: Array) -> Columns:
+        """For every row: `advantage`, `old_value`, the value's `target`, and perhaps another `log_prob`."""
+
+    def clip(self, env_steps: int) -> float:
+        return math.inf
+
+    def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
+        settings, mark = self.settings, batch.host["mark"]
+        steps, reward = np.flatnonzero(mark == STEP), batch.host["reward"]
+        if settings.normalize_rewards:  # by the deviation of discounted returns
+            seen = trainer.observe("returns", returns.monte_carlo(reward, mark, settings.gamma)[steps, None])
+            reward = np.clip(reward * moments.scale(seen), -moments.LIMIT, moments.LIMIT)
+        targets = self.targets(trainer, batch, reward)
+        if settings.normalize_advantage:
+            advantage = targets["advantage"]
+            targets["advantage"] = (advantage - advantage[steps].mean()) / (advantage[steps].std() + 1e-8)
+        if settings.model.recurrent:  # a sequence may run on into another segment, which starts afresh
+            targets["restart"] = np.append(True, mark[:-1] != STEP)
+        data, sequences = batch.data | trainer.put(targets), steps.reshape(-1, self.model.unroll)
+        lr, clip = settings.lr.at(batch.env_steps), self.clip(batch.env_steps)
+        for _ in range(self._epochs):
+            shuffled = trainer.take(data, sequences[trainer.rng.permutation(len(sequences))].ravel())
+            for start in range(0, len(steps), settings.batch_size):
+                trainer.step(shuffled, slice(start, start + settings.batch_size), lr, clip=clip)
+                yield

@@ -1,0 +1,113 @@
+"""Makes one environment of the kind that a config names."""
+
+import collections
+import functools
+import inspect
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+
+from core import extras, references
+from core.config import arguments
+from core.config.sections import EnvSettings
+from core.envs import atari
+from core.errors import ConfigError
+from core.seeds import Seeds
+
+_EXTRAS = {"MuJoCo": "mujoco", "Box2D": "box2d"}  # by what Gymnasium says is not installed
+
+
+@dataclass(frozen=True)
+class Context:
+    """Given to a factory that takes `context`."""
+
+    role: str  # collector | evaluator | probe (the one that is built at launch, for its spaces)
+    index: int  # among that role's environments on this host
+    seed: int
+
+    @functools.cached_property
+    def port(self) -> int:
+        """A TCP port that was free a moment ago, for a simulator that runs as a server."""
+        with socket.socket() as trial:
+            trial.bind(("127.0.0.1", 0))
+            return int(trial.getsockname()[1])
+
+
+@dataclass
+class EnvSource:
+    settings: EnvSettings
+    role: str
+    seeds: Seeds
+    count: int = 1
+    first: int = 0  # the number, on this host, of index 0
+    _seeded: collections.Counter[int] = field(default_factory=collections.Counter)
+
+    def seed(self, index: int) -> int:
+        self._seeded[index] += 1
+        return self.seeds.child(self.first + index, self._seeded[index]).integer()
+
+    @property
+    def sizable(self) -> bool:
+        """Whether a vector environment from here has `count` environments."""
+        if self.settings.id is not None:
+            return True
+        return "num_envs" in _parameters(self.factory) and "num_envs" not in self.settings.kwargs
+
+    @property
+    def factory(self) -> Any:
+        return references.resolve(self.settings.factory, "env.factory")
+
+    def make(self, index: int) -> Any:
+        settings, kwargs = self.settings, self._kwargs(index)
+        for module in settings.imports:
+            references.import_module(module, "env.imports")
+        if settings.id is not None:
+            return self._registered(settings.id, kwargs)
+        offered = {
+            "context": Context(self.role, self.first + index, self.seed(index)),
+            "num_envs": self.count,
+        }
+        taken = {name: value for name, value in offered.items() if name in _parameters(self.factory)}
+        return self.factory(**taken | kwargs)
+
+    def _kwargs(self, index: int) -> dict[str, Any]:
+        settings = self.settings
+        kwargs = settings.kwargs
+        if settings.variants:
+            kwargs = kwargs | settings.variants[(self.first + index) % len(settings.variants)]
+        if self.role == "evaluator":
+            kwargs = kwargs | settings.evaluation_kwargs
+        for name, value in kwargs.items():
+            if arguments.incomplete(value):
+                key = f"env.kwargs.{name}"
+                raise ConfigError(f"{key} was a Python object, which is not saved; give it again", key)
+        return kwargs
+
+    def _registered(self, name: str, kwargs: dict[str, Any]) -> Any:
+        vector = self.settings.vector
+        if atari.is_atari(name):
+            extras.require("ale_py", name, "atari")
+            if vector := vector is not False:
+                kwargs = atari.arguments(kwargs, self.role)
+        elif ":" in name:
+            references.import_module(name.partition(":")[0], "env.id")
+        try:
+            if vector is True:
+                return gymnasium.make_vec(name, self.count, "vector_entry_point", **kwargs)
+            return gymnasium.make(name, **kwargs)
+        except gymnasium.error.Error as error:
+            absent = isinstance(error, gymnasium.error.DependencyNotInstalled)
+            extra = next((extra for word, extra in _EXTRAS.items() if absent and word in str(error)), None)
+            raise ConfigError(
+                f"env.id: {extras.missing(name, extra) if extra else error}", "env.id"
+            ) from None
+
+
+def _parameters(factory: Callable[..., Any]) -> Mapping[str, Any]:
+    try:
+        return inspect.signature(factory).parameters
+    except ValueError:  # written in C
+        return {}
