@@ -53,7 +53,7 @@ def _check_cluster(config: Config) -> None:
     cluster = config.cluster
     if cluster.listen and cluster.mode == "serial":
         raise ConfigError("cluster.listen needs cluster.mode processes, not serial", "cluster.listen")
-    if config.collector.count == 0 and not cluster.listen:
+    if config.collector.count == 0 and not (cluster.listen or cluster.placed):
         raise ConfigError("collector.count is 0, so cluster.listen must let others attach", "collector.count")
 
 
@@ -156,13 +156,13 @@ class _Planner:
             source = self._findings.env.source
             return Plan(config, policies, *sizes, inference, self._cores, guests, source, tuple(notes))
 
-        if not config.cluster.listen:
+        if not (config.cluster.listen or config.cluster.placed):
             return with_room_for(0)
         if config.cluster.max_attached != "auto":
             return with_room_for(config.cluster.max_attached)
         some, more = (Footprint.of(with_room_for(guests)).total for guests in (1, 1 + _LEAST_GUESTS))
         fitting = _GUESTS_BYTES * _LEAST_GUESTS // max(more - some, 1)
-        return with_room_for(min(max(fitting, _LEAST_GUESTS), _MOST_GUESTS))
+        return with_room_for(max(min(fitting, _MOST_GUESTS), _LEAST_GUESTS, config.cluster.placed))
 
     def _policy(
         self, name: str, collectors: int, guests: int, groups: int, envs: int, fragment: int

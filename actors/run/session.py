@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from actors.commander import Commander
+from actors.on_ray.berth import Berth
 from actors.run import display, listening, resuming
 from actors.run.describe import describe
 from actors.run.directory import RunDirectory
@@ -65,6 +66,7 @@ class Session:
         *,
         resume: bool = False,
         quiet: bool = False,
+        berth: Berth | None = None,  # given to the head that Ray has placed
     ) -> None:
         self.signals, self._resume, self._began = Signals(), resume, time.monotonic()
         self._directory: RunDirectory | None = None
@@ -72,15 +74,20 @@ class Session:
             assert not isinstance(source, Mapping)
             self._directory = RunDirectory.existing(source)
             source = self._directory.config
-        self._loaded: Loaded = load_config(source, overrides)
+        self._loaded: Loaded = berth.loaded if berth else load_config(source, overrides)
         self._config = config = self._loaded.config
         if config.run_dir and resume:
             raise ConfigError("run_dir cannot be changed on --resume; copy the directory instead")
         if config.run_dir:
             self._directory = RunDirectory(config.run_dir)
         # A live panel would paint over a debugger's prompt.
-        live = config.cluster.mode != "serial"
+        live = config.cluster.mode == "processes"
         self._display = display.Display() if quiet else display.for_stdout(config.stop, live)
+        self._berth, self._ray = berth, None
+        if config.cluster.mode == "ray" and not berth:
+            from actors.on_ray.launcher import Launcher
+
+            self._ray = Launcher(self._loaded, self._directory, self.signals, resume=resume, quiet=quiet)
 
     @contextlib.contextmanager
     def _planned(self, checkpoint: Checkpoint | None) -> Iterator[tuple[Plan, Mode, Arena]]:
@@ -90,9 +97,11 @@ class Session:
                 findings = mode.probe(
                     functools.partial(probe, self._config, registered, checkpoint is not None)
                 )
-                plan = make_plan(self._config, findings, Machine.detect())
+                machine = self._berth.machine() if self._berth else Machine.detect()
+                plan = make_plan(self._config, findings, machine)
                 plan = dataclasses.replace(plan, started=self._began, registered=registered)
                 plan = listening.settled(plan)
+                plan = self._berth.settled(plan) if self._berth else plan
                 yield resuming.continued(plan, checkpoint) if checkpoint else plan, mode, arena
         except ConfigError as error:
             raise located(error, self._loaded.origins) from None
@@ -103,10 +112,15 @@ class Session:
         return None
 
     def check(self) -> None:
+        if self._ray:
+            self._ray.check()
+            return
         with self.signals.installed(), self._planned(self._checkpoint()) as (plan, _, _):
             self._display.say(describe(plan))
 
     def run(self, profile: bool = False) -> Result:
+        if self._ray:
+            return self._ray.run(profile)
         with self.signals.installed(), contextlib.ExitStack() as stack:
             directory = self._directory
             if directory and self._resume:
@@ -128,6 +142,8 @@ class Session:
             listening.provide_key(plan)
             directory.begin(document.dump(plan.resolved))
             self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}{listening.invitation(plan)}")
+            if self._berth:
+                self._berth.begun(plan)
             tally = Shared(plan, arena).tally()
             if checkpoint:
                 tally.env_steps, tally.agent_steps = checkpoint.env_steps, checkpoint.agent_steps

@@ -170,12 +170,37 @@ class MetricsSettings(Section):
     every_seconds: Annotated[Number, Field(ge=0.1)] = 1
 
 
+def _whole_above_one(gpus: float) -> float:
+    if gpus > 1 and not gpus.is_integer():
+        raise ValueError("should be a fraction of one GPU, or a whole number")
+    return gpus
+
+
+Gpus = Annotated[NonNegative, AfterValidator(_whole_above_one)]
+
+
+class RaySettings(Section):
+    groups: Annotated[Whole, Field(le=4096)] = 1
+    collectors: Annotated[Count, Field(le=1024)] = 2  # this, `cpus` and `gpus` are for each group
+    cpus: NonNegative | Auto = "auto"
+    gpus: Gpus = 0
+    head_cpus: NonNegative | Auto = "auto"
+    head_gpus: Gpus | Auto = "auto"
+    autoscale: Flag = False
+
+
 class ClusterSettings(Section):
-    mode: Literal["processes", "serial"] = "processes"
+    mode: Literal["processes", "serial", "ray"] = "processes"
     listen: Text | None = None
     key: File | None = None
     max_attached: Annotated[Count, Field(le=16384)] | Auto = "auto"
     timeout: Annotated[Number, Field(ge=2)] = 10
+    ray: RaySettings = UNSET
+
+    @property
+    def placed(self) -> int:
+        """How many collectors Ray attaches."""
+        return self.ray.groups * self.ray.collectors if self.mode == "ray" else 0
 
     @field_validator("listen")
     @classmethod

@@ -1,0 +1,1 @@
+"""`cluster.mode: ray`: Ray places a head and its `attach` groups. No training data passes through it."""
