@@ -42,9 +42,9 @@ def joined() -> Iterator[None]:
         outcome.result(_JOIN_SECONDS)
     except TimeoutError:
         raise RunError(f"no Ray cluster answered within {_JOIN_SECONDS} s; {_ADVICE}") from None
-    except ConnectionError:
-        raise RunError(f"no running Ray cluster was found; {_ADVICE}") from None
     except Exception as error:
+        if type(error) is ConnectionError and address == "auto":  # a refused token is a subclass
+            raise RunError(f"no running Ray cluster was found; {_ADVICE}") from None
         raise RunError(f"cannot join the Ray cluster: {error}") from None
     try:
         yield
