@@ -118,20 +118,20 @@ def test_the_selectors_find_their_pods():
 def test_the_pods_train_resume_after_an_eviction_and_leave_a_finished_run_alone(network, closing):
     head, worker = Pod(KINDS["Job"], network, "head"), Pod(KINDS["Deployment"], network, "worker")
     run = RunDirectory("PersistentVolumeClaim/run")
+    # CartPole still, but slow while the gate is there, so that the run cannot end before the eviction.
+    (gate := Path("gate").absolute()).touch()
+    config, gated = Path("ConfigMap/run.yaml"), f"factory: 'tests.parts.envs:Gated', kwargs: {{gate: {gate}}}"
+    assert "id: CartPole-v1" in config.read_text()
+    config.write_text(config.read_text().replace("id: CartPole-v1", gated))
     collectors = closing(worker.start())
     assert not head.passes("startup") and not head.passes("liveness") and not worker.passes("readiness")
 
-    # Paused, the collectors cannot finish the run before the eviction comes.
     first = closing(head.start())
     first.until(lambda: run.read_status()["updates"])
-    paused = [process for process in collectors.processes() if process.name().startswith("collector-")]
-    for process in paused:
-        process.suspend()
     assert all(map(head.passes, ("startup", "readiness", "liveness"))) and worker.passes("readiness")
     first.process.send_signal(signal.SIGTERM)
     first.wait(143)
-    for process in paused:
-        process.kill()
+    gate.unlink()
     assert not head.passes("readiness")
     os.utime(run.status, (0, 0))
     assert not head.passes("liveness")
