@@ -11,7 +11,7 @@ train: .venv/built
 	$(BIN)/python -m actors.launch $(CONFIG)
 
 test: .venv/built .venv/tools
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/built .venv/tools
 	$(BIN)/ruff check .

@@ -105,7 +105,8 @@ def uneven_simulators() -> str:
     ready, lockstep = (
         ours.rate(config, {"collector": {"manager": "subprocess", "wait_num": n}}) for n in (1, 8)
     )
-    return f"{ready:,.0f} env steps/s with those that are ready, {lockstep:,.0f} in lockstep, {ours.rate(config):,.0f} inline"
+    inline = ours.rate(config)
+    return f"uneven: {ready:,.0f} steps/s as ready, {lockstep:,.0f} in lockstep, {inline:,.0f} inline"
 
 
 def main() -> None:

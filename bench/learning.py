@@ -57,7 +57,7 @@ def run(config: str, seed: int) -> dict[str, Any]:
         ]
         score = TASKS[config].score(folder, seed)
     print(
-        f"{config}, seed {seed}: {result.status} at {result.env_steps:,} env steps, scores {score:g}",
+        f"{config} {seed}: {result.status} at {result.env_steps:,} env steps, scores {score:g}",
         flush=True,
     )
     return {
@@ -70,7 +70,7 @@ def run(config: str, seed: int) -> dict[str, Any]:
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
     lines = [
-        "| config | task | target | score: median; worst | seeds on target | env steps: median; most | seconds |",
+        "| config | task | target | score: median; worst | on target | env steps: median; most | seconds |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]
     for config, runs in results.items():
