@@ -7,6 +7,8 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from actors.run.session import Result, Session
 from core.errors import CheckpointError, ConfigError, RunError
 from core.policy import Policy
@@ -63,7 +65,8 @@ def load_policy(
     that it names only with `trust`. Pass `model` or `algorithm` again if `train` was given one that
     cannot be imported. The environment is never built.
     """
-    return Policy(Saved(path, _objects(None, model, algorithm), trust=trust, with_env=False).agent(name))
+    saved = Saved(path, _objects(None, model, algorithm), trust=trust, with_env=False)
+    return Policy(saved.agents(name, np.random.default_rng()))
 
 
 def _copy_of(original: Any, *_: Any) -> Any:

@@ -2,11 +2,12 @@
 
 import collections
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from actors.protocol import Fragment, Grant, Infer, Outputs
+from actors.run.pool import Pool
 from actors.run.role import Role
 from actors.run.shared import Subscription
 from actors.run.simulators import Simulators
@@ -20,6 +21,7 @@ from core.envs.lanes import Stepped
 from core.envs.source import EnvSource
 from core.models.backends import make_network
 from core.replay.batches import Gradients
+from core.seating import Seating, scripted
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class _Group:
         self.index, self.seat, self.envs = index, seat, envs
         self.tracks: list[Track] = []
         self.grants: collections.deque[Grant] = collections.deque()
+        self.seating: Seating | None = None
+        self.begun = False
         self.asked = False  # inference owns the seat
         self.ticks = self.env_steps = self.sequence = 0
 
@@ -55,6 +59,8 @@ class Collector(Role):
             if self._local
         ]
         self._versions = [0] * len(self._models)
+        self._scripts = scripted(plan.config, plan.lineup, self._explorer.rng)
+        self._pool = Pool(plan, self.shared, self._explorer.rng) if plan.config.league.opponents else None
         self.seed_globals()
         for index in range(plan.groups):
             first = (number * plan.groups + index) * plan.envs
@@ -62,19 +68,37 @@ class Collector(Role):
             if plan.config.collector.manager == "subprocess":
                 envs: Stepped = Simulators(source, plan, self.pulse)
             else:
-                envs = build(source, plan.agents, plan.spaces, self.pulse.activity)
+                envs = build(source, plan.lineup, self.pulse.activity)
             envs.on_fault = self._fault
             self._groups += (group := _Group(index, plan.seat(number, index), envs),)
             envs.reset()
-            group.tracks = [self._track(place, envs) for place in range(len(plan.policies))]
+            if self._pool or self._scripts:
+                group.seating = Seating(envs.lanes, plan.lineup)
+            group.tracks = [self._track(place, group) for place in range(len(plan.policies))]
         self._seats = {} if self._local else {g.seat: (g, self.shared.seats(g.seat)) for g in self._groups}
         self._slots = [self.shared.fragments(group.seat) for group in self._groups]
 
-    def _track(self, index: int, envs: Stepped) -> Track:
+    def _track(self, index: int, group: _Group) -> Track:
         policy, algorithm = self.plan.policies[index], self._algorithms[index]
-        if isinstance(algorithm.wants, Gradients):
-            return GradientTrack(policy, algorithm, envs.lanes[policy.name], self._models[index].network)
-        return Track(policy, algorithm, envs.lanes[policy.name])
+        lanes = group.envs.lanes[policy.name]
+        owners = group.seating.owners[policy.name] if group.seating and self._pool else None
+        if isinstance(policy.table.wants, Gradients):
+            return GradientTrack(policy, algorithm, lanes, owners, self._models[index].network)
+        return Track(policy, algorithm, lanes, owners)
+
+    def _seat(self, group: _Group, envs: Iterable[int]) -> None:
+        """For the episodes that these environments have just begun."""
+        assert group.seating
+        for env in envs:
+            group.seating.seat(env, *self._pool.draw() if self._pool else [self._scripts])
+
+    def _begin(self, group: _Group) -> None:
+        """At the first grant, since only then is a league's pool sure to have been published."""
+        group.begun = True
+        if group.seating:
+            self._seat(group, range(group.envs.count))
+        for track in group.tracks:
+            track.record(0)
 
     def close(self) -> None:
         for group in self._groups:
@@ -112,12 +136,9 @@ class Collector(Role):
     def _on_grant(self, sender: Address, grant: Grant) -> None:
         group = self._groups[grant.group]
         group.grants.append(grant)
-        explorer = self._explorer
-        explorer.env_steps, explorer.collector, explorer.collectors = (
-            grant.env_steps,
-            grant.collector,
-            grant.collectors,
-        )
+        if not group.begun:
+            self._begin(group)
+        self._explorer = Explorer(self._explorer.rng, grant.env_steps, grant.collector, grant.collectors)
         self._ask(group)
 
     @property
@@ -129,13 +150,11 @@ class Collector(Role):
         pairs = list(zip(self._models, group.tracks, strict=True))
         for _ in self.port.turn():
             for index, (model, track) in enumerate(pairs):
-                if not (
-                    group.ticks and isinstance(track, GradientTrack)
-                ):  # a gradient is at one set of weights
+                # A gradient is of one set of weights.
+                if not (group.ticks and isinstance(track, GradientTrack)):
                     self._versions[index] = model.refresh()
-            if self._tick(
-                group, [model.network(track.pilot.inputs) for model, track in pairs], self._versions
-            ):
+            outputs = [model.network(track.pilot.inputs) for model, track in pairs]
+            if self._tick(group, outputs, self._versions):
                 return
 
     def _ask(self, group: _Group) -> None:
@@ -159,9 +178,15 @@ class Collector(Role):
     def _tick(self, group: _Group, outputs: list[Columns], versions: list[int]) -> bool:
         """Acts once in every environment of the group. Returns whether that completed a fragment."""
         pairs = zip(group.tracks, outputs, strict=True)
-        actions = {track.plan.name: track.pilot.act(output, self._explorer) for track, output in pairs}
+        actions = {track.plan.name: track.act(output, self._explorer) for track, output in pairs}
+        if seating := group.seating:
+            seating.act(actions)
         self.port.charge("acting")
+        ended_before = len(group.envs.finished)
         group.env_steps += group.envs.step(actions)
+        if seating:
+            seating.stepped()
+            self._seat(group, [episode[0] for episode in group.envs.finished[ended_before:] if self._pool])
         self.port.charge("environments")
         self.proven = True
         group.ticks += 1
@@ -191,7 +216,10 @@ class Collector(Role):
         group.sequence += 1
         group.ticks = group.env_steps = 0
         if episodes := group.envs.finished:
-            _, returns, lengths = zip(*episodes, strict=True)
+            _, returns, lengths, others = zip(*episodes, strict=True)
             self.measure("collector/return", sum(returns) / len(episodes), len(episodes))
             self.measure("collector/length", sum(lengths) / len(episodes), len(episodes))
+            for measures in filter(None, others):
+                for name, value in measures.items():
+                    self.measure(f"collector/{name}", value)
             episodes.clear()

@@ -1,9 +1,9 @@
 """The supervisor of a run: it applies the stop rules, and passes what it hears to the monitor."""
 
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from actors.protocol import Conclude, Concluded, Evaluated, HostReport, Hosts, Spent
+from actors.protocol import Conclude, Concluded, Evaluated, HostReport, Hosts, Spent, Standings
 from actors.run.plan import Plan
 from actors.runtime.actor import Port, handles
 from actors.runtime.host import Host
@@ -20,6 +20,7 @@ class Listener(Protocol):
     def reported(self, name: str, report: Report) -> None: ...
     def evaluated(self, result: Evaluated) -> None: ...
     def attached(self, hosts: list[HostReport]) -> None: ...
+    def ranked(self, league: dict[str, Any]) -> None: ...
     def announce(self, text: str) -> None: ...
 
 
@@ -82,6 +83,10 @@ class Commander(Supervisor):
     @handles(Hosts)
     def _on_hosts(self, gateway: Address, message: Hosts) -> None:
         self._listener.attached(message.hosts)
+
+    @handles(Standings)
+    def _on_standings(self, learner: Address, message: Standings) -> None:
+        self._listener.ranked(message.league)
 
     def reported(self, sender: Address, report: Report) -> None:
         self._listener.reported(sender.name, report)

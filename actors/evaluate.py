@@ -3,9 +3,9 @@
 import argparse
 import contextlib
 import json
-import statistics
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from actors import _command
 from actors.run.display import say, score
@@ -26,33 +26,46 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.add_argument(
         "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
     )
-    options.add_argument("--json", action="store_true", help="print mean_return, returns and lengths")
+    options.add_argument(
+        "--against", metavar="PATH|random|human", help="play matches, alternating sides; or module:function"
+    )
+    options.add_argument("--json", action="store_true", help="print mean_return, returns, lengths and more")
     return _command.execute(options, _evaluate, argv)
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
+    from actors.run.person import ask_a_person
     from core.config.load import parse_overrides
     from core.saved import Saved
 
     if arguments.episodes < 1 or arguments.seed < 0:
         raise UsageError("--episodes must be at least 1, and --seed at least 0")
+    against = arguments.against and [ask_a_person if arguments.against == "human" else arguments.against]
     with contextlib.redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
+        if against and Path.cwd().as_posix() not in sys.path:
+            sys.path.append(Path.cwd().as_posix())
         saved = Saved(
             arguments.path, parse_overrides(arguments.overrides), trust=arguments.trust, with_env=True
         )
-        result = saved.evaluate(arguments.episodes, arguments.seed, arguments.sample)
+        result = saved.evaluate(
+            arguments.episodes, arguments.seed, arguments.sample, against, arguments.trust
+        )
+    measures, signs = result.measures(), [(margin > 0) - (margin < 0) for margin in result.margins]
+    tally = {word: signs.count(sign) for word, sign in (("wins", 1), ("draws", 0), ("losses", -1)) if signs}
     if arguments.json:
-        say(
-            json.dumps(
-                {"mean_return": result.mean_return, "returns": result.returns, "lengths": result.lengths}
-            )
-        )
-    else:
-        say(
-            f"mean return {score(result.mean_return)} over {arguments.episodes} episodes"
-            f" (lowest {score(min(result.returns))}, highest {score(max(result.returns))},"
-            f" mean length {statistics.mean(result.lengths):,.1f})"
-        )
+        scores = {"mean_return": result.mean_return, "returns": result.returns, "lengths": result.lengths}
+        say(json.dumps(scores | tally | {"measures": measures}))
+        return 0
+    say(
+        f"mean return {score(result.mean_return)} over {arguments.episodes} episodes"
+        f" (lowest {score(min(result.returns))}, highest {score(max(result.returns))},"
+        f" mean length {measures['length']:,.1f})"
+    )
+    if tally:
+        say(", ".join(f"{count} {word}" for word, count in tally.items()))
+    for name, value in measures.items():
+        if name not in ("return", "length") and not name.endswith("_rate"):
+            say(f"{name} {score(value)}")
     return 0
 
 

@@ -5,11 +5,9 @@ import math
 import time
 from collections.abc import Mapping
 
-import numpy as np
-
 from actors.protocol import Fragment, Grant, Hosts, Infer, Outputs, Seated, Unseated
 from actors.remote import terms, wire
-from actors.remote.guests import Guest, Host
+from actors.remote.guests import Boards, Guest, Host
 from actors.remote.key import Key
 from actors.remote.packing import most_bytes
 from actors.remote.sockets import Door
@@ -17,7 +15,6 @@ from actors.remote.wire import WireError
 from actors.run.role import Role
 from actors.runtime.actor import handles
 from actors.runtime.messages import SUPERVISOR, Address
-from core.models.weights import weights_nbytes
 
 _BEAT_SECONDS = 1
 _REMEMBERED = 4096  # attach processes whose counts are kept, to tell what a break has lost
@@ -43,9 +40,7 @@ class Gateway(Role):
         self._groups, self._streams = itertools.count(), itertools.count()
         self._lost = self._rejected = 0
         self._complained = -math.inf
-        self._boards = [self.shared.board("weights", policy.name) for policy in plan.policies]
-        self._weights = [np.zeros(weights_nbytes(policy.weights), np.uint8) for policy in plan.policies]
-        self._frames = [(-1, b"")] * len(plan.policies)  # the newest weights, ready to send
+        self._boards = Boards(plan, self.shared)
         arrays = sum(map(most_bytes, self.shared.fragments(first)[0]))
         assert plan.listen
         self._door = Door(
@@ -94,26 +89,10 @@ class Gateway(Role):
     def _on_grant(self, replay: Address, grant: Grant) -> None:
         if guest := self._guests.get(grant.group):
             guest.grants.append(grant)
-            if self.plan.inference == "collector":
-                self._send_weights(guest.host)
+            for frame in self._boards.news_for(guest.host):
+                self._send(guest.host, frame)
             work = grant.slot, grant.ticks, grant.env_steps, grant.collector, grant.collectors
             self._send(guest.host, wire.Work(guest.ticket, *work))
-
-    def _send_weights(self, host: Host) -> None:
-        """Where age is limited, before every grant. Otherwise once for each of the host's fragments."""
-        host.grants_since_weights += 1
-        due = host.grants_since_weights >= len(host.guests) or min(host.versions) < 0
-        for index, policy in enumerate(self.plan.policies):
-            if due or policy.table.settings.max_staleness is not None:
-                version = self._boards[index].read(self._weights[index], self._frames[index][0])
-                if version != self._frames[index][0]:
-                    packet = wire.Weights(index, version, self._weights[index].tobytes())
-                    self._frames[index] = version, wire.encode(packet)
-                if version != host.versions[index]:
-                    host.versions[index] = version
-                    self._send(host, self._frames[index][1])
-        if due:
-            host.grants_since_weights = 0
 
     def _infer(self, guest: Guest) -> None:
         inference = self.peers.get("inference")
@@ -173,7 +152,7 @@ class Gateway(Role):
         return wire.Admit()
 
     def _admit(self, connection: bytes, join: wire.Join) -> None:
-        host = self._hosts[connection] = Host(connection, join, len(self.plan.policies))
+        host = self._hosts[connection] = Host(connection, join)
         text = f"{host.name} attached {join.collectors} collector(s)"
         if (received := self._received.pop(join.id, None)) is not None:
             self._lost += (lost := max(join.env_steps - received, 0))

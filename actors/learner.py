@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from actors.protocol import Advance, Batch, Conclude, Ready, Scored, Spent, Trained
+from actors.protocol import Advance, Batch, Conclude, Ranked, Ready, Scored, Spent, Trained
 from actors.run.archivist import Archivist
 from actors.run.pupil import enrol
 from actors.run.role import Role
@@ -42,7 +42,7 @@ class Learner(Role):
         for index in range(len(self._pupils)):
             self._publish(index)
         self.tally.updates = self._updates
-        self._archivist = Archivist(self, self._checkpoint)
+        self._archivist = Archivist(self, self._checkpoint, restored)
         if not restored:
             self._archivist.save()
         self._check_budget()
@@ -130,6 +130,10 @@ class Learner(Role):
     @handles(Scored)
     def _on_scored(self, evaluator: Address, score: Scored) -> None:
         self._archivist.scored(score)
+
+    @handles(Ranked)
+    def _on_ranked(self, evaluator: Address, result: Ranked) -> None:
+        self._archivist.ranked(result)
 
     @handles(Conclude)
     def _on_conclude(self, commander: Address, message: Conclude) -> None:

@@ -12,7 +12,7 @@ Lists have an entry for each policy, in the plan's order. A gateway takes a coll
 head, and a relay the others' on an attached host; what passes between those two is in `remote.wire`.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -98,13 +98,33 @@ class Snapshot(Message, frozen=True):
     """Learner to replay: I have saved a checkpoint; save yours."""
 
 
+class Rank(Message, frozen=True):
+    """Learner to evaluator: play the snapshot in this slot of the pool against those in the others."""
+
+    slot: int
+    others: list[int]
+
+
+class Ranked(Message, frozen=True):
+    payoff: list[float]
+    wins: list[float]
+
+
+class Standings(Message, frozen=True):
+    """Learner to commander: `League.standings`."""
+
+    league: dict[str, Any]
+
+
 class Evaluate(Message, frozen=True):
-    """Score the weights on the candidate boards."""
+    """Score the weights on the candidate boards, or if there is one this mixture of the pool's slots."""
+
+    mixture: list[tuple[int, float]]
 
 
 class Scored(Message, frozen=True):
-    mean_return: float
-    mean_length: float
+    score: float  # by `evaluator.metric`
+    measures: dict[str, float]
     solved: bool  # `stop.mean_return` was reached, and again on fresh episodes
 
 
@@ -165,5 +185,6 @@ class Unlinked(Message, frozen=True):
 
 MESSAGES = (
     Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Advance, Trained, Snapshot,
-    Evaluate, Scored, Evaluated, Spent, Conclude, Concluded, Hosts, Roster, Linked, Unlinked,
+    Rank, Ranked, Standings, Evaluate, Scored, Evaluated, Spent, Conclude, Concluded,
+    Hosts, Roster, Linked, Unlinked,
 )  # fmt: skip

@@ -17,7 +17,7 @@ from actors.remote.key import Key
 from actors.remote.packing import Packer, unpack
 from actors.remote.sockets import Line
 from actors.run.role import Role
-from actors.run.shared import Seat
+from actors.run.shared import Seat, followed_boards
 from actors.runtime.actor import handles
 from actors.runtime.messages import SUPERVISOR, Address
 from core.columns import Columns
@@ -48,7 +48,7 @@ class Relay(Role):
         self._tickets = itertools.count()
         self._groups: dict[int, _Group] = {}  # by seat
         self._by_ticket: dict[int, _Group] = {}
-        self._boards = [self.shared.board("weights", policy.name) for policy in plan.policies]
+        self._boards = [self.shared.board(*key) for key in followed_boards(plan)]
         self._admitted = self._over = False
         self._heard = time.monotonic()
         self._line = Line(plan.listen, Key.read(plan.key_file))
@@ -159,7 +159,7 @@ class Relay(Role):
                     unpack(block, seat.outputs)
                 self.port.send(group.collector, Outputs(group.seat, packet.versions))
             case wire.Weights():
-                self._boards[packet.policy].publish(packet.version, np.frombuffer(packet.data, np.uint8))
+                self._boards[packet.board].publish(packet.version, np.frombuffer(packet.data, np.uint8))
             case wire.Admit():
                 self._admitted = True
                 self.port.send(SUPERVISOR, Linked())

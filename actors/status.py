@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from actors import _command
 from actors.run.directory import RunDirectory
-from actors.run.display import doing, host_line, outcome, say
+from actors.run.display import doing, host_line, league_lines, outcome, say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +31,8 @@ def _status(arguments: argparse.Namespace) -> int:
         say(f"\n{len(status['hosts'])} host(s) attached to {status['listen']}")
         for host in status["hosts"]:
             say(host_line(host))
+    if lines := league_lines(status["league"]):
+        say("\n".join(["", *lines]))
     if status.get("error"):
         say(f"\n{status['error']}")
     return 0

@@ -7,7 +7,6 @@ import argparse
 import json
 import statistics
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +17,11 @@ from core.saved import Saved
 KEPT = Path(__file__).with_name("learning.json")
 
 
-def mean_return(run_dir: str, seed: int) -> float:
-    return Saved(run_dir, {}, trust=True, with_env=True).evaluate(100, seed).mean_return
-
-
 class Task(NamedTuple):
     title: str
     target: float
-    score: Callable[[str, int], float] = mean_return
+    measure: str = "return"
+    episodes: int = 100
     seeds: int = 5
     less_is_better: bool = False
 
@@ -43,6 +39,14 @@ TASKS = {
     "a3c": Task("A3C, CartPole-v1", 475),
     "sac": Task("SAC, Pendulum-v1", -170),
     "sac-half-cheetah": Task("SAC, HalfCheetah-v5", 4000),
+    "mappo-spread": Task("MAPPO, simple_spread_v4, for each agent", -20),
+    "selfplay-tictactoe": Task(
+        "Tic-tac-toe, share lost to random", 0.02, "loss_rate", 1000, less_is_better=True
+    ),
+    "selfplay-connect-four": Task("Connect Four, share won from random", 0.95, "win_rate", 1000),
+    "psro-kuhn": Task("PSRO, Kuhn poker, exploitability", 0.05, "exploitability", less_is_better=True),
+    "berth": Task("Berth allocation, share of cost saved", 0, "info/saving"),
+    "hierarchy": Task("Hierarchy, share of targets reached", 0.95),
 }
 
 
@@ -55,7 +59,8 @@ def run(config: str, seed: int) -> dict[str, Any]:
             for row in rows
             if "evaluator/score" in row
         ]
-        score = TASKS[config].score(folder, seed)
+        task, saved = TASKS[config], Saved(folder, {}, trust=True, with_env=True)
+        score = saved.evaluate(task.episodes, seed).measures()[task.measure]
     print(
         f"{config} {seed}: {result.status} at {result.env_steps:,} env steps, scores {score:g}",
         flush=True,
@@ -63,25 +68,24 @@ def run(config: str, seed: int) -> dict[str, Any]:
     return {
         "score": round(score, 4),
         "env_steps": result.env_steps,
-        "seconds": round(result.seconds, 1),
         "curve": curve,
     }
 
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
     lines = [
-        "| config | task | target | score: median; worst | on target | env steps: median; most | seconds |",
-        "|---|---|--:|--:|--:|--:|--:|",
+        "| config | task | target | score: median; worst | on target | env steps: median; most |",
+        "|---|---|--:|--:|--:|--:|",
     ]
     for config, runs in results.items():
         task, sign = TASKS[config], -1 if TASKS[config].less_is_better else 1
-        scores, steps, seconds = ([each[key] for each in runs] for key in ("score", "env_steps", "seconds"))
+        scores, steps = ([each[key] for each in runs] for key in ("score", "env_steps"))
         middle, worst = statistics.median(scores), sign * min(sign * score for score in scores)
         missed = " **missed**" if sign * middle < sign * task.target else ""
         lines.append(
             f"| `{config}` | {task.title} | {task.target:,g} | {figure(middle)}{missed}; {figure(worst)}"
             f" | {sum(sign * score >= sign * task.target for score in scores)} of {len(runs)}"
-            f" | {figure(statistics.median(steps))}; {figure(max(steps))} | {statistics.median(seconds):.0f} |"
+            f" | {figure(statistics.median(steps))}; {figure(max(steps))} |"
         )
     return "\n".join(lines)
 

@@ -41,7 +41,13 @@ SAC = {
 PONG = {
     "env": {"id": "ALE/Pong-v5"},
     "policy": {"algorithm": "ppo", "rollout_steps": 1024, "epochs": 4, "batch_size": 256, "lr": 2.5e-4},
-    "collector": {"count": 2, "envs": 4},
+    "collector": {"count": 2, "envs": 4, "inference": "collector"},
+    "evaluator": {"episodes": 0},
+}
+CROWD = {
+    "env": {"factory": "bench.crowd:Crowd"},
+    "policy": {"algorithm": "ppo", "rollout_steps": 8000, "epochs": 4, "batch_size": 500, "lr": 3e-4},
+    "collector": {"count": 2, "envs": 1},
     "evaluator": {"episodes": 0},
 }
 TORCH = {"learner.native": False, "collector.inference": "collector", "stop.seconds": SECONDS + 8}
@@ -84,10 +90,12 @@ def gae_call() -> Callable[[], object]:
     return lambda: gae(reward, value, mark, 0.99, 0.95)
 
 
-def rate(config: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> float:
+def rate(config: Mapping[str, Any] | str, overrides: Mapping[str, Any] | None = None) -> float:
+    """Agent steps a second, which with one agent are env steps."""
     with tempfile.TemporaryDirectory() as folder:
         settings = {"run_dir": folder, "stop.seconds": SECONDS + 1, **(overrides or {})}
-        return actors.train(config, settings, quiet=True).env_steps_per_second
+        result = actors.train(config, settings, quiet=True)
+        return result.env_steps_per_second * result.agent_steps / result.env_steps
 
 
 def solve(seed: int) -> float:
@@ -121,6 +129,7 @@ if __name__ == "__main__":
             "ppo-torch": lambda seed: rate(PPO, {"seed": seed, **TORCH}),
             "dqn-torch": lambda seed: rate(DQN, {"seed": seed, **TORCH}),
             "solve": solve,
+            "crowd": lambda seed: rate(CROWD, {"seed": seed}),
             "sac": lambda seed: rate(SAC, {"seed": seed}),
             "pong": lambda seed: rate(PONG, {"seed": seed, "stop": {"env_steps": 5 * 1024, "seconds": None}}),
         }

@@ -148,5 +148,13 @@ _ALL = (
         1.3,
         _baselines("pong")[:1],
     ),
+    Workload(
+        "crowd",
+        "PPO, one 64x64 policy for a dict environment of 50 agents (17 observations, 3 actions),"
+        " 8,000 agent steps a round, 4 epochs, batch 500",
+        "agent steps/s",
+        10,
+        (Contender("RLlib", "rllib", "peers.rllib", "crowd"),),
+    ),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}

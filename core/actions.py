@@ -1,5 +1,7 @@
 """Any action space as a policy sees it: some groups of choices, then some real numbers."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -72,6 +74,28 @@ class Actions:
         """Maps each bounded real from [-1, 1] to its bounds."""
         result: Array = self._middle + self._reach * chosen
         return result
+
+    def chosen(self, action: Any) -> Array:
+        """The inverse of `each`, for one action. Raises `ValueError` for one that is not in the space."""
+        parts = []
+        for _, path, leaf in (*self._choices, *self._boxes):
+            value, (low, high) = np.ravel(functools.reduce(operator.getitem, path, action)), leaf.bounds
+            fits = value.size == leaf.size and value.dtype.kind in ("biuf" if leaf.kind == "Box" else "biu")
+            if (
+                not fits
+                or not np.isfinite(value).all()
+                or (leaf.kind != "Box" and ((value < low.ravel()) | (value > high.ravel())).any())
+            ):
+                raise ValueError(f"{action!r} is not an action of {self.space}")
+            parts.append(value if leaf.kind == "Box" else value - low.ravel())
+        return np.concatenate(parts).reshape(self.field.shape)
+
+    def random(self, rows: int, mask: Array | None, rng: np.random.Generator) -> Array:
+        """Uniform over what is allowed, with each real between its bounds, or else -1 and 1."""
+        outputs = rng.random((rows, self.logits + self.reals), np.float32)
+        outputs[:, self.logits :] = 2 * outputs[:, self.logits :] - 1
+        chosen = self.best(outputs if mask is None else self.masked(outputs, mask))
+        return self.scaled(chosen) if self.reals else chosen
 
     def _leaves(self, chosen: Array) -> dict[str, Array]:
         rows, start, leaves = chosen.reshape(len(chosen), -1), 0, {}

@@ -15,9 +15,11 @@ import safetensors.numpy
 from core import files
 from core.columns import Columns, prefixed, under
 from core.errors import CheckpointError
+from core.league import League
 from core.spaces import Spaces
 
 FORMAT = 1
+_LEAGUE = ".league/"  # no policy has such a name
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Checkpoint:
     env_steps: int
     agent_steps: int
     seconds: float
-    score: float | None = None  # the mean return of these very weights, if they were evaluated
+    score: float | None = None  # of these very weights, if they were evaluated
+    league: League | None = None
 
     @property
     def updates(self) -> int:
@@ -64,6 +67,9 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         arrays |= prefixed(f"{name}/", {key: np.asarray(a, order="C") for key, a in policy.arrays.items()})
         entry = {key: value for key, value in vars(policy).items() if key != "arrays"}
         manifest["policies"][name] = entry | {"spaces": policy.spaces.to_json()}
+    if manifest.pop("league") and checkpoint.league:
+        manifest["league"] = checkpoint.league.standings()
+        arrays |= prefixed(_LEAGUE, checkpoint.league.arrays())
     text = json.dumps(manifest)
     metadata = {"repertory_format": str(FORMAT), "manifest": text, "sha256": _digest(text, arrays)}
     with files.replacing(path) as file:
@@ -89,6 +95,10 @@ def read(path: Path) -> Checkpoint:
             spaces = Spaces.from_json(entry["spaces"])
             parts = {"spaces": spaces, "agents": tuple(entry["agents"]), "arrays": under(f"{name}/", arrays)}
             manifest["policies"][name] = PolicyState(**entry | parts)
+        if "league" in manifest:
+            manifest["league"] = League.restored(
+                manifest["league"], under(_LEAGUE, arrays), list(manifest["policies"])
+            )
         return Checkpoint(**manifest)
     except CheckpointError:
         raise
@@ -123,6 +133,10 @@ class Folder:
             files.sync_directory(self.path)
         for _, old in older[keep - 1 :]:
             old.unlink(missing_ok=True)
+
+    def add_snapshot(self, checkpoint: Checkpoint, number: int) -> None:
+        (self.path / "league").mkdir(exist_ok=True)
+        write(checkpoint, self.path / f"league/{number:04d}")
 
     def sweep(self) -> None:
         """Removes what a writer that was killed left of a numbered checkpoint."""
@@ -164,4 +178,5 @@ class Folder:
 def _task(config: dict[str, Any]) -> str:
     parts = [config["env"][key] for key in ("id", "factory", "kwargs")]
     parts += [config["env"].get(key) or None for key in ("variants", "evaluation_kwargs")]
+    parts += [config["evaluator"].get("metric", "return"), config["evaluator"].get("opponents", [])]
     return json.dumps([*parts, config["evaluator"]["max_steps"]], sort_keys=True)

@@ -1,10 +1,16 @@
-"""Scores policies on whole episodes."""
+"""Scores policies on whole episodes, alone or in matches."""
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Sequence
+from typing import Any
 
-from core.columns import Array
-from core.envs.lanes import Envs
-from core.policy import Agent, Pilot
+import numpy as np
+
+from core.envs.lanes import Envs, Episode
+from core.envs.lineup import Lineup
+from core.errors import ConfigError
+from core.policy import Agent, Policy, draw
+from core.seating import Mixture, Seating, Troupe
 
 
 class Evaluation:
@@ -12,18 +18,31 @@ class Evaluation:
 
     Taking episodes as they finish would favour short ones. An episode that reaches `max_steps` is
     scored as it stands. The caller drives it a tick at a time, and so stays responsive.
+
+    With `rivals`, each pair of episodes is a match against the next of them, once from each side
+    and from the same seed, so that luck cancels. The return is then that of our side.
     """
 
     def __init__(
-        self, envs: Envs, agents: Mapping[str, Agent], episodes: int, max_steps: int, sample: bool = False
+        self,
+        envs: Envs,
+        lineup: Lineup,
+        ours: Mixture,
+        episodes: int,
+        max_steps: int,
+        rng: np.random.Generator,
+        rivals: Sequence[Mixture] = (),
     ) -> None:
         self.returns: list[float] = []
         self.lengths: list[int] = []
-        self._envs, self._agents, self._episodes, self._max_steps = envs, agents, episodes, max_steps
-        self._sample = sample
-        self._wave: dict[int, tuple[float, int]] = {}
+        self.margins: list[float] = []  # our side's return, less theirs
+        self._envs, self._ours, self._rivals, self._rng = envs, ours, rivals, rng
+        self._episodes, self._max_steps = episodes, max_steps
+        self._seating = Seating(envs.lanes, lineup)
+        self._others: dict[str, list[float]] = {}
+        self._wave: dict[int, Episode] = {}
         self._playing: set[int] = set()
-        self._ticks = 0
+        self._ticks, self._first_seed = 0, int(rng.integers(2**30))
 
     @property
     def done(self) -> bool:
@@ -31,35 +50,85 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
-        return sum(self.returns) / len(self.returns)
+        return statistics.fmean(self.returns)
 
-    def _act(self, agent: Agent, pilot: Pilot) -> Array:
-        return pilot.act(agent.network(pilot.inputs), agent.explorer if self._sample else None)
+    def measures(self) -> dict[str, float]:
+        measures = {"return": self.mean_return, "length": statistics.fmean(self.lengths)}
+        if self._rivals:
+            for name, sign in (("win_rate", 1), ("draw_rate", 0), ("loss_rate", -1)):
+                measures[name] = float(np.mean(np.sign(self.margins) == sign))
+        return measures | {name: statistics.fmean(values) for name, values in self._others.items()}
+
+    def judge(self) -> None:
+        """Adds what the environment itself makes of the greedy policy, if it has a `judge`."""
+        judge = self._envs.offers("judge")
+        if judge and all(isinstance(member, Agent) for member in self._ours[0][1].values()):
+            verdict = judge([(share, _greedy(troupe)) for share, troupe in self._ours])
+            self._others |= {name: [float(value)] for name, value in verdict.items()}
+
+    def _draw(self, mixture: Mixture) -> Troupe:
+        return mixture[draw([share for share, _ in mixture], self._rng)][1]
+
+    def _begin_wave(self) -> None:
+        envs, played = self._envs, len(self.returns)
+        if self._rivals:
+            envs.reset([self._first_seed + (played + index) // 2 for index in range(envs.count)])
+        else:
+            envs.reset([None] * envs.count if played else None)
+        self._seating.forget()
+        self._playing, self._ticks = set(range(min(envs.count, self._episodes - played))), 0
+        for index in range(envs.count):
+            if index not in self._playing:
+                envs.rest(index)
+            elif self._rivals:
+                match, side = divmod(played + index, 2)
+                troupes = self._draw(self._ours), self._draw(self._rivals[match % len(self._rivals)])
+                self._seating.seat(index, *troupes[:: -1 if side else 1])
+            else:
+                self._seating.seat(index, self._draw(self._ours))
 
     def tick(self) -> None:
         envs = self._envs
         if not self._playing:
-            envs.reset()
-            self._pilots = {
-                name: Pilot(agent.algorithm, envs.lanes[name]) for name, agent in self._agents.items()
-            }
-            self._playing, self._ticks = set(range(min(envs.count, self._episodes - len(self.returns)))), 0
-            for index in range(len(self._playing), envs.count):
-                envs.rest(index)
-        envs.step({name: self._act(self._agents[name], pilot) for name, pilot in self._pilots.items()})
-        for pilot in self._pilots.values():
-            pilot.stepped()
+            self._begin_wave()
+        envs.step(self._seating.act({}))
+        self._seating.stepped()
         self._ticks += 1
         if self._ticks == self._max_steps:
-            envs.finished += [(index, float(envs.totals[index]), self._ticks) for index in self._playing]
-        for index, total, length in envs.finished:
-            if index in self._playing:
+            envs.finished += [envs.standing(index, self._ticks) for index in self._playing]
+        for episode in envs.finished:
+            if (index := episode[0]) in self._playing:
                 self._playing.remove(index)
-                self._wave[index] = total, length
+                self._wave[index] = episode
                 envs.rest(index)
         envs.finished.clear()
         if not self._playing:
-            for _, (total, length) in sorted(self._wave.items()):
-                self.returns.append(total)
-                self.lengths.append(length)
+            for _, episode in sorted(self._wave.items()):
+                self._count(*episode[1:])
             self._wave.clear()
+
+    def _count(self, total: float, length: int, measures: dict[str, float]) -> None:
+        if self._rivals:
+            side = len(self.returns) % 2
+            total = measures[f"side/{side}"]
+            self.margins.append(total - measures[f"side/{1 - side}"])
+        self.returns.append(total)
+        self.lengths.append(length)
+        for name, value in measures.items():
+            if not name.startswith(("side/", "return/") if self._rivals else "side/"):
+                self._others.setdefault(name, []).append(value)
+
+
+def _greedy(troupe: Troupe) -> Any:
+    policies = {agent: Policy([(1, member)]) for agent, member in troupe.items() if isinstance(member, Agent)}
+    return lambda agent, observation, mask=None: policies[agent].act(observation, mask=mask)
+
+
+def score(metric: str, measures: dict[str, float]) -> float:
+    """More is better, so a leading minus turns a cost into a score."""
+    name = metric.removeprefix("-")
+    if name not in measures:
+        raise ConfigError(
+            f"evaluator.metric is {name}, but the measures are {', '.join(measures)}", "evaluator.metric"
+        )
+    return measures[name] if name == metric else -measures[name]

@@ -1,6 +1,10 @@
 """From a network's outputs to actions: `Pilot` for batches of lanes, `Policy` for users."""
 
-from typing import Any, NamedTuple
+import bisect
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +12,18 @@ from core import columns
 from core.algorithms.base import Algorithm, Explorer
 from core.columns import Array, Columns
 from core.envs.lanes import Lanes
-from core.models.interface import Network
+from core.models.backends import make_network
+from core.models.interface import Backend, Network
 from core.models.spec import STATE
+
+FOREVER = 2**62  # env steps
+
+
+def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
+    if len(shares) == 1:
+        return 0
+    totals = list(itertools.accumulate(shares))
+    return min(bisect.bisect(totals, rng.random() * totals[-1]), len(totals) - 1)
 
 
 class Pilot:
@@ -43,26 +57,48 @@ class Pilot:
             self._state[self.lanes.end != 0] = 0
 
 
-class Agent(NamedTuple):
-    """All that it takes to act."""
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """One set of weights, ready to act."""
 
     algorithm: Algorithm
     network: Network
     explorer: Explorer
+    sample: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        algorithm: Algorithm,
+        backend: Backend,
+        weights: Columns | Array,
+        rng: np.random.Generator,
+        sample: bool = False,
+    ) -> "Agent":
+        """From named weights, or their bytes. It explores as at the end of every schedule."""
+        network = make_network(algorithm.model, backend)
+        if isinstance(weights, dict):
+            network.weights.assign(weights)
+        else:
+            network.weights.bytes[:] = weights
+        network.refresh()
+        return cls(algorithm, network, Explorer(rng, FOREVER), sample)
 
 
 class Policy:
     """What `load_policy` returns. For one episode, on one thread, at a time."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent, spaces = agent, agent.algorithm.spaces
+    def __init__(self, mixture: Sequence[tuple[float, Agent]]) -> None:
+        self._shares, self._agents = zip(*mixture, strict=True)
+        spaces = self._agents[0].algorithm.spaces
         self._lanes = Lanes(spaces, 1)
         self._lanes.acting[:] = True
         self._writers = spaces.writers(self._lanes.observation, final=True)
         self.reset()
 
     def reset(self) -> None:
-        """Call at the start of each episode: a recurrent policy forgets the last."""
+        """Call at the start of each episode: a recurrent policy forgets, and a mixture draws a member."""
+        self._agent = self._agents[draw(self._shares, self._agents[0].explorer.rng)]
         self._pilot = Pilot(self._agent.algorithm, self._lanes)
         self._own_mask = self._pilot.mask
 

@@ -3,8 +3,9 @@
 import functools
 import importlib
 import importlib.machinery
+import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,15 @@ def resolve(reference: Any, key: str) -> Any:
                 f"{key} was {name} in the script that started the run; give it again", key
             ) from None
         raise ConfigError(f"{key}: module {module!r} has no {name!r}", key) from None
+
+
+def taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the `offered` arguments that it names."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # written in C
+        return {}
+    return {name: value for name, value in offered.items() if name in parameters}
 
 
 def from_script(reference: Any, key: str) -> Any:

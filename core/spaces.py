@@ -162,6 +162,7 @@ def _flat(bound: Any) -> tuple[float, ...]:
 
 
 MASK = "action_mask"
+CENTRAL = "info['central']"  # the column of what a centralised critic sees; no environment's `info` holds it
 
 
 @dataclass(frozen=True)
@@ -187,8 +188,8 @@ class Spaces:
                 return (
                     f"the environment's {name} space is {found.to_gymnasium()}, not {wanted.to_gymnasium()}"
                 )
-        if exactly and self.info != expected.info:
-            return f"the environment's info has {self.info or 'no mask'}, not {expected.info or 'none'}"
+        if exactly and self.mask != expected.mask:
+            return f"the environment's mask is {self.mask or 'absent'}, not {expected.mask or 'absent'}"
         return None
 
     @property
@@ -203,6 +204,12 @@ class Spaces:
             (name for part in ("observation", "info") if (name := f"{part}[{MASK!r}]") in self.seen), None
         )
 
+    def keeping(self, key: str, space: Space) -> "Spaces":
+        """With one more entry in `info`."""
+        return dataclasses.replace(
+            self, info=Space("Dict", parts=(*(self.info.parts if self.info else ()), (key, space)))
+        )
+
     def blank(self, rows: int) -> Columns:
         return self.observation.blank(rows) | (self.info.blank(rows, "info") if self.info else {})
 
@@ -210,6 +217,8 @@ class Spaces:
         """As `Space.writers`. At an episode's `final` step, `info` need not have its entries."""
         writers = self.observation.writers(columns, batched=batched)
         for name, path, _ in self.info.leaves("info") if self.info else ():
+            if name == CENTRAL:
+                continue
             column = columns[name][None] if batched else columns[name]
             missing = np.full_like(column[0], path == (MASK,)) if final else None
             writers.append(Writer(name, path, column, from_info=True, missing=missing))

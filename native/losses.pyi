@@ -16,6 +16,7 @@ def dqn(
     next_choice: _Floats,
     next_target: _Floats,
     priority: _Floats,
+    delta: float,
 ) -> tuple[_Floats, float, float]: ...
 
 class Taken:

@@ -39,7 +39,7 @@ cdef const int64_t* choices(object action, object sizes, Py_ssize_t rows) except
     return a
 
 
-def dqn(q, sizes, action, reward, discount, weight, next_choice, next_target, priority):
+def dqn(q, sizes, action, reward, discount, weight, next_choice, next_target, priority, float delta):
     """Huber loss of q[action] against reward + discount * next_target[argmax next_choice], weighted.
 
     Both are summed over the groups of `sizes` columns. Writes each |error| to `priority`.
@@ -75,11 +75,11 @@ def dqn(q, sizes, action, reward, discount, weight, next_choice, next_target, pr
                 first += group[k]
             error = taken - (r[i] + d[i] * ahead)
             size[i] = fabsf(error)
-            loss += w[i] * (0.5 * error * error if size[i] < 1 else size[i] - 0.5)
+            loss += w[i] * (0.5 * error * error if size[i] < delta else delta * (size[i] - 0.5 * delta))
             chosen += taken
             first = i * width
             for k in range(count):
-                g[first + a[i * count + k]] = w[i] * clamp(error, -1, 1) / n
+                g[first + a[i * count + k]] = w[i] * clamp(error, -delta, delta) / n
                 first += group[k]
     return gradient, loss / n, chosen / n
 

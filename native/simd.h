@@ -35,6 +35,15 @@ typedef struct {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (NAME(ivec)){__VA_ARGS__})
 #endif
 
+typedef float Four __attribute__((vector_size(16)));
+
+/* Or the compiler would load it again for each use, and loads would set the pace. */
+#if defined(__x86_64__)
+#define IN_REGISTER(v) __asm__("" : "+v"(v))
+#else
+#define IN_REGISTER(v)
+#endif
+
 /* SSE2 on x86-64, NEON on arm64. */
 #define NAME(x) x##_baseline
 #define LABEL "baseline"
@@ -51,8 +60,8 @@ typedef struct {
 #define TARGET __attribute__((target("avx2,fma")))
 #define WIDTH 8
 #define TILE 2
-#define EVEN 0, 2, 4, 6, 8, 10, 12, 14
-#define ODD 1, 3, 5, 7, 9, 11, 13, 15
+#define EVEN 0, 2, 8, 10, 4, 6, 12, 14
+#define ODD 1, 3, 9, 11, 5, 7, 13, 15
 #include "simd_body.h"
 
 #define NAME(x) x##_avx512
@@ -60,8 +69,8 @@ typedef struct {
 #define TARGET __attribute__((target("avx512f,avx2,fma")))
 #define WIDTH 16
 #define TILE 4
-#define EVEN 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
-#define ODD 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#define EVEN 0, 2, 16, 18, 4, 6, 20, 22, 8, 10, 24, 26, 12, 14, 28, 30
+#define ODD 1, 3, 17, 19, 5, 7, 21, 23, 9, 11, 25, 27, 13, 15, 29, 31
 #include "simd_body.h"
 #endif
 

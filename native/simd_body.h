@@ -23,6 +23,8 @@ INLINE void NAME(panel)(float *y, const float *w, ptrdiff_t wi, ptrdiff_t wj, co
     ptrdiff_t i = 0;
     for (; i + rows <= m; i += rows)
         NAME(tile)(y + i * ld, w + i * wi, wi, wj, bias ? bias + i : NULL, x, k, ld, rows, vectors);
+    for (; i + 4 <= m; i += 4)
+        NAME(tile)(y + i * ld, w + i * wi, wi, wj, bias ? bias + i : NULL, x, k, ld, 4, vectors);
     for (; i + 2 <= m; i += 2)
         NAME(tile)(y + i * ld, w + i * wi, wi, wj, bias ? bias + i : NULL, x, k, ld, 2, vectors);
     if (i < m)
@@ -33,34 +35,47 @@ TARGET static void NAME(linear)(float *y, const float *w, ptrdiff_t wi, ptrdiff_
                                 const float *x, ptrdiff_t m, ptrdiff_t k, ptrdiff_t n, ptrdiff_t ld) {
     ptrdiff_t b = 0;
     for (; b + TILE * WIDTH <= n; b += TILE * WIDTH)
-        NAME(panel)(y + b, w, wi, wj, bias, x + b, m, k, ld, 4, TILE);
+        NAME(panel)(y + b, w, wi, wj, bias, x + b, m, k, ld, 6, TILE);
     for (; b < n; b += WIDTH) NAME(panel)(y + b, w, wi, wj, bias, x + b, m, k, ld, 8, 1);
+}
+
+/* The totals of four vectors. Shuffles within groups of four floats are the cheap ones. */
+INLINE Four NAME(totals)(const VEC *v) {
+    const VEC first = SHUFFLE(v[0], v[1], EVEN) + SHUFFLE(v[0], v[1], ODD);
+    const VEC second = SHUFFLE(v[2], v[3], EVEN) + SHUFFLE(v[2], v[3], ODD);
+    const union { VEC whole; Four part[WIDTH / 4]; } both = {SHUFFLE(first, second, EVEN) + SHUFFLE(first, second, ODD)};
+    Four total = both.part[0];
+    UNROLL for (int p = 1; p < WIDTH / 4; p++) total += both.part[p];
+    return total;
 }
 
 TARGET static void NAME(weight_gradient)(float *dw, float *db, const float *dy, const float *x,
                                          ptrdiff_t m, ptrdiff_t k, ptrdiff_t n, ptrdiff_t ld) {
-    enum { ROWS = WIDTH / 4 }; /* ROWS x 4 dot products fold into one vector */
-    for (ptrdiff_t i = 0; i < m; i += ROWS)
-        for (ptrdiff_t j = 0; j < k; j += 4) {
-            const float *left[ROWS], *right[4]; /* past an edge, the last row again */
-            VEC sum[WIDTH];
-            UNROLL for (int r = 0; r < ROWS; r++) left[r] = dy + (i + r < m ? i + r : m - 1) * ld;
-            UNROLL for (int c = 0; c < 4; c++) right[c] = x + (j + c < k ? j + c : k - 1) * ld;
-            UNROLL for (int s = 0; s < WIDTH; s++) sum[s] = (VEC){0};
-            for (ptrdiff_t b = 0; b < n; b += WIDTH)
-                UNROLL for (int s = 0; s < WIDTH; s++)
-                    sum[s] += *(const VEC *)(left[s / 4] + b) * *(const VEC *)(right[s % 4] + b);
-            UNROLL for (int half = WIDTH / 2; half; half /= 2)
-                UNROLL for (int s = 0; s < half; s++)
-                    sum[s] = SHUFFLE(sum[2 * s], sum[2 * s + 1], EVEN) + SHUFFLE(sum[2 * s], sum[2 * s + 1], ODD);
-            const VEC folded = sum[0];
-            const float *dots = (const float *)&folded;
-            for (int r = 0; r < ROWS && i + r < m; r++)
-                if (j + 4 <= k)
-                    memcpy(dw + (i + r) * k + j, dots + 4 * r, 4 * sizeof(float));
-                else
-                    for (int c = 0; j + c < k; c++) dw[(i + r) * k + j + c] = dots[4 * r + c];
-        }
+    /* ROWS x 4 dot products at a time, over BLOCK rows of x, which stay in the first cache. */
+    enum { ROWS = WIDTH == 16 ? 4 : 3, BLOCK = 16 };
+    for (ptrdiff_t first = 0; first < k; first += BLOCK)
+        for (ptrdiff_t i = 0; i < m; i += ROWS)
+            for (ptrdiff_t j = first; j < k && j < first + BLOCK; j += 4) {
+                const float *left[ROWS], *right[4]; /* past an edge, the last row again */
+                VEC sum[ROWS][4];
+                UNROLL for (int r = 0; r < ROWS; r++) left[r] = dy + (i + r < m ? i + r : m - 1) * ld;
+                UNROLL for (int c = 0; c < 4; c++) right[c] = x + (j + c < k ? j + c : k - 1) * ld;
+                UNROLL for (int s = 0; s < 4 * ROWS; s++) sum[s / 4][s % 4] = (VEC){0};
+                for (ptrdiff_t b = 0; b < n; b += WIDTH)
+                    UNROLL for (int c = 0; c < 4; c++) {
+                        VEC loaded = *(const VEC *)(right[c] + b);
+                        IN_REGISTER(loaded);
+                        UNROLL for (int r = 0; r < ROWS; r++) sum[r][c] += *(const VEC *)(left[r] + b) * loaded;
+                    }
+                UNROLL for (int r = 0; r < ROWS; r++) {
+                    const Four dots = NAME(totals)(sum[r]);
+                    if (i + r < m && j + 4 <= k)
+                        memcpy(dw + (i + r) * k + j, &dots, sizeof dots);
+                    else if (i + r < m)
+                        UNROLL for (int c = 0; c < 3; c++)
+                            if (j + c < k) dw[(i + r) * k + j + c] = dots[c];
+                }
+            }
     for (ptrdiff_t i = 0; i < m; i++) {
         VEC sum = {0};
         float total = 0;

@@ -22,6 +22,7 @@ class Writer:
     def write(self, observation: Any, row: int, info: Any = None) -> None: ...
 
 def checked_reward(reward: Any) -> float: ...
+def numbers_in(info: Any) -> dict[str, float]: ...
 
 class Stepper:
     def __init__(
@@ -34,7 +35,7 @@ class Stepper:
         acting: NDArray[np.bool_],
         totals: NDArray[np.float64],
         activity: NDArray[np.int64],
-        finished: list[tuple[int, float, int]],
+        finished: list[tuple[int, float, int, dict[str, float]]],
     ) -> None: ...
     @property
     def index(self) -> int: ...

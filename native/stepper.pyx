@@ -102,6 +102,17 @@ cpdef double checked_reward(reward) except? -1:
     return value
 
 
+cpdef dict numbers_in(info):
+    """The finite numbers at the top of an `info`, as {"info/name": value}."""
+    if not isinstance(info, dict):
+        return {}
+    return {
+        f"info/{name}": float(value)
+        for name, value in info.items()
+        if isinstance(value, (int, float, np.integer, np.floating, np.bool_)) and abs(value) < 1e300
+    }
+
+
 @cython.final
 cdef class Stepper:
     """Steps each Gymnasium environment whose lane is `acting`, and resets it when its episode ends.
@@ -159,7 +170,7 @@ cdef class Stepper:
 
     @cython.boundscheck(True)
     def step(self, actions, Py_ssize_t first):
-        """Steps the environments from `first` on. Appends (index, return, length) to `finished`."""
+        """Steps the environments from `first` on. Appends each episode that ends to `finished`."""
         cdef Py_ssize_t i
         cdef double value
         for i in range(max(first, 0), self.count):
@@ -181,7 +192,7 @@ cdef class Stepper:
             if terminated or truncated:
                 self.write(self.final, observation, i, info)
                 self.end[i] = TERMINATED if terminated else TRUNCATED
-                self.finished.append((i, self.total[i], self.length[i]))
+                self.finished.append((i, self.total[i], self.length[i], numbers_in(info)))
                 self.reset(i, None)
             else:
                 self.write(self.observation, observation, i, info)

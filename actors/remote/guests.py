@@ -11,7 +11,7 @@ from actors.remote.checks import check_segments, check_values
 from actors.remote.packing import Packer, unpack
 from actors.remote.wire import WireError
 from actors.run.plan import Plan
-from actors.run.shared import Shared
+from actors.run.shared import Shared, followed_boards
 from core import columns
 from core.fragments import lineage_start
 from native import STEP
@@ -20,11 +20,11 @@ _RATE_BEATS = 5
 
 
 class Host:
-    def __init__(self, connection: bytes, join: wire.Join, policies: int) -> None:
+    def __init__(self, connection: bytes, join: wire.Join) -> None:
         self.connection, self.id, self.name, self.collectors = connection, join.id, join.host, join.collectors
         self.guests: dict[int, Guest] = {}  # by ticket
         self.members: list[wire.Member] = []
-        self.versions = [-1] * policies  # the newest that it has been told of
+        self.versions: dict[int, int] = {}  # that it has been sent, by board
         self.grants_since_weights = 0
         self.env_steps, self.lag = join.env_steps, 0.0
         self._heard, self._bytes = time.monotonic(), 0
@@ -51,6 +51,35 @@ class Host:
         return HostReport(
             self.name, self.collectors, self.env_steps, *rates, round(self.lag, 2), self.members
         )
+
+
+class Boards:
+    """Copies of the boards that collectors follow, each encoded once for all hosts."""
+
+    def __init__(self, plan: Plan, shared: Shared) -> None:
+        sizes = followed_boards(plan)
+        self._boards = [shared.board(*key) for key in sizes]
+        self._bytes = np.zeros(max(sizes.values(), default=0), np.uint8)
+        self._sizes, self._frames = list(sizes.values()), [(-1, b"")] * len(sizes)
+        self._eager = any(policy.table.settings.max_staleness is not None for policy in plan.policies)
+
+    def news_for(self, host: Host) -> list[bytes]:
+        """Call before each grant. Unless the age of steps is limited, a host gets news once a fragment."""
+        host.grants_since_weights += 1
+        if host.versions and not self._eager and host.grants_since_weights < len(host.guests):
+            return []
+        host.grants_since_weights, news = 0, []
+        # Read backwards and sent forwards: shares then name no snapshot that the host lacks.
+        for index in reversed(range(len(self._boards))):
+            if self._boards[index].version > self._frames[index][0]:
+                data = self._bytes[: self._sizes[index]]
+                version = self._boards[index].read(data)
+                self._frames[index] = version, wire.encode(wire.Weights(index, version, data.tobytes()))
+            version, frame = self._frames[index]
+            if version > host.versions.get(index, -1):
+                host.versions[index] = version
+                news.append(frame)
+        return news[::-1]
 
 
 class Guest:

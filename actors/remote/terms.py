@@ -41,7 +41,10 @@ def offer(plan: Plan, stream: list[int]) -> Offer:
     }
     config["learner"] = config["learner"] | {"device": "cpu", "count": 1, "load": None}
     config["cluster"] = config["cluster"] | {"mode": "processes", "max_attached": plan.guests}
-    spaces = {agent: policy.spaces.to_json() for policy in plan.policies for agent in policy.agents}
+    config["evaluator"] = config["evaluator"] | {"opponents": []}
+    if "policies" in config:
+        config["policies"] = {name: entry | {"load": None} for name, entry in config["policies"].items()}
+    spaces = {agent: own.to_json() for agent, own in plan.lineup.by_agent.items()}
     return Offer(plan.launch, config, spaces, plan.source, layout(plan), stream)
 
 

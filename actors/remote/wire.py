@@ -95,7 +95,7 @@ class Stand(Packet, frozen=True):
 
 
 class Weights(Packet, frozen=True):
-    policy: Whole
+    board: Whole  # in the order of `followed_boards`
     version: Whole
     data: bytes
 

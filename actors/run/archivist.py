@@ -7,7 +7,8 @@ import math
 import time
 from collections.abc import Callable
 
-from actors.protocol import Concluded, Evaluate, Evaluated, Scored, Snapshot
+from actors.protocol import Concluded, Evaluate, Evaluated, Ranked, Scored, Snapshot
+from actors.run.ladder import Ladder
 from actors.run.role import Role
 from actors.runtime.messages import SUPERVISOR
 from core import checkpoints
@@ -23,8 +24,13 @@ def _next_multiple(count: int, every: int | None) -> float:
 class Archivist:
     """While weights are being scored, the whole checkpoint that they came from is held, to become `best`."""
 
-    def __init__(self, learner: Role, capture: Callable[[], Checkpoint]) -> None:
-        self._learner, self._capture = learner, capture
+    def __init__(self, learner: Role, capture: Callable[[], Checkpoint], restored: Checkpoint | None) -> None:
+        self._learner, self._capture_policies = learner, capture
+        self.ladder = (
+            Ladder(learner, capture, restored.league if restored else None)
+            if learner.plan.config.league.opponents
+            else None
+        )
         self._port, self._tally, self._config = learner.port, learner.tally, learner.plan.config
         self._folder = checkpoints.Folder(learner.plan.run_dir)
         self._folder.sweep()
@@ -36,6 +42,11 @@ class Archivist:
         self._writing = 0
         self._concluding = False
         self._schedule()
+
+    def _capture(self) -> Checkpoint:
+        return dataclasses.replace(
+            self._capture_policies(), league=self.ladder.league if self.ladder else None
+        )
 
     def _schedule(self) -> None:
         settings = self._config.checkpoint
@@ -56,6 +67,8 @@ class Archivist:
             self.save()
             if replay := self._learner.peers.get("replay"):
                 self._port.send(replay, Snapshot())
+        if self.ladder and not self._candidate and self._next_score:
+            self.ladder.review()
         if self._tally.env_steps >= self._next_score:
             self._offer()
 
@@ -89,16 +102,24 @@ class Archivist:
             weights = Weights(policy.weights)
             weights.assign(self._candidate.policies[policy.name].weights)
             self._learner.shared.board("candidate", policy.name).publish(version, weights.bytes)
-        self._port.send(evaluator, Evaluate())
+        self._port.send(evaluator, Evaluate(self.ladder.mixture if self.ladder else []))
+
+    def ranked(self, result: Ranked) -> None:
+        assert self.ladder
+        self.ladder.ranked(result)
+        if self.ladder.mixture:  # it is what is scored, and it has just changed
+            self._next_score = 0
 
     def evaluator_left(self) -> None:
+        if self.ladder:
+            self.ladder.evaluator_left()
         if self._candidate and self._candidate.score is None:
             self._candidate, self._next_score = None, 0
 
     def scored(self, score: Scored) -> None:
         assert self._candidate
-        candidate = self._candidate = dataclasses.replace(self._candidate, score=score.mean_return)
-        best = self._best is None or score.mean_return >= self._best
+        candidate = self._candidate = dataclasses.replace(self._candidate, score=score.score)
+        best = self._best is None or score.score >= self._best
 
         def done(error: BaseException | None) -> None:
             if error and score.solved:
@@ -106,7 +127,7 @@ class Archivist:
             if error:
                 self._learner.notify(f"the best checkpoint could not be saved: {error}")
             elif best:
-                self._best = score.mean_return
+                self._best = score.score
             self._candidate, self._scored_updates = None, candidate.updates
             self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, score, best and not error))
             if self._concluding:

@@ -12,6 +12,13 @@ def describe(plan: Plan) -> str:
     rows = [("environment", config.env.id or name_of(config.env.factory))]
     for policy in plan.policies:
         rows += _policy(policy, f" {policy.name}" if config.policies else "")
+    for name, policy_entry in config.policies.items():
+        rows += (
+            [(f"policy {name}", f"the script {name_of(policy_entry.script)}")] if policy_entry.script else []
+        )
+    if (league := config.league).opponents:
+        snapshots = f"up to {league.pool} snapshots, one every {league.every_steps:,} env steps"
+        rows.append(("league", f"{league.opponents}, among {snapshots}"))
     place = {"learner": "batched in the learner", "collector": "in each collector"}[plan.inference]
     chosen = " (auto)" if config.collector.inference == "auto" else ""
     environments = f"{plan.collectors} x {plan.groups * plan.envs} environments"
@@ -21,6 +28,8 @@ def describe(plan: Plan) -> str:
     )
     apart = ", each in a process" if config.collector.manager == "subprocess" else ""
     evaluator = f"{config.evaluator.episodes} episodes every {config.evaluator.every_steps:,} env steps"
+    evaluator += f", by {config.evaluator.metric}" if config.evaluator.metric != "return" else ""
+    evaluator += f", against {', '.join(config.judges)}" if config.judges else ""
     rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]
     rows += [
         ("collectors", f"{environments}{overlap}, {fragments}{apart}"),
@@ -50,8 +59,12 @@ def _policy(policy: PolicyPlan, suffix: str) -> list[tuple[str, str]]:
         f"{policy.spaces.action}{', masked' * bool(policy.spaces.mask)}",
     )
     kernels = f"native kernels on cpu{f', {backend.threads} threads' * (backend.threads != 1)}"
+    what = f"{name_of(policy.settings.algorithm)}: {observation} -> {action}"
+    what += f", for {len(policy.agents)} agents" if len(policy.agents) > 1 else ""
+    if policy.frozen:
+        return [(f"policy{suffix}", f"{what}, frozen")]
     return [
-        (f"policy{suffix}", f"{name_of(policy.settings.algorithm)}: {observation} -> {action}"),
+        (f"policy{suffix}", what),
         (f"updates{suffix}", engine if policy.why_torch else kernels),
         *((name + suffix, text) for name, text in _replay(policy).items()),
     ]

@@ -116,7 +116,7 @@ class RunDirectory:
         status: dict[str, Any] = {
             "status": "running", "env_steps": 0, "agent_steps": 0, "updates": 0, "seconds": 0.0,
             "env_steps_per_second": 0.0, "best_return": None, "restarts": 0, "actors": [],
-            "listen": None, "hosts": [],
+            "listen": None, "hosts": [], "league": None,
         }  # fmt: skip
         with contextlib.suppress(OSError, ValueError):
             status |= json.loads(self.status.read_bytes())

@@ -53,6 +53,20 @@ def host_line(host: Mapping[str, Any]) -> str:
     )
 
 
+def league_lines(league: Mapping[str, Any] | None, most: int = 8) -> list[str]:
+    """The newest snapshots: each one's Elo, its share of the episodes, and its payoff against the others."""
+    if not league:
+        return []
+    shown = range(len(league["members"]))[-most:]
+    numbers = "".join(f"{league['members'][column]['number']:>7}" for column in shown)
+    lines = [f"{'snapshot':>8}{'env steps':>12}{'Elo':>6}{'share':>7}  |{numbers}"]
+    for row in shown:
+        member, payoffs = league["members"][row], (league["payoff"][row][column] + 0.0 for column in shown)
+        standing = "{number:>8}{env_steps:>12,}{elo:>6.0f}{share:>7.0%}".format_map(member)
+        lines.append(f"{standing}  |{''.join(f'{payoff:>+7.2f}' for payoff in payoffs)}")
+    return lines
+
+
 def outcome(status: Mapping[str, Any]) -> str:
     limit = f"\nlimited by {status['bottleneck']}: {status['advice']}" if status.get("bottleneck") else ""
     return f"{status['status']}: {counters(status)}{limit}"

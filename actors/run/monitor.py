@@ -21,7 +21,7 @@ from actors.runtime.messages import Address, Means, Report
 from actors.runtime.supervisor import Child
 
 _STATUS_SECONDS = 0.5
-_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return", "listen", "hosts")
+_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return", "listen", "hosts", "league")
 
 
 def _remote_actors(host: HostReport) -> list[dict[str, Any]]:
@@ -42,6 +42,7 @@ class Monitor:
         self._best = directory.checkpoints.best_score(plan.resolved)
         self._latest: dict[str, float] = {}
         self._means = Means()
+        self._league: dict[str, Any] | None = None
         self._hosts: list[HostReport] = []
         self._waiting: dict[str, str | None] = {}
         self._pids: dict[str, int | None] = {}
@@ -65,14 +66,13 @@ class Monitor:
     def attached(self, hosts: list[HostReport]) -> None:
         self._hosts = hosts
 
+    def ranked(self, league: dict[str, Any]) -> None:
+        self._league = league
+
     def evaluated(self, result: Evaluated) -> None:
-        score = result.score
-        self._best = score.mean_return if result.best else self._best
-        values = {
-            "evaluator/score": score.mean_return,
-            "evaluator/return": score.mean_return,
-            "evaluator/length": score.mean_length,
-        }
+        self._best = result.score.score if result.best else self._best
+        values = {f"evaluator/{name}": value for name, value in result.score.measures.items()}
+        values["evaluator/score"] = result.score.score
         self._write(values | {"evaluator/env_steps": result.env_steps})
 
     def announce(self, text: str) -> None:
@@ -138,8 +138,9 @@ class Monitor:
             "bottleneck": stage,
             "advice": advice,
             "mean_return": self._latest.get("collector/return"),
-            "last_return": self._latest.get("evaluator/return"),
+            "last_return": self._latest.get("evaluator/score"),
             "actors": [*map(self._actor, children), *(a for host in hosts for a in _remote_actors(host))],
+            "league": self._league,
             "listen": listening.address(self._plan),
             "hosts": [{k: v for k, v in msgspec.structs.asdict(h).items() if k != "members"} for h in hosts],
         }

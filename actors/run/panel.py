@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from actors.run.display import Lines, doing, host_line, printable, score
+from actors.run.display import Lines, doing, host_line, league_lines, printable, score
 from core.config.sections import StopSettings
 
 _MOST_ACTORS = 12
@@ -59,8 +59,9 @@ class Panel(Lines):
                 Text(state, "dim"),
             )
         limit = f"limited by {status['bottleneck']}: {status['advice']}" if status["bottleneck"] else ""
+        league = [Text(line, no_wrap=True) for line in league_lines(status["league"], 5)]
         hosts = [Text(host_line(host)) for host in status["hosts"][:_MOST_ACTORS]]
-        return Group(Text(), progress, returns, Text(), actors, *hosts, Text(limit, "dim"))
+        return Group(Text(), progress, returns, Text(), actors, *hosts, *league, Text(limit, "dim"))
 
 
 def _bar(share: float, width: int) -> ProgressBar:

@@ -16,6 +16,7 @@ from core.algorithms.base import Algorithm
 from core.columns import Fields, Limits
 from core.config.endpoint import Endpoint
 from core.config.sections import Config, PolicySettings
+from core.envs.lineup import Lineup
 from core.models.interface import Backend
 from core.replay.batches import Gradients, Rounds
 from core.replay.spec import TableSpec
@@ -28,6 +29,7 @@ class PolicyPlan:
     name: str
     settings: PolicySettings
     agents: tuple[str, ...]
+    frozen: bool
     spaces: Spaces
     lanes: int  # in one group of environments
     weights: Fields
@@ -75,6 +77,7 @@ class PolicyPlan:
 class Plan:
     config: Config
     policies: tuple[PolicyPlan, ...]
+    lineup: Lineup
     collectors: int
     groups: int  # in a collector
     envs: int  # in a group
@@ -121,14 +124,6 @@ class Plan:
     @property
     def seeds(self) -> Seeds:
         return Seeds(self.config.seed, self.stream)
-
-    @property
-    def agents(self) -> dict[str, tuple[str, ...]]:
-        return {policy.name: policy.agents for policy in self.policies}
-
-    @property
-    def spaces(self) -> dict[str, Spaces]:
-        return {policy.name: policy.spaces for policy in self.policies}
 
     @functools.cached_property
     def resolved(self) -> dict[str, Any]:

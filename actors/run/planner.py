@@ -13,7 +13,7 @@ from core.config.sections import Config, ReplaySettings
 from core.envs.atari import is_atari
 from core.errors import ConfigError
 from core.models.interface import Backend
-from core.replay.batches import Gradients, Replayed, Rounds
+from core.replay.batches import Gradients, Replayed, Rounds, Transitions
 from core.replay.spec import table_spec
 
 _SMALL_MODEL = 200_000  # parameters: up to here, a forward pass costs less than a round trip to the learner
@@ -28,6 +28,8 @@ def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
         raise ConfigError(
             "stop.mean_return needs the evaluator, but evaluator.episodes is 0", "stop.mean_return"
         )
+    if config.league.opponents and not config.evaluator.episodes:
+        raise ConfigError("a league needs the evaluator, but evaluator.episodes is 0", "league.opponents")
     _check_cluster(config)
     planner = _Planner(config, findings, machine)
     count, envs = planner.collectors(), planner.envs()
@@ -65,14 +67,18 @@ def _check_cluster(config: Config) -> None:
 class _Planner:
     def __init__(self, config: Config, findings: Findings, machine: Machine) -> None:
         self._config, self._findings, self._cores = config, findings, machine.cores
-        self._agents = findings.env.assign(config.all_policies)
-        self._algorithms = {
-            name: algorithms.find(policy.settings.algorithm)(policy.settings, findings.env.agents[own[0]])
-            for (name, policy), own in zip(config.all_policies.items(), self._agents.values(), strict=True)
-        }
-        self._rounds = {n: a.wants for n, a in self._algorithms.items() if isinstance(a.wants, Rounds)}
+        self._agents, self._algorithms = findings.lineup.agents, {}
+        for name in findings.weights:
+            settings = config.entry(name).settings
+            self._algorithms[name] = algorithms.find(settings.algorithm)(
+                settings, findings.lineup.spaces[name]
+            )
+        self._trained = {n: a for n, a in self._algorithms.items() if not config.entry(n).frozen}
+        if not self._trained:
+            raise ConfigError("every policy is frozen or scripted, so there is nothing to train", "policies")
+        self._rounds = {n: a.wants for n, a in self._trained.items() if isinstance(a.wants, Rounds)}
         self._in_turns = in_turns(self._rounds.values())
-        self._gradients = any(isinstance(a.wants, Gradients) for a in self._algorithms.values())
+        self._gradients = any(isinstance(a.wants, Gradients) for a in self._trained.values())
         self._refuse_misfits()
         self._device = self._choose_device()
         self._gpu = self._device != "cpu"
@@ -206,7 +212,17 @@ class _Planner:
             )
             sizes = collectors, groups, envs, fragment
             source = self._findings.env.source
-            return Plan(config, policies, *sizes, inference, self._cores, guests, source, tuple(notes))
+            return Plan(
+                config,
+                policies,
+                self._findings.lineup,
+                *sizes,
+                inference,
+                self._cores,
+                guests,
+                source,
+                tuple(notes),
+            )
 
         if not (config.cluster.listen or config.cluster.placed):
             return with_room_for(0)
@@ -219,18 +235,22 @@ class _Planner:
     def _policy(
         self, name: str, collectors: int, guests: int, groups: int, envs: int, fragment: int
     ) -> PolicyPlan:
-        policy = self._config.all_policies[name]
+        policy = self._config.entry(name)
         algorithm = self._algorithms[name]
         learner = self._config.learner
         lanes, why_torch = envs * len(self._agents[name]), self._why_torch(algorithm)
         collector, model, wants = self._config.collector, algorithm.model, algorithm.wants
+        replay = policy.replay
+        if policy.frozen:  # a table that gets nothing, and holds nobody back
+            wants = Transitions(1, 1, 0)
+            replay = ReplaySettings(capacity=lanes * fragment, warmup=1, samples_per_insert=None)
         step = fragments.step_fields(algorithm.spaces.seen, algorithm.choice | model.memory)
         held = collector.longest_episode if collector.fragment == "episode" else 0
         stacked = () if isinstance(wants, Gradients) else self._findings.env.stacked(algorithm.spaces)
         table = table_spec(
             fragments.gradient_fields(self._findings.weights[name]) if isinstance(wants, Gradients) else step,
             wants,
-            policy.replay,
+            replay,
             lanes=lanes,
             fragment=fragment,
             senders=collectors * groups,
@@ -248,6 +268,7 @@ class _Planner:
             name=name,
             settings=policy.settings,
             agents=self._agents[name],
+            frozen=policy.frozen,
             spaces=algorithm.spaces,
             lanes=lanes,
             weights=self._findings.weights[name],

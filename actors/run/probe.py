@@ -3,16 +3,18 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from actors.run.plan import prepare_process
 from core import algorithms
 from core.columns import Fields
 from core.config.sections import Config
 from core.envs.facts import EnvFacts
+from core.envs.lineup import Lineup, line_up
 from core.errors import CheckpointError, ConfigError
 from core.models.backends import weight_fields
-from core.models.initial import read_initial
+from core.models.initial import starting_weights
+from core.saved import rivals
+from core.seating import scripted
 from core.seeds import Seeds
 
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, ROCm
@@ -21,7 +23,8 @@ _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL, ROCm
 @dataclass(frozen=True)
 class Findings:
     env: EnvFacts
-    weights: dict[str, Fields]  # by policy
+    lineup: Lineup
+    weights: dict[str, Fields]  # by policy, but for scripts
     gpus: int
 
 
@@ -29,18 +32,23 @@ def probe(config: Config, registered: Mapping[str, bytes] | None = None, resumin
     from core.envs import build
 
     prepare_process(config, registered or {})
-    env, weights = build.probe(config.env, Seeds(config.seed)), {}
-    for name, agents in env.assign(config.all_policies).items():
-        settings = config.all_policies[name].settings
-        weights[name] = weight_fields(
-            algorithms.find(settings.algorithm)(settings, env.agents[agents[0]]).model
-        )
-    if config.learner.load and not resuming:
-        try:
-            read_initial(Path(config.learner.load), weights)
-        except CheckpointError as error:
-            raise ConfigError(f"learner.load: {error}", "learner.load") from None
-    return Findings(env, weights, _gpus(config.learner.device))
+    env, weights, rng = build.probe(config.env, Seeds(config.seed)), {}, Seeds(0).generator()
+    lineup = line_up(config, env)
+    for name, spaces in lineup.spaces.items():
+        if not (policy := config.entry(name)).script:
+            weights[name] = weight_fields(
+                algorithms.find(policy.settings.algorithm)(policy.settings, spaces).model
+            )
+    if not resuming:
+        starting_weights(config, weights)
+    if config.league.opponents:
+        lineup.require_sides("league.opponents")
+    scripted(config, lineup, rng)
+    try:
+        rivals(config.judges, lineup, rng)
+    except CheckpointError as error:
+        raise ConfigError(f"evaluator.opponents: {error}", "evaluator.opponents") from None
+    return Findings(env, lineup, weights, _gpus(config.learner.device))
 
 
 def _gpus(device: str) -> int:

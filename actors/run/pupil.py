@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from actors.run.plan import PolicyPlan
 from actors.run.role import Role
 from core import columns
 from core.algorithms import base
-from core.checkpoints import Folder, PolicyState
-from core.models.initial import read_initial
+from core.checkpoints import Checkpoint, Folder, PolicyState
+from core.models.initial import starting_weights
 from core.models.team import Team
 from native.sumtree import MAX_PRIORITY
 
@@ -66,8 +65,8 @@ class Pupil:
             slot["priority"][:] = priorities
 
 
-def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], bool]:
-    """Every policy, and whether they came from a checkpoint. With several learners, waits for the others."""
+def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], Checkpoint | None]:
+    """Every policy, and the checkpoint that they came from. With several learners, waits for the others."""
     plan, (_, incarnation), team = learner.plan, learner.port.address, None
     if (count := plan.config.learner.count) > 1:
         gpus = any(policy.training.device != "cpu" for policy in plan.policies)
@@ -77,8 +76,9 @@ def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], bool
     if checkpoint := Folder(plan.run_dir).newest(warn):
         for pupil in pupils:
             pupil.restore(checkpoint.policies[pupil.plan.name])
-    elif path := plan.config.learner.load:
-        initial = read_initial(Path(path), {policy.name: policy.weights for policy in plan.policies})
+    else:
+        initial = starting_weights(plan.config, {policy.name: policy.weights for policy in plan.policies})
         for pupil in pupils:
-            pupil.trainer.load_weights(initial[pupil.plan.name])
-    return pupils, checkpoint is not None
+            if pupil.plan.name in initial:
+                pupil.trainer.load_weights(initial[pupil.plan.name])
+    return pupils, checkpoint

@@ -11,7 +11,9 @@ from core.models.weights import Weights
 
 
 def _activation(config: dict[str, Any], policy: str) -> str | None:
-    model = config.get("policies", {}).get(policy, {}).get("model") or config["policy"]["model"]
+    model = (
+        config.get("policies", {}).get(policy.partition(".")[0], {}).get("model") or config["policy"]["model"]
+    )
     activation: str | None = model["activation"]
     return activation
 

@@ -76,11 +76,30 @@ class Subscription:
         return version
 
 
+def league_boards(plan: Plan) -> dict[tuple[str, str], int]:
+    """Their sizes: a snapshot of all policies in each slot of the pool, then the slots' shares as float32."""
+    league = plan.config.league
+    if not league.opponents:
+        return {}
+    size = sum(weights_nbytes(policy.weights) for policy in plan.policies)
+    return {("snapshot", str(slot)): size for slot in range(league.pool)} | {("shares", ""): 4 * league.pool}
+
+
+def followed_boards(plan: Plan) -> dict[tuple[str, str], int]:
+    """Those that collectors read."""
+    local = plan.policies if plan.inference == "collector" else ()
+    return {("weights", policy.name): weights_nbytes(policy.weights) for policy in local} | league_boards(
+        plan
+    )
+
+
 def regions(plan: Plan) -> Regions:
     parts, seats = Regions(), plan.seats
     parts.add(("tally", ""), Tally.NBYTES)
     for name in (name for unit in plan.units for name in unit.actors):
         parts.add(("pulse", name), Pulse.NBYTES)
+    for (kind, name), size in league_boards(plan).items():
+        parts.add((kind, name), Board.nbytes(size))
     for policy in plan.policies:
         for board in ("weights", "candidate"):
             parts.add((board, policy.name), Board.nbytes(weights_nbytes(policy.weights)))
@@ -108,9 +127,9 @@ class Shared:
     def pulse(self, actor: str) -> Pulse:
         return Pulse(self.memory("pulse", actor))
 
-    def board(self, kind: str, policy: str) -> Board:
-        """`weights` to act with, or the `candidate` to score."""
-        return Board(self.memory(kind, policy))
+    def board(self, kind: str, name: str = "") -> Board:
+        """A policy's `weights` to act with or its `candidate` to score, or one of `league_boards`."""
+        return Board(self.memory(kind, name))
 
     def _slot(self, kind: str, policy: str, fields: Fields, rows: int, index: int = 0) -> Columns:
         return columns.view(fields, rows, self.memory(kind, policy)[index * columns.nbytes(fields, rows) :])

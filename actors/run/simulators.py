@@ -58,7 +58,7 @@ class Simulators(Stepped):
     def __init__(self, source: EnvSource, plan: Plan, pulse: Pulse) -> None:
         super().__init__(source.count)
         self._plan, self._pulse = plan, pulse
-        self.lanes = {policy.name: Lanes(policy.spaces, policy.lanes) for policy in plan.policies}
+        self.lanes = plan.lineup.lanes(source.count)
         self._outcomes = {name: _outcome(lanes) for name, lanes in self.lanes.items()}
         self._simulators = [self._prepare(source, index) for index in range(source.count)]
 
@@ -144,7 +144,7 @@ class Simulators(Stepped):
             self._replace(simulator, f"environment {simulator.source.first} failed: {answer}")
             return None
         steps, finished = answer
-        self.finished += [(index, total, length) for _, total, length in finished]
+        self.finished += [(index, total, length, measures) for _, total, length, measures in finished]
         for name, rows in simulator.rows.items():
             for key, column in self._outcomes[name].items():
                 column[rows] = simulator.shared[name][key]
@@ -182,7 +182,7 @@ def _simulate(pipe: Connection, source: EnvSource, plan: Plan, simulator: _Simul
     envs, shared = None, simulator.shared
     try:
         source.seeds.child("globals", source.first).seed_globals()
-        envs = build(source, plan.agents, plan.spaces, simulator.activity)
+        envs = build(source, plan.lineup, simulator.activity)
         envs.reset()
         outcomes, steps = {name: _outcome(lanes) for name, lanes in envs.lanes.items()}, 0
         while True:

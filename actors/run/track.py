@@ -4,36 +4,43 @@ import numpy as np
 
 from actors.run.plan import PolicyPlan
 from core import columns
-from core.algorithms.base import Algorithm, Batch
-from core.columns import Columns
+from core.algorithms.base import Algorithm, Batch, Explorer
+from core.columns import Array, Columns
 from core.envs.lanes import Lanes
 from core.models.interface import Backend, Network
-from core.policy import Pilot
+from core.policy import FOREVER, Pilot
+from core.seating import NOBODY
 from core.seeds import Seeds
 from native import STEP, TERMINATED
 from native.recorder import Recorder
 
 
 class Track:
-    def __init__(self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes) -> None:
-        self.plan, self.pilot = plan, Pilot(algorithm, lanes)
+    def __init__(self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes, owners: Array | None) -> None:
+        """In a league, `owners` says which lanes an opponent has. Those are not logged."""
+        self.plan, self.pilot, self._owners = plan, Pilot(algorithm, lanes), owners
+        self._logged = np.zeros_like(lanes.acting) if plan.frozen or owners is not None else lanes.acting
         self.recorder = Recorder(
             lanes.observation,
             lanes.final,
             self.pilot.choice,
             lanes.reward,
             lanes.end,
-            lanes.acting,
+            self._logged,
             plan.log_rows,
         )
-        self.recorder.record(0)
+
+    def act(self, outputs: Columns, explorer: Explorer) -> Array:
+        return self.pilot.act(outputs, Explorer(explorer.rng, FOREVER) if self.plan.frozen else explorer)
 
     def record(self, version: int) -> bool:
-        """Call after each step. Returns whether the log is full."""
+        """Call before the first step, and after each. Returns whether the log is full."""
         self.pilot.stepped()
         if limit := self.plan.reward_clip:
             reward = self.pilot.lanes.reward
             np.maximum(np.minimum(reward, limit, out=reward), -limit, out=reward)
+        if self._owners is not None and not self.plan.frozen:
+            np.logical_and(self.pilot.lanes.acting, self._owners == NOBODY, out=self._logged)
         self.recorder.record(version)
         return self.recorder.full
 
@@ -49,8 +56,10 @@ class Track:
 class GradientTrack(Track):
     """Sends a gradient in place of the steps, at the weights that took them."""
 
-    def __init__(self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes, network: Network) -> None:
-        super().__init__(plan, algorithm, lanes)
+    def __init__(
+        self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes, owners: Array | None, network: Network
+    ) -> None:
+        super().__init__(plan, algorithm, lanes, owners)
         self._network, self._log = network, columns.allocate(plan.logged, plan.log_rows)
         native = plan.acting.native and not algorithm.native_obstacle
         self._trainer = algorithm.trainer(Backend(native, threads=plan.acting.threads), Seeds(0))

@@ -34,6 +34,8 @@ _BOOT = (
     "from actors.runtime.keeper import main; main(*json.loads(sys.argv[2]))"
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Or glibc would map each large activation afresh at every update, and its page faults would cost a tenth.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 _LOG_TAIL = 8000
 
 
@@ -77,7 +79,7 @@ class Processes:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=(theirs.fileno(), self.arena.descriptor),
-                env=os.environ | _ONE_THREAD,
+                env={**_KEEP_MEMORY, **os.environ, **_ONE_THREAD},
                 start_new_session=True,
             )
         finally:

@@ -5,7 +5,7 @@ its gradient is the plain policy gradient. So the four differ only in what they 
 """
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -17,10 +17,10 @@ from core.columns import Array, Columns
 from core.config.fields import Flag, NonNegative, Number, Positive
 from core.config.schedule import Schedule
 from core.config.sections import PolicySettings
-from core.models.interface import CENTRAL, Data, Trainer
+from core.models.interface import Data, Trainer
 from core.models.native import NativeModel
 from core.models.spec import STATE, ModelSpec
-from core.spaces import Spaces
+from core.spaces import CENTRAL, Spaces
 from native import FORBIDDEN, STEP, actions, losses
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -34,6 +34,7 @@ class ActorCriticSettings(PolicySettings):
     entropy: NonNegative = 0
     log_std: Number = 0  # at the start
     scale_actions: Flag = False
+    critic: Literal["own", "state", "team"] = "own"
 
 
 class ActorCritic(Algorithm):
@@ -53,6 +54,7 @@ class ActorCritic(Algorithm):
             default_activation="tanh",
             constants=constants,
             gains={"policy": 0.01, "value": 1.0},
+            extras={"value": spaces.seen[CENTRAL].shape[0]} if CENTRAL in spaces.seen else {},
             moments=self.moments,
             unroll=unroll,
         )
@@ -66,6 +68,8 @@ class ActorCritic(Algorithm):
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         space, rng, policy = self.actions, explorer.rng, outputs["policy"]
         action, log_prob, rows = choice["action"], choice["log_prob"], len(policy)
+        if "value" in choice:
+            choice["value"][:] = outputs["value"][:, 0]
         if not space.reals:
             actions.categorical(policy, space.sizes, rng.random(action.size), action.reshape(-1), log_prob)
             return
@@ -82,12 +86,15 @@ class ActorCritic(Algorithm):
 
     def appraise(self, trainer: Trainer, batch: Batch, *, policy: bool = False) -> tuple[Array, Array]:
         """Every row's value now, and with `policy` its action's log-probability now, else as it was."""
-        host, heads = batch.host, ("value", *self.model.acting) if policy else ("value",)
-        outputs = trainer.predict(batch.data, heads)
-        value = outputs["value"][:, 0]
-        if STATE in outputs:  # a closing row has no stored state: it follows from the step before
-            ends = np.flatnonzero(host["mark"] != STEP)
-            closing = trainer.take(batch.data, ends) | trainer.put({STATE: outputs[STATE][ends - 1]})
+        host, ends = batch.host, np.flatnonzero(batch.host["mark"] != STEP)
+        if "value" in host and not policy:
+            outputs, value = {}, host["value"].copy()
+        else:
+            outputs = trainer.predict(batch.data, ("value", *self.model.acting) if policy else ("value",))
+            value = outputs["value"][:, 0]
+        if STATE in outputs or not outputs:  # nothing was recorded for a closing row
+            state = {STATE: outputs[STATE][ends - 1]} if outputs else {}
+            closing = trainer.take(batch.data, ends) | trainer.put(state)
             value[ends] = trainer.predict(closing, ("value",))["value"][:, 0]
         return value, self._taken(outputs, host).log_prob if policy else host["log_prob"]
 

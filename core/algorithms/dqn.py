@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from core.actions import Actions
 from core.algorithms.base import Algorithm, Batch, Explorer, sequences_in
 from core.columns import Array, Columns
-from core.config.fields import Count, Flag, Fraction, NonNegative, Whole
+from core.config.fields import Count, Flag, Fraction, NonNegative, Positive, Whole
 from core.config.schedule import Schedule, at_most_one
 from core.config.sections import UNSET, PolicySettings
 from core.models.interface import Data, Trainer
@@ -46,6 +46,7 @@ class DQNSettings(PolicySettings):
     n_step: Annotated[Count, Field(le=1000)] = 3
     double: Flag = True
     dueling: Flag = False
+    huber: Positive = 1
     target_every: Count = 100  # updates
     epsilon: Annotated[Epsilon, AfterValidator(at_most_one)] = UNSET
     unroll_len: Annotated[Count, Field(le=4096)] = 16
@@ -123,7 +124,10 @@ class DQN(Algorithm):
             best = [group.argmax(1) for group in groups(chooser)]
             target = batch["reward"] + batch["discount"] * total(ahead, best)
         q = total(online, batch["action"].reshape(len(online), -1).unbind(1))
-        loss = (batch["weight"] * torch.nn.functional.huber_loss(q, target, reduction="none")).mean()
+        loss = (
+            batch["weight"]
+            * torch.nn.functional.huber_loss(q, target, reduction="none", delta=self.settings.huber)
+        ).mean()
         return {"loss": loss, "q": q.detach().mean(), "priority": (q.detach() - target).abs()}
 
     def native_loss(self, model: NativeModel, batch: Data) -> dict[str, float]:
@@ -142,6 +146,7 @@ class DQN(Algorithm):
             chooser,
             ahead,
             batch["priority"],
+            settings.huber,
         )
         if settings.dueling:
             total = gradient.sum(1, keepdims=True)

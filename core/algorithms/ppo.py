@@ -1,7 +1,10 @@
 """PPO (Schulman et al., 2017): epochs of the clipped objective, on advantages from GAE."""
 
+import dataclasses
+
 from pydantic import Field
 
+from core import columns
 from core.algorithms.base import Batch
 from core.algorithms.rounds import OnRounds, RoundSettings, Steps
 from core.columns import Array, Columns
@@ -28,6 +31,10 @@ class PPO(OnRounds):
     def __init__(self, settings: PPOSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces, settings.rollout_steps, settings.epochs)
         self.value_clip = settings.value_clip
+        # At lag 0 the critic is the same when it trains as when it acts, where its encoder runs anyway.
+        if not (settings.lag or self.model.plain or self.model.memory or self.model.extras):
+            self.model = dataclasses.replace(self.model, acting=(*self.model.acting, "value"))
+            self.choice["value"] = columns.Field("float32")
 
     def clip(self, env_steps: int) -> float:
         return self.settings.clip.at(env_steps)

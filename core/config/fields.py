@@ -72,5 +72,6 @@ Arguments = Annotated[
     BeforeValidator(lambda value: {} if value is None else arguments.decode(value)),
     PlainSerializer(arguments.encode),
 ]
+Patterns = Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Auto = Literal["auto"]
 Reference = Annotated[Any, AfterValidator(_reference), PlainSerializer(name_of)]

@@ -13,12 +13,25 @@ from core import algorithms, references
 from core.config import document
 from core.config.document import MAX_DEPTH, Key, Origins, dotted
 from core.config.explain import explain, keys_of, locate, located, suggestion
-from core.config.sections import Config, EnvSettings, Policy, PolicySettings, ReplaySettings, StopSettings
+from core.config.sections import (
+    ROLE_KEYS,
+    Config,
+    EnvSettings,
+    Policy,
+    PolicySettings,
+    ReplaySettings,
+    StopSettings,
+)
 from core.errors import ConfigError
 
 SHIPPED = Path(__file__).parents[2] / "configs"
 
-_ARGUMENTS: dict[Key, int] = {("env", "kwargs"): 2, ("env", "evaluation_kwargs"): 2, ("env", "variants"): 3}
+_ARGUMENTS: dict[Key, int] = {
+    ("env", "kwargs"): 2,
+    ("env", "evaluation_kwargs"): 2,
+    ("env", "variants"): 3,
+    ("env", "player_kwargs"): 2,
+}
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -67,10 +80,12 @@ def named_modules(data: Mapping[str, Any], overrides: Mapping[str, Any] | None =
     data = _overridden(_plain(data, (), {}, ""), overrides, {})
     env = _mapping(data.get("env"))
     imports = env.get("imports") or []
-    names = [env.get("factory"), env.get("id")]
+    opponents = _mapping(data.get("evaluator")).get("opponents") or []
+    names = [env.get("factory"), env.get("id"), env.get("player"), data.get("policy_map")]
+    names += opponents if isinstance(opponents, list) else [opponents]
     for policy in map(_mapping, (data.get("policy"), *_mapping(data.get("policies")).values())):
         model = _mapping(policy.get("model"))
-        names += [policy.get("algorithm"), model.get("encoder"), model.get("factory")]
+        names += [policy.get("algorithm"), policy.get("script"), model.get("encoder"), model.get("factory")]
     found = [name for name in names if isinstance(name, str) and ":" in name]
     return found + (list(imports) if isinstance(imports, list) else [imports])
 
@@ -136,8 +151,8 @@ def _with_objects(section: Any, key: str) -> Any:
     if not isinstance(section, dict):
         return section
     section = dict(section)
-    for name in section.keys() & {"factory", "encoder", "algorithm"}:
-        section[name] = references.from_script(section[name], f"{key}.{name}")
+    for name in section.keys() & {"factory", "encoder", "algorithm", "player", "script", "policy_map"}:
+        section[name] = references.from_script(section[name], f"{key}.{name}".lstrip("."))
     return section | {
         name: _with_objects(section[name], f"{key}.model") for name in section.keys() & {"model"}
     }
@@ -162,7 +177,7 @@ class _Validation:
         return ConfigError(locate(self._origins, key, message))
 
     def config(self, home: Path) -> Config:
-        data = dict(self._data)
+        data = _with_objects(self._data, "")
         if "policy" not in data or "env" not in data:
             self._section(Config, data | ({"policy": {"algorithm": ""}} if "policy" in data else {}), ())
         paths = data.get("import_paths")
@@ -213,15 +228,15 @@ class _Validation:
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
             raise self._fail(key, f"the policy name {name!r} should be letters, digits, _ and -")
         own = dict(_mapping(entry))
-        agents, replay = own.pop("agents", None), own.pop("replay", None) or {}
-        agents = [agents] if isinstance(agents, str) else agents
-        if not (isinstance(agents, list) and agents and all(isinstance(agent, str) for agent in agents)):
+        role, replay = {k: own.pop(k) for k in ROLE_KEYS if k in own}, own.pop("replay", None) or {}
+        role = _with_objects(role, dotted(key))
+        self._known += [(*key, name) for name in ROLE_KEYS]
+        if not (role.get("agents") or self._data.get("policy_map")):
             raise self._fail((*key, "agents"), f"{dotted(key)}.agents should be a list of name patterns")
         shared = self._data["policy"]
         algorithm = algorithms.find(own.get("algorithm", shared["algorithm"]), f"{dotted(key)}.algorithm")
         shared = {name: value for name, value in shared.items() if name in algorithm.Settings.model_fields}
         replay = _merged(self._data.get("replay") or {}, replay)
         settings = self._policy(_merged(shared, own), key)
-        return Policy(
-            agents=agents, settings=settings, replay=self._replay(settings, replay, (*key, "replay"))
-        )
+        parts = {"settings": settings, "replay": self._replay(settings, replay, (*key, "replay"))}
+        return self._section(Policy, role | parts, key)

@@ -1,6 +1,7 @@
 """Every setting but the algorithms' own. docs/config.md describes them."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, field_serializer, field_validator, model_validator
@@ -15,6 +16,7 @@ from core.config.fields import (
     Fraction,
     NonNegative,
     Number,
+    Patterns,
     Positive,
     Reference,
     Section,
@@ -36,6 +38,9 @@ class EnvSettings(Section):
     evaluation_kwargs: Arguments = UNSET
     imports: list[Text] = Field(default_factory=list)
     vector: Flag | Auto = "auto"
+    player: Reference | None = None
+    player_kwargs: Arguments = UNSET
+    sides: Annotated[list[Patterns], Field(min_length=2, max_length=2)] | None = None
     step_timeout: Positive = 60
     reset_timeout: Positive = 120
 
@@ -154,6 +159,32 @@ class EvaluatorSettings(Section):
     envs: Annotated[Count, Field(le=65536)] = 10
     confirm_episodes: Count | None = None  # three times `episodes`
     max_steps: Count = 27_000
+    metric: Text = "return"
+    opponents: Patterns = Field(default_factory=list)
+
+    @field_validator("opponents")
+    @classmethod
+    def _paths(cls, names: list[str]) -> list[str]:
+        return [name if is_script(name) else str(Path(name).expanduser().absolute()) for name in names]
+
+
+def is_script(opponent: str) -> bool:
+    """Otherwise it is a path."""
+    return opponent == "random" or bool(re.fullmatch(r"[\w.]+:[\w.]+", opponent))
+
+
+class LeagueSettings(Section):
+    opponents: Literal["latest", "uniform", "prioritized", "psro"] | None = None
+    every_steps: Count = 20_000
+    pool: Annotated[Count, Field(ge=2, le=256)] = 16
+    games: Count = 20
+    mirror: Fraction = 0
+    sample: Flag | Auto = "auto"
+
+    @property
+    def sampled(self) -> bool:
+        """Whether snapshots draw their actions. PSRO's are best responses, which need not."""
+        return self.opponents != "psro" if self.sample == "auto" else self.sample
 
 
 class CheckpointSettings(Section):
@@ -223,9 +254,22 @@ class ClusterSettings(Section):
 class Policy(Section):
     """One policy, after `policy`, `replay` and its entry under `policies` are combined."""
 
-    agents: list[Text]
+    agents: Patterns = Field(default_factory=list)
+    independent: Flag = False
+    frozen: Flag = False
+    load: File | None = None
+    script: Literal["random"] | Reference | None = None
     settings: SerializeAsAny[PolicySettings]
     replay: ReplaySettings
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.script and (self.load or self.frozen):
+            raise ValueError("should have either a script or weights")
+        return self
+
+
+ROLE_KEYS = ("agents", "independent", "frozen", "load", "script")
 
 
 class Config(Section):
@@ -235,6 +279,8 @@ class Config(Section):
     env: EnvSettings
     policy: SerializeAsAny[PolicySettings]
     policies: dict[str, Policy] = UNSET
+    policy_map: Reference | None = None
+    league: LeagueSettings = UNSET
     collector: CollectorSettings = UNSET
     replay: ReplaySettings = UNSET
     learner: LearnerSettings = UNSET
@@ -251,6 +297,15 @@ class Config(Section):
             DEFAULT_POLICY: Policy(agents=["*"], settings=self.policy, replay=self.replay)
         }
 
+    def entry(self, policy: str) -> Policy:
+        """An independent agent's policy is named `entry.agent`."""
+        return self.all_policies[policy.partition(".")[0]]
+
+    @property
+    def judges(self) -> list[str]:
+        """The opponents that scores are against. In self-play, the mean return would say nothing."""
+        return self.evaluator.opponents or (["random"] if self.league.opponents else [])
+
     def resolved(self) -> dict[str, Any]:
         """Plain values that load back to this config, but for `run_dir`."""
         data = self.model_dump(exclude={"run_dir", "policies"})
@@ -258,7 +313,11 @@ class Config(Section):
             own, replay = policy.settings.model_dump(), policy.replay.model_dump()
             if own["algorithm"] == data["policy"]["algorithm"]:
                 own = _changes(own, data["policy"])
-            entry = {"agents": policy.agents, **own, "replay": _changes(replay, data["replay"])}
+            entry = {
+                **policy.model_dump(include=set(ROLE_KEYS), exclude_defaults=True),
+                **own,
+                "replay": _changes(replay, data["replay"]),
+            }
             data.setdefault("policies", {})[name] = entry
         return data
 

@@ -14,11 +14,15 @@ from gymnasium.vector import VectorEnv
 from core.actions import Actions
 from core.columns import Array
 from core.config.sections import EnvSettings
-from core.envs.facts import SOLE_AGENT, EnvFacts
+from core.envs.arrays import ArrayEnvs, has_arrays
+from core.envs.facts import EnvFacts
+from core.envs.games import SOLE_AGENT, Game
 from core.envs.lanes import Envs, calling
-from core.envs.parallel import ParallelEnvs
+from core.envs.lineup import Lineup
+from core.envs.many import flat_state
 from core.envs.single import SingleEnvs
 from core.envs.source import EnvSource
+from core.envs.turns import TurnEnvs
 from core.envs.vector import VectorEnvs
 from core.errors import ConfigError
 from core.seeds import Seeds
@@ -26,19 +30,18 @@ from core.spaces import MASK, Space, Spaces
 from native.stepper import RESETTING
 
 
-def _facts(env: Any) -> dict[str, Spaces]:
+def _agents(env: Any) -> dict[str, Spaces]:
     def spaces(observation: Any, action: Any) -> Spaces:
         return Spaces(Space.of(observation, "the observation"), Space.of(action, "the action"))
 
     if isinstance(env, VectorEnv):
         return {SOLE_AGENT: spaces(env.single_observation_space, env.single_action_space)}
-    if hasattr(env, "agent_iter"):
-        raise ConfigError("turn-based (AEC) environments are not supported; give the parallel form", "env")
-    if hasattr(env, "possible_agents"):
-        return {str(a): spaces(env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
-    if not all(hasattr(env, name) for name in ("observation_space", "action_space", "reset", "step")):
-        raise ConfigError(f"env.factory returned a {type(env).__name__}, not an environment", "env.factory")
-    return {SOLE_AGENT: spaces(env.observation_space, env.action_space)}
+    if isinstance(env, Game):
+        return {str(agent): spaces(*own) for agent, own in env.spaces.items()}
+    if not all(hasattr(env, name) for name in ("observation_space", "action_space")):
+        raise ConfigError(f"env.factory returned a {type(env).__name__} without spaces", "env.factory")
+    names = map(str, env.agent_names) if has_arrays(env) else [SOLE_AGENT]
+    return dict.fromkeys(names, spaces(env.observation_space, env.action_space))
 
 
 def _depth(env: Any) -> int | None:
@@ -60,22 +63,40 @@ def _digest(source: EnvSource, env: Any) -> str:
     return digest.hexdigest()
 
 
-def _with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
-    """Only a reset can show whether `info` has masks."""
-    logits = {agent: Actions(spaces.action).logits for agent, spaces in agents.items()}
-    if all(spaces.mask or not logits[agent] for agent, spaces in agents.items()):
-        return agents
+def _first_infos(env: Any) -> dict[str, Any]:
+    if isinstance(env, Game):
+        return {str(agent): info for agent, info in env.reset(None).infos.items()}
     result = env.reset()
-    info = result[1] if isinstance(result, tuple) and len(result) == 2 else None
-    infos = list(info.values()) if isinstance(info, Mapping) and hasattr(env, "possible_agents") else [info]
-    if not any(isinstance(each, Mapping) and MASK in each for each in infos):
+    return {SOLE_AGENT: result[1] if isinstance(result, tuple) and len(result) == 2 else None}
+
+
+def _with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
+    """Only a reset can show whether `info` has masks. An agent yet to be seen does as its like do."""
+    if all(spaces.mask or not Actions(spaces.action).logits for spaces in set(agents.values())):
         return agents
+    infos = _first_infos(env)
+    givers = [agent for agent, info in infos.items() if isinstance(info, Mapping) and MASK in info]
+    if isinstance(env, Game):
+        silent = {agents[agent] for agent in infos.keys() & agents.keys() - set(givers)}
+        givers = [agent for agent in givers if agent in agents]
+    else:
+        silent = set()
 
-    def masked(spaces: Spaces, size: int) -> Spaces:
-        info = Space("Dict", parts=((MASK, Space("MultiBinary", "bool", (size,), (0,), (1,))),))
-        return dataclasses.replace(spaces, info=info) if size and not spaces.mask else spaces
+    def masked(spaces: Spaces) -> Spaces:
+        size = Actions(spaces.action).logits
+        wanted = givers and size and not spaces.mask and spaces not in silent
+        return spaces.keeping(MASK, Space("MultiBinary", "bool", (size,), (0,), (1,))) if wanted else spaces
 
-    return {agent: masked(spaces, logits[agent]) for agent, spaces in agents.items()}
+    known = {spaces: masked(spaces) for spaces in set(agents.values())}
+    return {agent: known[spaces] for agent, spaces in agents.items()}
+
+
+def _state_size(env: Any) -> int | None:
+    _first_infos(env)
+    try:
+        return len(flat_state(env.state()))
+    except (AttributeError, NotImplementedError, TypeError, ValueError):
+        return None
 
 
 def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
@@ -86,29 +107,34 @@ def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
         if vector and settings.variants:
             raise ConfigError("env.variants cannot reach inside a vector environment", "env.variants")
         fixed_size = env.num_envs if vector and not source.sizable else None
-        return EnvFacts(_with_masks(env, _facts(env)), fixed_size, _depth(env), _digest(source, env), vector)
+        facts = EnvFacts(
+            _with_masks(env, _agents(env)), fixed_size, _depth(env), _digest(source, env), vector
+        )
+        if isinstance(env, Game):
+            seats = {str(agent): env.seat_of(agent) for agent in env.spaces}
+        elif has_arrays(env):
+            seats = {agent: agent for agent in facts.agents}
+        else:
+            return facts
+        return dataclasses.replace(facts, seats=seats, state_size=_state_size(env))
     finally:
         getattr(env, "close", lambda: None)()
 
 
-def build(
-    source: EnvSource,
-    agents: Mapping[str, tuple[str, ...]],
-    spaces: Mapping[str, Spaces],
-    activity: Array | None = None,
-) -> Envs:
-    """`source.count` environments, not yet reset, in which each policy plays its `agents`."""
+def build(source: EnvSource, lineup: Lineup, activity: Array | None = None) -> Envs:
+    """`source.count` environments, not yet reset."""
     activity = np.zeros(3, np.int64) if activity is None else activity
-    expected = {agent: spaces[policy] for policy, own in agents.items() for agent in own}
     envs: list[Any] = []
     while len(envs) < source.count and not (envs and isinstance(envs[0], VectorEnv)):
         with calling(activity, RESETTING, len(envs)):
             envs.append(source.make(len(envs)))
-        if problem := EnvFacts(_facts(envs[-1])).difference(expected):
+        if problem := EnvFacts(_agents(envs[-1])).difference(lineup.by_agent):
             raise ConfigError(problem, "env")
-    if hasattr(envs[0], "possible_agents"):
-        return ParallelEnvs(source, envs, agents, spaces, activity)
-    (policy,) = agents
+    if isinstance(envs[0], Game):
+        return TurnEnvs(source, envs, lineup, activity)
+    if has_arrays(envs[0]):
+        return ArrayEnvs(source, envs, lineup, activity)
+    ((policy, spaces),) = lineup.spaces.items()
     if isinstance(envs[0], VectorEnv):
-        return VectorEnvs(source, envs[0], policy, spaces[policy], activity)
-    return SingleEnvs(source, envs, policy, spaces[policy], activity)
+        return VectorEnvs(source, envs[0], policy, spaces, activity)
+    return SingleEnvs(source, envs, policy, spaces, activity)

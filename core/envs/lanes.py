@@ -4,8 +4,8 @@ import contextlib
 import logging
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from core.spaces import Spaces
 from native.stepper import OUTSIDE, RESETTING
 
 log = logging.getLogger(__name__)
+
+
+# The environment's number, the return, the length, and other measures by name.
+Episode: TypeAlias = tuple[int, float, int, dict[str, float]]
 
 
 class EnvError(RuntimeError):
@@ -57,8 +61,7 @@ class Stepped(ABC):
 
     def __init__(self, count: int) -> None:
         self.count = count
-        # (environment, return, length); the caller clears it.
-        self.finished: list[tuple[int, float, int]] = []
+        self.finished: list[Episode] = []  # the caller clears it
         self.on_fault: Callable[[str], None] | None = None
         self.proven = False
 
@@ -87,14 +90,23 @@ class Envs(Stepped):
         """Until the next `reset`, this environment need not be stepped."""
 
     @abstractmethod
-    def _reset(self, member: int, seed: int) -> None: ...
+    def _reset(self, member: int, seed: int | None) -> None: ...
 
-    def reset(self) -> None:
+    def standing(self, index: int, length: int) -> Episode:
+        """The running episode, as if it ended here."""
+        return index, float(self.totals[index]), length, {}
+
+    def offers(self, method: str) -> Any:
+        """That method of the first environment, if it has one."""
+        return getattr(getattr(self._members[0], "unwrapped", self._members[0]), method, None)
+
+    def reset(self, seeds: Sequence[int | None] | None = None) -> None:
+        """From `seeds`, if they are given. None among them goes on with its own random stream."""
         for lanes in self.lanes.values():
             lanes.end[:] = 0
         for member in range(len(self._members)):
             try:
-                self._reset(member, self._source.seed(member))
+                self._reset(member, seeds[member] if seeds else self._source.seed(member))
             except Exception as error:
                 self._recover(member, error)
         self.finished.clear()

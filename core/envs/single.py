@@ -30,8 +30,9 @@ class SingleEnvs(Envs):
             self.finished,
         )
 
-    def _reset(self, member: int, seed: int) -> None:
-        self._members[member].action_space.seed(seed)
+    def _reset(self, member: int, seed: int | None) -> None:
+        if seed is not None:
+            self._members[member].action_space.seed(seed)
         self._stepper.reset(member, seed)
         self._lanes.acting[member] = True
         self._resting.discard(member)

@@ -2,9 +2,8 @@
 
 import collections
 import functools
-import inspect
+import importlib.util
 import socket
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +13,14 @@ from core import extras, references
 from core.config import arguments
 from core.config.sections import EnvSettings
 from core.envs import atari
+from core.envs.arrays import has_arrays
+from core.envs.games import Solo, as_game
+from core.envs.players import Players
+from core.envs.shipped import SHIPPED
 from core.errors import ConfigError
 from core.seeds import Seeds
 
+_PETTINGZOO = ("classic", "mpe", "sisl", "butterfly")
 _EXTRAS = {"MuJoCo": "mujoco", "Box2D": "box2d"}  # by what Gymnasium says is not installed
 
 
@@ -54,13 +58,37 @@ class EnvSource:
         """Whether a vector environment from here has `count` environments."""
         if self.settings.id is not None:
             return True
-        return "num_envs" in _parameters(self.factory) and "num_envs" not in self.settings.kwargs
+        return (
+            bool(references.taken_by(self.factory, {"num_envs": 1}))
+            and "num_envs" not in self.settings.kwargs
+        )
 
     @property
     def factory(self) -> Any:
         return references.resolve(self.settings.factory, "env.factory")
 
     def make(self, index: int) -> Any:
+        """A `Game`, unless it is a Gymnasium environment or has the array interface."""
+        env = self._make(index)
+        if not all(hasattr(env, name) for name in ("reset", "step")):
+            raise ConfigError(
+                f"env.factory returned a {type(env).__name__}, not an environment", "env.factory"
+            )
+        batched = isinstance(env, gymnasium.vector.VectorEnv) or has_arrays(env)
+        game = None if batched else as_game(env)
+        if self.settings.player is None:
+            return game or env
+        if batched:
+            raise ConfigError("env.player cannot take a seat in a vector or array environment", "env.player")
+        return Players(game or Solo(env), self._player)
+
+    def _player(self, seat: str, observation_space: Any, action_space: Any) -> Any:
+        factory = references.resolve(self.settings.player, "env.player")
+        spaces = {"observation_space": observation_space, "action_space": action_space}
+        offered = {"seat": seat, "training": self.role == "collector", **spaces}
+        return factory(**references.taken_by(factory, offered) | self.settings.player_kwargs)
+
+    def _make(self, index: int) -> Any:
         settings, kwargs = self.settings, self._kwargs(index)
         for module in settings.imports:
             references.import_module(module, "env.imports")
@@ -70,8 +98,7 @@ class EnvSource:
             "context": Context(self.role, self.first + index, self.seed(index)),
             "num_envs": self.count,
         }
-        taken = {name: value for name, value in offered.items() if name in _parameters(self.factory)}
-        return self.factory(**taken | kwargs)
+        return self.factory(**references.taken_by(self.factory, offered) | kwargs)
 
     def _kwargs(self, index: int) -> dict[str, Any]:
         settings = self.settings
@@ -88,12 +115,16 @@ class EnvSource:
 
     def _registered(self, name: str, kwargs: dict[str, Any]) -> Any:
         vector = self.settings.vector
+        if name in SHIPPED:
+            return references.resolve(SHIPPED[name], "env.id")(**kwargs)
         if atari.is_atari(name):
             extras.require("ale_py", name, "atari")
             if vector := vector is not False:
                 kwargs = atari.arguments(kwargs, self.role)
         elif ":" in name:
             references.import_module(name.partition(":")[0], "env.id")
+        if (env := _from_pettingzoo(name.rpartition(":")[2], kwargs)) is not None:
+            return env
         try:
             if vector is True:
                 return gymnasium.make_vec(name, self.count, "vector_entry_point", **kwargs)
@@ -106,8 +137,18 @@ class EnvSource:
             ) from None
 
 
-def _parameters(factory: Callable[..., Any]) -> Mapping[str, Any]:
-    try:
-        return inspect.signature(factory).parameters
-    except ValueError:  # written in C
-        return {}
+def _from_pettingzoo(name: str, kwargs: dict[str, Any]) -> Any:
+    """In its parallel form, if it has one. None if the name is not PettingZoo's."""
+    group = name.partition("/")[0]
+    if name in gymnasium.registry or not (group in _PETTINGZOO or importlib.util.find_spec("pettingzoo")):
+        return None
+    pettingzoo = extras.require("pettingzoo", name, "multiagent")
+    if group == "mpe":
+        extras.require("mpe2", name, "multiagent")
+    for form, registry in (("parallel", pettingzoo.parallel_registry), ("aec", pettingzoo.aec_registry)):
+        if name in registry:
+            return pettingzoo.make(form, name, **kwargs)
+    if group in _PETTINGZOO:
+        known = [other for other in pettingzoo.aec_registry if other.startswith(group)]
+        raise ConfigError(f"env.id: PettingZoo has no {name}; it has {', '.join(known)}", "env.id")
+    return None

@@ -10,7 +10,19 @@ from core.columns import Array
 from core.envs.lanes import Envs, Lanes, Source, calling
 from core.spaces import Spaces
 from native import LOST, TERMINATED, TRUNCATED
-from native.stepper import RESETTING, STEPPING
+from native.stepper import RESETTING, STEPPING, numbers_in
+
+
+def _row(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """One environment's part. Gymnasium flags under `_name` which environments gave `name`."""
+    columns = {
+        name: column for name, column in info.items() if isinstance(column, np.ndarray) and column.ndim
+    }
+    return {
+        name: column[index]
+        for name, column in columns.items()
+        if not name.startswith("_") and index < len(column) and columns.get(f"_{name}", {index: True})[index]
+    }
 
 
 class VectorEnvs(Envs):
@@ -21,7 +33,6 @@ class VectorEnvs(Envs):
         self.lanes = {policy: lanes}
         self._observation = spaces.writers(lanes.observation, batched=True, final=True)
         self._final = spaces.writers(lanes.final, final=True)
-        self._kept = [str(key) for key, _ in spaces.info.parts] if spaces.info else []
         self._lengths = np.zeros(env.num_envs, np.int64)
         # The attribute first: some environments share one `metadata` between all instances.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -31,7 +42,7 @@ class VectorEnvs(Envs):
         for writer in self._observation:
             writer.write(observations, 0, info)
 
-    def _reset(self, member: int, seed: int) -> None:
+    def _reset(self, member: int, seed: int | None) -> None:
         with calling(self._activity, RESETTING, 0):
             observations, info = self._members[0].reset(seed=seed)
         self._observe(observations, info)
@@ -72,12 +83,11 @@ class VectorEnvs(Envs):
 
     def _end_episodes(self, ended: Array, info: Mapping[str, Any]) -> None:
         lanes, indices = self._lanes, np.flatnonzero(ended).tolist()
+        last = info.get("final_info", info)
         if self._mode is AutoresetMode.SAME_STEP:
-            last = info.get("final_info", {})
             for index in indices:
-                own = {key: last[key][index] for key in self._kept if key in last}
                 for writer in self._final:
-                    writer.write(info["final_obs"][index], index, own)
+                    writer.write(info["final_obs"][index], index, _row(last, index))
         else:
             for name, column in lanes.observation.items():
                 lanes.final[name][ended] = column[ended]
@@ -88,5 +98,8 @@ class VectorEnvs(Envs):
             self._observe(observations, fresh)  # whose `info` covers only those that were reset
             for name, rows in going.items():
                 lanes.observation[name][~ended] = rows
-        self.finished += zip(indices, self.totals[ended].tolist(), self._lengths[ended].tolist(), strict=True)
+        self.finished += [
+            (index, float(self.totals[index]), int(self._lengths[index]), numbers_in(_row(last, index)))
+            for index in indices
+        ]
         self.totals[ended] = self._lengths[ended] = 0

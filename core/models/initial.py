@@ -8,7 +8,8 @@ import numpy as np
 import safetensors
 
 from core.columns import Columns, Fields
-from core.errors import CheckpointError
+from core.config.sections import Config, PolicySettings
+from core.errors import CheckpointError, ConfigError
 from core.saved import find_checkpoint
 
 
@@ -24,6 +25,40 @@ def read_initial(path: Path, models: Mapping[str, Fields]) -> dict[str, Columns]
     if missing := models.keys() - saved.keys():
         raise CheckpointError(f"{path} has no policy {', '.join(missing)}; it has {', '.join(saved)}")
     return {name: _fitted(saved[name], fields, path) for name, fields in models.items()}
+
+
+def starting_weights(config: Config, models: Mapping[str, Fields]) -> dict[str, Columns]:
+    """Of the policies that have a `load` of their own, or `learner.load`."""
+    weights: dict[str, Columns] = {}
+    for name, fields in models.items():
+        policy = config.entry(name)
+        key = f"policies.{name.partition('.')[0]}.load" if policy.load else "learner.load"
+        if path := policy.load or config.learner.load:
+            try:
+                weights |= read_initial(Path(path), {name: fields})
+                if policy.frozen:
+                    _require_same_kind(Path(path), name, policy.settings)
+            except CheckpointError as error:
+                raise ConfigError(f"{key}: {error}", key) from None
+    return weights
+
+
+def _require_same_kind(path: Path, name: str, settings: PolicySettings) -> None:
+    """Weights that go on training can adapt to another activation. Frozen ones would just be wrong."""
+    if _state_dict(path) is None:
+        saved = find_checkpoint(path)
+        name = (name if name in saved.policies else next(iter(saved.policies))).partition(".")[0]
+        theirs, ours = (
+            saved.config["policy"] | saved.config.get("policies", {}).get(name, {}),
+            settings.model_dump(),
+        )
+        for key, then, now in (
+            ("algorithm", theirs["algorithm"], ours["algorithm"]),
+            ("model.activation", theirs["model"]["activation"], ours["model"]["activation"]),
+            ("scale_actions", theirs.get("scale_actions"), ours.get("scale_actions")),
+        ):
+            if then != now and (then or now):
+                raise CheckpointError(f"{path} was trained with {key} {then}; give the policy the same")
 
 
 def _state_dict(path: Path) -> Columns | None:

@@ -13,8 +13,6 @@ Data: TypeAlias = dict[str, Any]  # columns in the backend's own form, on its de
 Loss: TypeAlias = Callable[[Any, Data], dict[str, Any]]
 Rates: TypeAlias = float | Mapping[str, float]  # by group; a group that is left out is not trained
 
-CENTRAL = "central"  # in `Data`: what the heads in `ModelSpec.extras` see besides the observation
-
 
 @dataclass(frozen=True)
 class Backend:

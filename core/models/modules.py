@@ -12,10 +12,10 @@ from core import references
 from core.columns import Field, Fields
 from core.errors import ConfigError
 from core.models import features, moments
-from core.models.interface import CENTRAL, Data
+from core.models.interface import Data
 from core.models.spec import STATE, Convolutions, ModelSpec, channels_last
 from core.seeds import Seeds
-from core.spaces import Space
+from core.spaces import CENTRAL, Space
 
 _ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -65,8 +65,28 @@ class Image(nn.Module):
                 nn.init.orthogonal_(layer.weight, math.sqrt(2))
                 nn.init.zeros_(layer.get_parameter("bias"))
         self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        _, kernel, stride, padding = [*convolutions.layers[0], 0][:4]
+        fits = not (self.channels_last or padding or any(size % 4 for size in (kernel, *leaf.shape[1:])))
+        self.in_tiles = fits and stride == 4 and leaf.dtype == "uint8"
+
+    def _first_in_tiles(self, x: Tensor) -> Tensor:
+        """The first convolution, with each 4x4 tile of pixels as more channels, and a stride of 1.
+
+        The result is the same. Pixels then move four bytes at a time, and a CPU gets enough channels.
+        """
+        (rows, channels, height, width), first = x.shape, self.layers[0]
+        words = x.contiguous().view(torch.int32).view(rows, channels, height // 4, 4, width // 4)
+        tiles = words.permute(0, 2, 4, 1, 3).contiguous().view(torch.uint8).flatten(3).permute(0, 3, 1, 2)
+        weight = nn.functional.pixel_unshuffle(first.get_parameter("weight"), 4) * self.scale
+        weight = weight.contiguous(memory_format=torch.channels_last)
+        return nn.functional.conv2d(tiles.float(), weight, first.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.in_tiles:
+            x = self._first_in_tiles(x)
+            for layer in itertools.islice(self.layers, 1, None):
+                x = layer(x)
+            return x
         x = x.permute(0, 3, 1, 2) if self.channels_last else x
         x = x.contiguous(memory_format=torch.channels_last)  # while it is still bytes
         encoded: Tensor = self.layers(x.float() if self.scale == 1 else x.float().mul_(self.scale))
@@ -200,8 +220,9 @@ class Model(nn.Module):
 
     def run(self, batch: Data, only: Iterable[str] | None = None) -> dict[str, Tensor]:
         """`forward`, on all that it can use of a batch."""
-        others = {name: batch.get(name) for name in (STATE, "restart", CENTRAL)}
-        outputs: dict[str, Tensor] = self(batch["observation"], only, **others)
+        outputs: dict[str, Tensor] = self(
+            batch["observation"], only, *map(batch.get, (STATE, "restart", CENTRAL))
+        )
         return outputs
 
     def forward(

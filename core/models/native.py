@@ -10,11 +10,12 @@ import numpy as np
 from core.columns import Array, Columns, Fields, prefixed, under
 from core.config.sections import PolicySettings
 from core.models import features, moments
-from core.models.interface import CENTRAL, Data, Loss, Rates
+from core.models.interface import Data, Loss, Rates
 from core.models.spec import ModelSpec
 from core.models.team import Team, share
 from core.models.weights import Weights
 from core.seeds import Seeds
+from core.spaces import CENTRAL
 from native import mlp
 from native.rows import gather
 

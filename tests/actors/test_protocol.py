@@ -57,9 +57,13 @@ def draw_policy(pick, log):
 def draw_config(pick, folder):
     envs, inference = pick([1, 2]), pick(["learner", "collector"])
     agents = pick([{"all": "*"}, {"all": "*"}, {"fast": "fast_*", "slow": "slow"}])
+    league = pick([None, None, None, "uniform"]) if len(agents) > 1 else None
     return {
         "import_paths": [],
-        "env": {"factory": f"tests.parts.envs:{'Trace' if len(agents) == 1 else 'Shifts'}"},
+        "env": {
+            "factory": f"tests.parts.envs:{'Trace' if len(agents) == 1 else 'Shifts'}",
+            "sides": ["fast_*", "slow"] if league else None,
+        },
         "policy": {"algorithm": "dqn"},
         "policies": {
             name: draw_policy(pick, f"{folder}/{name}") | {"agents": own} for name, own in agents.items()
@@ -71,7 +75,8 @@ def draw_config(pick, folder):
             "inference": inference,
             "overlap": envs == 2 and inference == "learner" and pick([True, False]),
         },
-        "evaluator": {"episodes": pick([0, 1]), "every_steps": 50},
+        "evaluator": {"episodes": 1 if league else pick([0, 1]), "every_steps": 50},
+        "league": {"opponents": league, "every_steps": 20, "pool": 2, "games": 2},
         "checkpoint": {
             "every_steps": pick([None, 40]),
             "every_seconds": None,
@@ -88,8 +93,8 @@ class Listener(list):
     def reported(self, name, report):
         pass
 
-    def attached(self, hosts):
-        pass
+    def ranked(self, league):
+        self.league = league
 
     def evaluated(self, result):
         pass

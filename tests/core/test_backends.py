@@ -30,7 +30,7 @@ PPO_ = {"algorithm": "ppo", "rollout_steps": 39, "epochs": 3, "entropy": 0.05, *
 SAC_ = {"algorithm": "sac", "tau": 0.3, "random_steps": 0, **ODD}
 CASES = {
     "dqn masked": (DQN_ | {"normalize_observations": True}, "masked", "discrete"),
-    "dqn branched": (DQN_ | {"dueling": True}, "box", "multi_discrete"),
+    "dqn branched": (DQN_ | {"dueling": True, "huber": 2.5}, "box", "multi_discrete"),
     "ppo masked": (PPO_ | {"normalize_observations": True, "normalize_rewards": True}, "masked", "discrete"),
     "ppo hybrid": (PPO_, "box", "hybrid"),
     "appo": (PPO_ | {"algorithm": "appo"}, "box", "multi_discrete"),
@@ -270,7 +270,7 @@ def test_other_models_train_and_resume_exactly_in_pytorch(observation, model):
 
 
 def test_pixels_stay_bytes_until_the_device_and_are_convolved_channels_last():
-    algorithm, seen = make(DQN_ | {"model": {}}, "image"), []
+    algorithm, seen = make(DQN_ | {"model": {}}, "image_last"), []
     trainer = algorithm.trainer(TORCH, Seeds(0))
     image = trainer._model.encoder[0]
     image.register_forward_pre_hook(lambda _, x: seen.append(x[0].dtype == torch.uint8))
@@ -279,6 +279,12 @@ def test_pixels_stay_bytes_until_the_device_and_are_convolved_channels_last():
     )
     update(algorithm, trainer, 0)
     assert seen and all(seen)
+
+
+def test_convolving_in_tiles_changes_nothing():
+    image, pixels = Model(make(DQN_ | {"model": {}}, "image").model, Seeds(0)).encoder[0], torch.randint(256, (3, 2, 36, 40))  # fmt: skip
+    assert image.in_tiles
+    torch.testing.assert_close(image(pixels.byte()), image.layers(pixels / 255))
 
 
 def test_a_model_of_the_wrong_width_is_refused():

@@ -9,6 +9,7 @@ from core.envs.build import build, probe
 from core.envs.lanes import EnvError
 from core.envs.source import EnvSource
 from core.evaluation import Evaluation
+from core.seating import Script
 from core.seeds import Seeds
 from core.spaces import Space
 from native import LOST
@@ -18,11 +19,9 @@ from tests.parts import envs as parts
 def make(factory, count=2, **kwargs):
     settings = EnvSettings(factory=factory, kwargs=kwargs)
     agents = probe(settings, Seeds(0)).agents
-    envs = build(
-        EnvSource(settings, "collector", Seeds(0), count),
-        {"p": tuple(agents)},
-        {"p": next(iter(agents.values()))},
-    )
+    lineup = Lineup({"p": tuple(agents)}, {"p": next(iter(agents.values()))})
+    envs = build(EnvSource(settings, "collector", Seeds(0), count), lineup)
+    envs.lineup = lineup
     envs.reset()
     return envs
 
@@ -70,9 +69,9 @@ def test_one_failing_environment_is_rebuilt_without_its_neighbours(how, tmp_path
 
 
 def evaluate(envs, episodes, max_steps=1000):
-    evaluation = Evaluation(
-        envs, {"p": lambda seen: np.zeros(len(seen["observation"]), np.int64)}, episodes, max_steps
-    )
+    rng = np.random.default_rng(0)
+    troupe = dict.fromkeys(envs.lineup.by_agent, Script(lambda _: 0, rng))
+    evaluation = Evaluation(envs, envs.lineup, [(1, troupe)], episodes, max_steps, rng)
     while not evaluation.done:
         evaluation.tick()
     return evaluation

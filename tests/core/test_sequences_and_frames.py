@@ -7,6 +7,7 @@ from core import columns, fragments
 from core.columns import Field
 from core.config.sections import EnvSettings, ReplaySettings
 from core.envs.build import build, probe
+from core.envs.lineup import Lineup
 from core.envs.source import EnvSource
 from core.replay import snapshot
 from core.replay.batches import Sequences, Transitions
@@ -26,7 +27,9 @@ class Feed:
         settings = EnvSettings(factory=f"tests.parts.envs:{env}", kwargs=kwargs)
         facts = probe(settings, Seeds(0))
         spaces, self.choice = facts.agents["agent"], {"action": np.zeros(2, np.int64)}
-        self.envs = build(EnvSource(settings, "collector", Seeds(0), 2), {"p": ("agent",)}, {"p": spaces})
+        self.envs = build(
+            EnvSource(settings, "collector", Seeds(0), 2), Lineup({"p": ("agent",)}, {"p": spaces})
+        )
         self.envs.reset()
         lanes = self.envs.lanes["p"]
         self.recorder = Recorder(lanes.observation, lanes.final, self.choice, lanes.reward, lanes.end, lanes.acting, 200)  # fmt: skip

@@ -40,7 +40,7 @@ def test_nan_outputs_are_never_acted_on():
 def test_a_loss_refuses_an_action_outside_its_outputs():
     q, one = np.zeros((1, 2), np.float32), np.zeros(1, np.float32)
     with pytest.raises(IndexError):
-        losses.dqn(q, np.array([2]), np.array([2]), one, one, one, q, q, one)
+        losses.dqn(q, np.array([2]), np.array([2]), one, one, one, q, q, one, 1)
     with pytest.raises(IndexError):
         losses.Taken(q, q[:, :0].copy(), np.array([2]), np.array([-1]), q[:, :0].copy())
     with pytest.raises(ValueError, match="add up to 4"):

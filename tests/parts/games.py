@@ -1,0 +1,170 @@
+"""Environments of several agents, in each interface, whose every step is known."""
+
+from typing import ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+SPANS = {"a": (0, 4), "b": (0, 9), "c": (5, 9)}  # A dies at step 4, B lives to 9, and C joins at 5
+NUMBER = spaces.Box(0, 99, (1,))
+
+
+class Lives:
+    """RLlib's style, with agents named only by a reset. Each sees the time, and is paid the time."""
+
+    observation_space, action_space = NUMBER, spaces.Discrete(2)
+
+    def __init__(self):
+        self._agent_ids = set()
+
+    def _alive(self):
+        return [agent for agent, (start, end) in SPANS.items() if start <= self.time < end]
+
+    def state(self):
+        return np.array([100 + self.time])
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self._agent_ids = 0, set(SPANS)
+        return dict.fromkeys(self._alive(), np.zeros(1)), {}
+
+    def step(self, actions):
+        assert list(actions) == self._alive(), "an action for the dead"
+        self.time += 1
+        seen = dict.fromkeys([*actions, *self._alive()], np.float32([self.time]))
+        flags = {"a": self.time == 4, "__all__": False}, {"__all__": self.time == 9}
+        return seen, dict.fromkeys(actions, self.time), *flags, {"b": {"time": self.time}}
+
+
+class ArrayLives(Lives):
+    agent_names = tuple(SPANS)
+
+    def _show(self):
+        return np.full((3, 1), self.time), {"acting": [a in self._alive() for a in SPANS], "time": self.time}
+
+    def reset(self, *, seed=None):
+        self.time = 0
+        return self._show()
+
+    def step(self, actions):
+        assert actions.shape == (3,)
+        self.time += 1
+        seen, info = self._show()
+        return seen, np.full(3, self.time), [self.time == 4, False, False], self.time == 9, info
+
+
+class ParallelLives(Lives):
+    possible_agents = tuple(SPANS)
+    agents = property(Lives._alive)
+
+    def observation_space(self, agent):
+        return NUMBER
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def step(self, actions):
+        seen, rewards, terminated, _, infos = super().step(actions)
+        return seen, rewards, {"a": terminated["a"]}, dict.fromkeys(actions, self.time == 9), infos
+
+
+class Signals:
+    """One step. Each agent has spaces of its own, and is paid 1 for naming the cue that it sees."""
+
+    possible_agents = ("red_0", "red_1", "blue")
+    observation_spaces: ClassVar = {
+        "red_0": spaces.Discrete(2),
+        "red_1": spaces.Discrete(2),
+        "blue": spaces.Discrete(3),
+    }
+
+    def __init__(self, continuous=False):
+        self.action_spaces = self.observation_spaces | (
+            {"blue": spaces.Box(-1, 3, (1,))} if continuous else {}
+        )
+        self.rng = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        self.cues = {agent: self.rng.integers(space.n) for agent, space in self.observation_spaces.items()}
+        return self.cues, {}
+
+    def step(self, actions):
+        rewards = {agent: 1 - float(np.abs(actions[agent] - cue).sum()) for agent, cue in self.cues.items()}
+        return self.cues, rewards, {"__all__": True}, {}, {}
+
+
+class Secret(Signals):
+    """Each agent is paid the other's cue, which only a centralised critic can know."""
+
+    possible_agents = ("red_0", "red_1")
+    observation_spaces: ClassVar = dict.fromkeys(possible_agents, spaces.Discrete(2))
+
+    def state(self):
+        return np.array(list(self.cues.values()))
+
+    def step(self, actions):
+        return (
+            self.cues,
+            dict(zip(self.cues, reversed(self.cues.values()), strict=True)),
+            {"__all__": True},
+            {},
+            {},
+        )
+
+
+def echo(observation):
+    return int(observation)
+
+
+def by_colour(agent):
+    return agent.partition("_")[0]
+
+
+class Duel:
+    """Six simultaneous moves; the higher total wins. It writes down each side's moves."""
+
+    possible_agents = ("left", "right")
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(50)
+
+    def __init__(self, log=None):
+        self.log = log
+
+    def reset(self, *, seed=None, options=None):
+        self.moves = []
+        return dict.fromkeys(self.possible_agents, 0), {}
+
+    def step(self, actions):
+        self.moves.append([actions[agent] for agent in self.possible_agents])
+        over, won = len(self.moves) == 6, np.sign(np.subtract(*np.sum(self.moves, 0)))
+        if over and self.log is not None:
+            with open(self.log, "a") as file:  # noqa: PTH123
+                print(*np.transpose(self.moves).ravel(), file=file)
+        return (
+            dict.fromkeys(self.possible_agents, 0),
+            {"left": over * won, "right": -won * over},
+            {"__all__": over},
+            {},
+            {},
+        )
+
+
+class Pair:
+    """A player of two agents, who each choose one digit of the seat's action. It counts its turns."""
+
+    agents: ClassVar = {"tens": (NUMBER, spaces.Discrete(5)), "ones": (NUMBER, spaces.Discrete(10))}
+
+    def __init__(self, training):
+        self.training = training
+
+    def reset(self):
+        self.turn = 0
+
+    def features(self, agent, observation, outputs):
+        return [self.turn + 50 * self.training]
+
+    def action(self, observation, outputs):
+        self.turn += 1
+        return 10 * outputs["tens"] + outputs["ones"]
+
+
+def left_pair(seat, training):
+    return Pair(training) if seat == "left" else None
