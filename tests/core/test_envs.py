@@ -7,6 +7,7 @@ import pytest
 from core.config.sections import EnvSettings
 from core.envs.build import build, probe
 from core.envs.lanes import EnvError
+from core.envs.lineup import Lineup
 from core.envs.source import EnvSource
 from core.evaluation import Evaluation
 from core.seating import Script
