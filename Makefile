@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 KERNELS := $(wildcard native/*.pyx native/*.pxd native/*.h) setup.py
 
-.PHONY: train test lint package bench clean
+.PHONY: train test lint package docs bench clean
 
 train: .venv/built
 	$(BIN)/python -m actors.launch $(CONFIG)
@@ -22,6 +22,9 @@ lint: .venv/built .venv/tools
 
 package: .venv/built .venv/tools
 	.ci/check-package
+
+docs: .venv/built
+	$(BIN)/python -m docs.generate
 
 bench: .venv/built .venv/tools
 	$(BIN)/python -m compileall -q actors core native

@@ -6,13 +6,16 @@ usage: repertory COMMAND [--help] ...
   attach     add collectors to a run on another host
   status     look at a run
   stop       end a run cleanly
-  evaluate   score a checkpoint
+  evaluate   score a checkpoint, or play matches with it
+  report     write one HTML page of runs' curves and scores
+  export     write a policy that runs without Repertory
+  catalog    list algorithms, environments, models and configs
 """
 
 import importlib
 import sys
 
-_COMMANDS = ("launch", "attach", "status", "stop", "evaluate")
+_COMMANDS = ("launch", "attach", "status", "stop", "evaluate", "report", "export", "catalog")
 
 
 def main() -> int:

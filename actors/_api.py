@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from actors.run.session import Result, Session
-from core.errors import CheckpointError, ConfigError, RunError
+from core.errors import RunError
 from core.policy import Policy
 from core.saved import Saved
-
-__all__ = ["CheckpointError", "ConfigError", "Result", "RunError", "load_policy", "train"]
 
 
 def train(
@@ -36,9 +34,7 @@ def train(
     Raises `ConfigError` before anything starts and `RunError` if the run fails. After Ctrl-C it
     saves, then raises `KeyboardInterrupt`.
     """
-    session = Session(
-        config, {**(overrides or {}), **_objects(env, model, algorithm)}, resume=resume, quiet=quiet
-    )
+    session = Session(config, with_objects(overrides, env, model, algorithm), resume=resume, quiet=quiet)
     try:
         result = session.run()
     finally:
@@ -65,7 +61,7 @@ def load_policy(
     that it names only with `trust`. Pass `model` or `algorithm` again if `train` was given one that
     cannot be imported. The environment is never built.
     """
-    saved = Saved(path, _objects(None, model, algorithm), trust=trust, with_env=False)
+    saved = Saved(path, with_objects({}, None, model, algorithm), trust=trust, with_env=False)
     return Policy(saved.agents(name, np.random.default_rng()))
 
 
@@ -73,7 +69,7 @@ def _copy_of(original: Any, *_: Any) -> Any:
     return copy.deepcopy(original)
 
 
-def _objects(env: Any, model: Any, algorithm: Any) -> dict[str, Any]:
+def with_objects(overrides: Mapping[str, Any] | None, env: Any, model: Any, algorithm: Any) -> dict[str, Any]:
     def factory(given: Any, mark: str) -> Any:
         instance = hasattr(given, mark) and not isinstance(given, type)
         return functools.partial(_copy_of, given) if instance else given
@@ -83,4 +79,4 @@ def _objects(env: Any, model: Any, algorithm: Any) -> dict[str, Any]:
         "policy.model.factory": factory(model, "state_dict"),
         "policy.algorithm": algorithm,
     }
-    return {key: value for key, value in objects.items() if value is not None}
+    return {**(overrides or {}), **{key: value for key, value in objects.items() if value is not None}}

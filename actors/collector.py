@@ -138,7 +138,9 @@ class Collector(Role):
         group.grants.append(grant)
         if not group.begun:
             self._begin(group)
-        self._explorer = Explorer(self._explorer.rng, grant.env_steps, grant.collector, grant.collectors)
+        self._explorer = Explorer(
+            self._explorer.rng, grant.env_steps, grant.collector, grant.collectors, grant.updates
+        )
         self._ask(group)
 
     @property

@@ -29,12 +29,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.add_argument(
         "--against", metavar="PATH|random|human", help="play matches, alternating sides; or module:function"
     )
+    options.add_argument("--video", type=Path, metavar="DIR", help="write each episode there, as an MP4")
     options.add_argument("--json", action="store_true", help="print mean_return, returns, lengths and more")
     return _command.execute(options, _evaluate, argv)
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
     from actors.run.person import ask_a_person
+    from actors.run.video import Camera
     from core.config.load import parse_overrides
     from core.saved import Saved
 
@@ -47,22 +49,22 @@ def _evaluate(arguments: argparse.Namespace) -> int:
         saved = Saved(
             arguments.path, parse_overrides(arguments.overrides), trust=arguments.trust, with_env=True
         )
-        result = saved.evaluate(
-            arguments.episodes, arguments.seed, arguments.sample, against, arguments.trust
-        )
-    measures, signs = result.measures(), [(margin > 0) - (margin < 0) for margin in result.margins]
-    tally = {word: signs.count(sign) for word, sign in (("wins", 1), ("draws", 0), ("losses", -1)) if signs}
+        camera = Camera(arguments.video) if arguments.video else None
+        with contextlib.closing(camera) if camera else contextlib.nullcontext():
+            played = arguments.episodes, arguments.seed, arguments.sample, against, arguments.trust, camera
+            result = saved.evaluate(*played).summary()
     if arguments.json:
-        scores = {"mean_return": result.mean_return, "returns": result.returns, "lengths": result.lengths}
-        say(json.dumps(scores | tally | {"measures": measures}))
+        say(json.dumps(result))
         return 0
+    measures, returns, interval = result["measures"], result["returns"], result["interval"]
+    within = f"95% interval {score(interval[0])} to {score(interval[1])}; " if interval else ""
     say(
-        f"mean return {score(result.mean_return)} over {arguments.episodes} episodes"
-        f" (lowest {score(min(result.returns))}, highest {score(max(result.returns))},"
+        f"mean return {score(result['mean_return'])} over {arguments.episodes} episodes"
+        f" ({within}lowest {score(min(returns))}, highest {score(max(returns))},"
         f" mean length {measures['length']:,.1f})"
     )
-    if tally:
-        say(", ".join(f"{count} {word}" for word, count in tally.items()))
+    if "wins" in result:
+        say("{wins} wins, {draws} draws, {losses} losses".format_map(result))
     for name, value in measures.items():
         if name not in ("return", "length") and not name.endswith("_rate"):
             say(f"{name} {score(value)}")

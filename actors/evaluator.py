@@ -46,6 +46,7 @@ class Evaluator(Role):
         self.seed_globals()
         most = max(config.evaluator.episodes, config.league.games if self._pool else 0)
         source = EnvSource(config.env, "evaluator", self.seeds, min(config.evaluator.envs, most))
+        source.paired = bool(self._rivals)
         # Here a failing environment is a crash: a score must not come from part of an episode.
         self._envs = build(source, plan.lineup, self.pulse.activity)
 

@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Mapping
 
+import msgspec
+
 from actors.protocol import Fragment, Grant, Hosts, Infer, Outputs, Seated, Unseated
 from actors.remote import terms, wire
 from actors.remote.guests import Boards, Guest, Host
@@ -91,8 +93,7 @@ class Gateway(Role):
             guest.grants.append(grant)
             for frame in self._boards.news_for(guest.host):
                 self._send(guest.host, frame)
-            work = grant.slot, grant.ticks, grant.env_steps, grant.collector, grant.collectors
-            self._send(guest.host, wire.Work(guest.ticket, *work))
+            self._send(guest.host, wire.Work(guest.ticket, *msgspec.structs.astuple(grant)[1:]))
 
     def _infer(self, guest: Guest) -> None:
         inference = self.peers.get("inference")

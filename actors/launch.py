@@ -1,10 +1,12 @@
 """Trains a policy, or continues a run."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
 
 from actors import _command
+from actors.run.display import say
 from core.errors import RunError, UsageError
 
 
@@ -19,11 +21,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.add_argument("--resume", metavar="RUN_DIR", help="continue this run, in place of CONFIG")
     options.add_argument("--check", action="store_true", help="validate and print the plan, without training")
     options.add_argument("--profile", action="store_true", help="write each actor's time to RUN_DIR/profile")
+    options.add_argument(
+        "--sweep", action="append", metavar="key=a,b,c", help="a run for each value, in turn; may be repeated"
+    )
     return _command.execute(options, _launch, argv)
 
 
 def _launch(arguments: argparse.Namespace) -> int:
     from actors.run.session import Session
+    from actors.run.sweep import swept
     from core.config.load import parse_overrides
 
     source, overrides = arguments.resume or arguments.config, arguments.overrides
@@ -31,13 +37,30 @@ def _launch(arguments: argparse.Namespace) -> int:
         raise UsageError("give a CONFIG, such as cluster.yaml, or --resume RUN_DIR")
     if arguments.resume and arguments.config:
         overrides = [arguments.config, *overrides]
-    session = Session(source, parse_overrides(overrides), resume=bool(arguments.resume))
-    if arguments.check:
-        session.check()
-        return 0
-    if error := session.run(arguments.profile).error:
-        raise RunError(error)
-    return 128 + session.signals.received if session.signals.received else 0
+    settings = parse_overrides(overrides)
+    if arguments.sweep and arguments.resume:
+        raise UsageError("--sweep starts new runs; --resume each of them by its own directory")
+    runs = swept(source, settings, arguments.sweep) if arguments.sweep else [settings]
+    failures = []
+    for each in runs:
+        session = Session(source, each, resume=bool(arguments.resume))
+        if arguments.check:
+            session.check()
+            continue
+        result = session.run(arguments.profile)
+        if result.error:  # a sweep goes on, since that may be what this setting does
+            failures.append(f"{result.run_dir}: {result.error}" if arguments.sweep else result.error)
+        if session.signals.received and not result.error:
+            return 128 + session.signals.received
+        if session.signals.received:
+            break
+    if failures:
+        raise RunError("\n".join(failures))
+    if arguments.sweep and not arguments.check:
+        say(
+            f"\nto compare them: repertory report {shlex.quote(str(result.run_dir.parent))} --out report.html"
+        )
+    return 0
 
 
 if __name__ == "__main__":

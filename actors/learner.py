@@ -6,8 +6,22 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from actors.protocol import Advance, Batch, Conclude, Ranked, Ready, Scored, Spent, Trained
+from actors.protocol import (
+    Advance,
+    Allow,
+    Batch,
+    Conclude,
+    Paused,
+    Ranked,
+    Ready,
+    Scored,
+    Snapshot,
+    Spent,
+    Trained,
+    Write,
+)
 from actors.run.archivist import Archivist
+from actors.run.hooks import Hooks
 from actors.run.pupil import enrol
 from actors.run.role import Role
 from actors.runtime.actor import handles
@@ -45,6 +59,10 @@ class Learner(Role):
         self._archivist = Archivist(self, self._checkpoint, restored)
         if not restored:
             self._archivist.save()
+        self._allowed, self._paused = Allow(0, 0, 0 if self.plan.steered else math.inf), True
+        self._hooks = [Hooks(self, pupil) for pupil in self._pupils if not pupil.plan.frozen]
+        for hooks in self._hooks:
+            hooks.call("before_run")
         self._check_budget()
 
     def _publish(self, index: int) -> None:
@@ -86,11 +104,8 @@ class Learner(Role):
 
     @property
     def runnable(self) -> bool:
-        return (
-            bool(self._jobs)
-            and not self._halted
-            and len(self._followers) + 1 == self.plan.config.learner.count
-        )
+        whole_team = len(self._followers) + 1 == self.plan.config.learner.count
+        return bool(self._jobs) and whole_team and not self._halted and self._updates < self._allowed.updates
 
     @property
     def waiting_on(self) -> str | None:
@@ -100,7 +115,7 @@ class Learner(Role):
 
     def work(self) -> None:
         job, self._begun = self._jobs[0], True
-        allowed = (self.plan.config.stop.updates or math.inf) - self._updates
+        allowed = min(self.plan.config.stop.updates or math.inf, self._allowed.updates) - self._updates
         done = any(self._advance(job) for unit in self.port.turn() if unit < allowed)
         self.tally.updates = self._updates
         if done:
@@ -126,6 +141,20 @@ class Learner(Role):
         if not self._halted and self._updates >= (self.plan.config.stop.updates or math.inf):
             self._halted = True
             self.port.send(SUPERVISOR, Spent())
+        elif not self._paused and self._updates >= self._allowed.updates:
+            self._paused = True
+            self.port.send(SUPERVISOR, Paused(self._allowed.number))
+
+    @handles(Allow)
+    def _on_allow(self, commander: Address, message: Allow) -> None:
+        self._allowed, self._paused = message, False
+        self._check_budget()
+
+    @handles(Write)
+    def _on_write(self, commander: Address, message: Write) -> None:
+        self._archivist.save_as_asked()
+        if replay := self.peers.get("replay"):
+            self.port.send(replay, Snapshot())
 
     @handles(Scored)
     def _on_scored(self, evaluator: Address, score: Scored) -> None:
@@ -142,6 +171,9 @@ class Learner(Role):
 
     def finish(self) -> None:
         self._archivist.save(final=True)
+        self.port.settle()  # so that a hook finds the checkpoint, and cannot cost it
+        for hooks in self._hooks:
+            hooks.call("after_run")
 
     def gauges(self) -> Mapping[str, float]:
         return {

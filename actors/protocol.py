@@ -26,9 +26,10 @@ class Grant(Message, frozen=True):
     group: int
     slot: int
     ticks: int
-    env_steps: int  # of the run so far
-    collector: int  # its place among the
-    collectors: int  # that are there now
+    env_steps: int  # of the run so far, like `updates`
+    collector: int  # its place among the `collectors` that are there now
+    collectors: int
+    updates: int
 
 
 class Fragment(Message, frozen=True):
@@ -140,6 +141,26 @@ class Spent(Message, frozen=True):
     """To the commander: the budget of env steps or updates is used up."""
 
 
+class Allow(Message, frozen=True):
+    """In a steered run, commander to replay and learner: go up to these counts, then say `Paused`."""
+
+    number: int
+    env_steps: float
+    updates: float
+
+
+class Paused(Message, frozen=True):
+    number: int
+
+
+class Write(Message, frozen=True):
+    """Commander to learner: save a checkpoint now."""
+
+
+class Wrote(Message, frozen=True):
+    error: str | None
+
+
 class Conclude(Message, frozen=True):
     """Commander to learner: train no more, and have the last weights scored."""
 
@@ -186,5 +207,5 @@ class Unlinked(Message, frozen=True):
 MESSAGES = (
     Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Advance, Trained, Snapshot,
     Rank, Ranked, Standings, Evaluate, Scored, Evaluated, Spent, Conclude, Concluded,
-    Hosts, Roster, Linked, Unlinked,
+    Allow, Paused, Write, Wrote, Hosts, Roster, Linked, Unlinked,
 )  # fmt: skip

@@ -9,6 +9,7 @@ import socket
 import time
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from actors.protocol import Fragment, Grant, Infer, Linked, Outputs, Roster, Unlinked
@@ -152,8 +153,7 @@ class Relay(Role):
     def _from_head(self, packet: wire.Packet) -> None:
         match packet:
             case wire.Work() if group := self._by_ticket.get(packet.ticket):
-                work = packet.slot, packet.ticks, packet.env_steps, packet.collector, packet.collectors
-                self.port.send(group.collector, Grant(group.index, *work))
+                self.port.send(group.collector, Grant(group.index, *msgspec.structs.astuple(packet)[1:]))
             case wire.Answer() if group := self._by_ticket.get(packet.ticket):
                 for block, seat in zip(packet.blocks, group.seats, strict=True):
                     unpack(block, seat.outputs)

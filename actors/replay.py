@@ -6,7 +6,19 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from actors.protocol import Batch, Fragment, Grant, Ready, Seated, Snapshot, Spent, Trained, Unseated
+from actors.protocol import (
+    Allow,
+    Batch,
+    Fragment,
+    Grant,
+    Paused,
+    Ready,
+    Seated,
+    Snapshot,
+    Spent,
+    Trained,
+    Unseated,
+)
 from actors.run.role import Role
 from actors.run.shared import SLOTS
 from actors.runtime.actor import handles
@@ -49,6 +61,8 @@ class Replay(Role):
         self._draws: list[dict[int, Draw]] = [{} for _ in self._slots]  # by slot, with the learner
         self._learner: Address | None = None  # once it has said `Ready`
         self._promised = 0  # ticks
+        self._allowed = Allow(0, 0 if self.plan.steered else math.inf, 0)
+        self._paused = True
         self._changed = self._spent = self._saving = self._published = False
         self._born: float | None = time.monotonic()
         self._path = Folder(self.plan.run_dir).replay
@@ -101,7 +115,7 @@ class Replay(Role):
     def _unseat(self, key: tuple[str, int]) -> None:
         sender = self._senders.pop(key)
         del self._idle[len(sender.granted)][sender]
-        self._promised -= sum(sender.granted.values())  # to be granted to others
+        self._promise(-sum(sender.granted.values()))  # to be granted to others
         self._close(sender)
         self._recount()
 
@@ -119,6 +133,13 @@ class Replay(Role):
                     share = math.ceil(wants.steps / (policy.lanes * plan.groups * max(len(numbers), 1)))
                     self._fragment = min(self._fragment, share)
         self._changed = True
+
+    def _promise(self, ticks: int) -> None:
+        self._promised += ticks
+        for table in (
+            self._tables if len(self._tables) == 1 else ()
+        ):  # another might keep collectors busy for ever
+            table.flow.collecting = self._promised > 0
 
     def _move(self, sender: _Sender, grants_before: int) -> None:
         del self._idle[grants_before][sender]
@@ -139,7 +160,7 @@ class Replay(Role):
     @handles(Fragment)
     def _on_fragment(self, collector: Address, fragment: Fragment) -> None:
         sender = self._senders[collector.name, fragment.group]
-        self._promised -= sender.granted.pop(fragment.slot)
+        self._promise(-sender.granted.pop(fragment.slot))
         self._move(sender, len(sender.granted) + 1)
         if fragment.sequence != sender.sequence:
             self._close(sender)  # never join segments across a gap
@@ -158,6 +179,10 @@ class Replay(Role):
         table.trained(draw, table.spec.wants.priorities(columns.first(batch, draw.rows)))
         self._changed = True
 
+    @handles(Allow)
+    def _on_allow(self, commander: Address, message: Allow) -> None:
+        self._allowed, self._paused, self._changed = message, False, True
+
     @property
     def runnable(self) -> bool:
         return self._changed and self._published
@@ -172,9 +197,14 @@ class Replay(Role):
         if self._learner:
             self._serve(self._learner)
             self._grant()
-        if not (self._spent or self._promised or self._budget() > 0 or any(t.owed for t in self._tables)):
+        if self._spent or self._promised or self._budget() > 0 or any(table.owed for table in self._tables):
+            return
+        if self.tally.env_steps >= (self.plan.config.stop.env_steps or math.inf):
             self._spent = True
             self.port.send(SUPERVISOR, Spent())
+        elif not self._paused:
+            self._paused = True
+            self.port.send(SUPERVISOR, Paused(self._allowed.number))
 
     def _serve(self, learner: Address) -> None:
         for policy, (table, slots, draws) in enumerate(
@@ -189,7 +219,7 @@ class Replay(Role):
     def _budget(self) -> float:
         """The env steps that may still be granted."""
         return (
-            (self.plan.config.stop.env_steps or math.inf)
+            min(self.plan.config.stop.env_steps or math.inf, self._allowed.env_steps)
             - self.tally.env_steps
             - self._promised * self.plan.envs
         )
@@ -203,10 +233,13 @@ class Replay(Role):
                 sender = next(iter(senders))
                 slot = next(slot for slot in range(SLOTS) if slot not in sender.granted)
                 sender.granted[slot] = ticks
-                self._promised += ticks
+                self._promise(ticks)
                 self._move(sender, load)
                 place = self._places[self.plan.collector_at(sender.seat)], len(self._places)
-                self.port.send(sender.address, Grant(sender.group, slot, ticks, self.tally.env_steps, *place))
+                self.port.send(
+                    sender.address,
+                    Grant(sender.group, slot, ticks, self.tally.env_steps, *place, self.tally.updates),
+                )
 
     def _ticks(self) -> int:
         """As many as every table admits. A tick is taken to fill each lane, though it may not."""

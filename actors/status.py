@@ -1,11 +1,14 @@
 """Shows how a run is doing, or how it ended."""
 
 import argparse
+import contextlib
 import json
 import sys
+import time
 from collections.abc import Sequence
 
 from actors import _command
+from actors.run import display
 from actors.run.directory import RunDirectory
 from actors.run.display import doing, host_line, league_lines, outcome, say
 
@@ -14,13 +17,37 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _command.parser("status", __doc__)
     options.add_argument("run_dir", metavar="RUN_DIR")
     options.add_argument("--json", action="store_true", help="print one JSON object")
+    options.add_argument("--watch", action="store_true", help="follow the run until it ends")
     return _command.execute(options, _status, argv)
 
 
+def _watch(directory: RunDirectory, as_json: bool) -> None:
+    """Shows what the launcher shows."""
+    from core.config.load import load_config
+
+    saved = directory.read_config()  # of which only these are read, so that none of its modules is imported
+    parts = {
+        "env": {"id": "unused"},
+        "policy": {"algorithm": "dqn"},
+        "stop": saved["stop"],
+        "metrics": saved["metrics"],
+    }
+    with contextlib.closing(display.for_stdout(load_config(parts).config, live=not as_json)) as shown:
+        while (status := directory.read_status())["status"] == "running":
+            if as_json:
+                say(json.dumps(status))
+            elif status["actors"]:
+                shown.show(status)
+            time.sleep(0.5)
+
+
 def _status(arguments: argparse.Namespace) -> int:
-    status = RunDirectory.existing(arguments.run_dir).read_status()
+    directory = RunDirectory.existing(arguments.run_dir)
+    if arguments.watch:
+        _watch(directory, arguments.json)
+    status = directory.read_status()
     if arguments.json:
-        say(json.dumps(status, indent=2))
+        say(json.dumps(status, indent=None if arguments.watch else 2))
         return 0
     say(outcome(status))
     say(f"\n{'actor':<14}{'pid':>8}{'busy':>6}{'restarts':>10}  state")

@@ -28,6 +28,6 @@ evaluator:                # it scores the mixture, which is also what load_polic
   metric: -exploitability # exact, from the environment's own judge
   episodes: 100
   envs: 200
-  every_steps: 1e9        # only when the mixture changes
+  every_steps: null       # only when the mixture changes
 
 stop: {mean_return: -0.04, env_steps: 30_000_000}

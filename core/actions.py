@@ -21,6 +21,9 @@ class Actions:
         self.space, leaves = space, space.leaves("action")
         self._choices = [leaf for leaf in leaves if leaf.space.kind != "Box"]
         self._boxes = [leaf for leaf in leaves if leaf.space.kind == "Box"]
+        self.spans, start = {}, 0  # of each leaf, in a chosen action
+        for name, _, leaf in (*self._choices, *self._boxes):
+            self.spans[name] = slice(start, start := start + leaf.size)
         self.sizes = np.concatenate([np.zeros(0, np.int64), *(leaf.space.counts for leaf in self._choices)])
         self.groups, self.logits = len(self.sizes), int(self.sizes.sum())
         self.starts = np.cumsum(self.sizes) - self.sizes  # of each group, among the logits
@@ -98,13 +101,12 @@ class Actions:
         return self.scaled(chosen) if self.reals else chosen
 
     def _leaves(self, chosen: Array) -> dict[str, Array]:
-        rows, start, leaves = chosen.reshape(len(chosen), -1), 0, {}
+        rows, leaves = chosen.reshape(len(chosen), -1), {}
         for name, _, leaf in (*self._choices, *self._boxes):
             part, (low, high) = (
-                rows[:, start : (start := start + leaf.size)].reshape(-1, *leaf.shape),
+                rows[:, self.spans[name]].reshape(-1, *leaf.shape).astype(leaf.dtype),
                 leaf.bounds,
             )
-            part = part.astype(leaf.dtype)
             leaves[name] = np.minimum(np.maximum(part, low), high) if leaf.kind == "Box" else part + low
         return leaves
 

@@ -177,6 +177,6 @@ class Folder:
 
 def _task(config: dict[str, Any]) -> str:
     parts = [config["env"][key] for key in ("id", "factory", "kwargs")]
-    parts += [config["env"].get(key) or None for key in ("variants", "evaluation_kwargs")]
+    parts += [config["env"].get(key) or None for key in ("variants", "evaluation_kwargs", "wrappers")]
     parts += [config["evaluator"].get("metric", "return"), config["evaluator"].get("opponents", [])]
     return json.dumps([*parts, config["evaluator"]["max_steps"]], sort_keys=True)

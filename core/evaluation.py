@@ -1,7 +1,7 @@
 """Scores policies on whole episodes, alone or in matches."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from core.envs.lanes import Envs, Episode
 from core.envs.lineup import Lineup
 from core.errors import ConfigError
+from core.intervals import half_interval
 from core.policy import Agent, Policy, draw
 from core.seating import Mixture, Seating, Troupe
 
@@ -20,7 +21,8 @@ class Evaluation:
     scored as it stands. The caller drives it a tick at a time, and so stays responsive.
 
     With `rivals`, each pair of episodes is a match against the next of them, once from each side
-    and from the same seed, so that luck cancels. The return is then that of our side.
+    and from the same seed, so that luck cancels. The return is then that of our side. A side that is
+    all scripted or frozen is never ours.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class Evaluation:
         self.margins: list[float] = []  # our side's return, less theirs
         self._envs, self._ours, self._rivals, self._rng = envs, ours, rivals, rng
         self._episodes, self._max_steps = episodes, max_steps
-        self._seating = Seating(envs.lanes, lineup)
+        self._seating, self._sides = Seating(envs.lanes, lineup), lineup.ours
         self._others: dict[str, list[float]] = {}
         self._wave: dict[int, Episode] = {}
         self._playing: set[int] = set()
@@ -66,13 +68,18 @@ class Evaluation:
             verdict = judge([(share, _greedy(troupe)) for share, troupe in self._ours])
             self._others |= {name: [float(value)] for name, value in verdict.items()}
 
+    def _side(self, episode: int) -> int:
+        return self._sides[episode % len(self._sides)]
+
     def _draw(self, mixture: Mixture) -> Troupe:
         return mixture[draw([share for share, _ in mixture], self._rng)][1]
 
     def _begin_wave(self) -> None:
         envs, played = self._envs, len(self.returns)
         if self._rivals:
-            envs.reset([self._first_seed + (played + index) // 2 for index in range(envs.count)])
+            envs.reset(
+                [self._first_seed + (played + index) // len(self._sides) for index in range(envs.count)]
+            )
         else:
             envs.reset([None] * envs.count if played else None)
         self._seating.forget()
@@ -81,16 +88,32 @@ class Evaluation:
             if index not in self._playing:
                 envs.rest(index)
             elif self._rivals:
-                match, side = divmod(played + index, 2)
+                match, side = (played + index) // 2, self._side(played + index)
                 troupes = self._draw(self._ours), self._draw(self._rivals[match % len(self._rivals)])
                 self._seating.seat(index, *troupes[:: -1 if side else 1])
             else:
                 self._seating.seat(index, self._draw(self._ours))
 
-    def tick(self) -> None:
+    def summary(self) -> dict[str, Any]:
+        signs, spread = np.sign(self.margins).tolist(), half_interval(self.returns)
+        tally = {
+            word: signs.count(sign) for word, sign in (("wins", 1), ("draws", 0), ("losses", -1)) if signs
+        }
+        interval = None if spread is None else [self.mean_return - spread, self.mean_return + spread]
+        scores = {
+            "mean_return": self.mean_return,
+            "interval": interval,
+            "returns": self.returns,
+            "lengths": self.lengths,
+        }
+        return scores | tally | {"measures": self.measures()}
+
+    def tick(self, before_step: Callable[[], None] | None = None) -> None:
         envs = self._envs
         if not self._playing:
             self._begin_wave()
+        if before_step:
+            before_step()
         envs.step(self._seating.act({}))
         self._seating.stepped()
         self._ticks += 1
@@ -108,8 +131,9 @@ class Evaluation:
             self._wave.clear()
 
     def _count(self, total: float, length: int, measures: dict[str, float]) -> None:
+        total = measures.pop("info/final_eval_reward", total)  # nerveX's environments score themselves
         if self._rivals:
-            side = len(self.returns) % 2
+            side = self._side(len(self.returns))
             total = measures[f"side/{side}"]
             self.margins.append(total - measures[f"side/{1 - side}"])
         self.returns.append(total)

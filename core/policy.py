@@ -1,6 +1,7 @@
 """From a network's outputs to actions: `Pilot` for batches of lanes, `Policy` for users."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from core import columns
+from core import columns, references
 from core.algorithms.base import Algorithm, Explorer
 from core.columns import Array, Columns
 from core.envs.lanes import Lanes
 from core.models.backends import make_network
 from core.models.interface import Backend, Network
 from core.models.spec import STATE
-
-FOREVER = 2**62  # env steps
 
 
 def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
@@ -33,18 +32,32 @@ class Pilot:
         self.algorithm, self.lanes, model = algorithm, lanes, algorithm.model
         self.inputs = {name: lanes.observation[name] for name in model.observation.fields()}
         self.inputs |= columns.allocate(model.memory, lanes.count)
-        self.choice = columns.allocate(algorithm.choice | model.memory, lanes.count)
+        self.choice = columns.allocate(algorithm.recorded, lanes.count)
+        self._kept = {name: self.choice[f"output[{name!r}]"] for name in algorithm.settings.keep_outputs}
+        self._explore = algorithm.explore
+        if own := getattr(algorithm.settings, "explore", None):
+            self._explore = functools.partial(self._explore_by, references.resolve(own, "policy.explore"))
         self.mask = lanes.observation[algorithm.mask] if algorithm.mask else None
         self._state = self.inputs.get(STATE)
+
+    def _explore_by(self, function: Any, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
+        chosen, (low, high) = np.asarray(function(outputs, explorer)), self.algorithm.actions.limits["action"]
+        if chosen.shape != choice["action"].shape or not ((chosen >= low) & (chosen <= high)).all():
+            raise ValueError(
+                f"policy.explore must return actions of shape {choice['action'].shape}, within their space"
+            )
+        choice["action"][:] = chosen
 
     def act(self, outputs: Columns, explorer: Explorer | None) -> Array:
         """For `Envs.step`, from the network's outputs for `inputs`. Greedily, without an explorer."""
         algorithm = self.algorithm
+        for name, column in self._kept.items():
+            column[:] = outputs[name]
         if self.mask is not None:
             name = algorithm.model.acting[0]
             outputs = outputs | {name: algorithm.actions.masked(outputs[name], self.mask)}
         if explorer:
-            algorithm.explore(outputs, self.choice, explorer)
+            self._explore(outputs, self.choice, explorer)
         chosen = self.choice["action"] if explorer else algorithm.greedy(outputs)
         if self._state is not None:
             self.choice[STATE][:] = self._state
@@ -82,7 +95,7 @@ class Agent:
         else:
             network.weights.bytes[:] = weights
         network.refresh()
-        return cls(algorithm, network, Explorer(rng, FOREVER), sample)
+        return cls(algorithm, network, Explorer.settled(rng), sample)
 
 
 class Policy:

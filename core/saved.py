@@ -13,8 +13,9 @@ import numpy as np
 from core import algorithms, checkpoints
 from core.checkpoints import Checkpoint
 from core.config.load import load_config, named_modules
-from core.config.sections import is_script
-from core.envs.lineup import Lineup, line_up
+from core.config.sections import Config, is_script
+from core.envs.lanes import Envs
+from core.envs.lineup import Lineup, line_up, matches
 from core.errors import CheckpointError, ConfigError, UsageError
 from core.evaluation import Evaluation
 from core.models.interface import Backend
@@ -40,6 +41,30 @@ def find_checkpoint(path: Path) -> Checkpoint:
     raise CheckpointError(f"{path} is not a run directory with a checkpoint")
 
 
+def _for_acting(config: dict[str, Any], with_env: bool) -> dict[str, Any]:
+    """Without the parts that only training needs, which then need not be there, or be trusted."""
+
+    def bare(policy: dict[str, Any]) -> dict[str, Any]:
+        gone = {"on_episode", "replay"} | (
+            {"explore"} if str(policy.get("explore")).startswith("__main__") else set()
+        )
+        kept = {key: value for key, value in policy.items() if key not in gone}
+        if not with_env and str(kept.get("script")).startswith("__main__"):
+            kept["script"] = "random"
+        return kept
+
+    data = config | {
+        "policy": bare(config["policy"]),
+        "replay": {},
+        "learner": config["learner"] | {"hooks": []},
+    }
+    data["policies"] = {name: bare(entry) for name, entry in config.get("policies", {}).items()}
+    if not with_env:
+        data |= {"env": {"id": "unused"}, "evaluator": {}, "policy_map": None}
+        data["policies"] = {name: {"agents": "*"} | entry for name, entry in data["policies"].items()}
+    return data
+
+
 class Saved:
     """A checkpoint and its config.
 
@@ -48,13 +73,17 @@ class Saved:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], overrides: Mapping[str, Any], *, trust: bool, with_env: bool
+        self,
+        path: str | os.PathLike[str],
+        overrides: Mapping[str, Any],
+        *,
+        trust: bool,
+        with_env: bool,
+        config: Config | None = None,  # the run's own, if it is at hand
     ) -> None:
-        self._path = path = Path(path)
+        self._path = path = Path(path).expanduser()
         self.checkpoint = find_checkpoint(path)
-        data = dict(self.checkpoint.config)
-        if not with_env:
-            data |= {"env": {"id": "unused"}, "evaluator": {}}
+        data = _for_acting(self.checkpoint.config, with_env)
         around = path.absolute().parent
         around = around.parent if around.name == "league" else around
         if not (
@@ -70,7 +99,7 @@ class Saved:
                 )
         elif not data.get("import_paths"):
             data.pop("import_paths", None)  # the working directory, should an override name a module
-        self.config = load_config(data, overrides).config
+        self.config = config or load_config(data, overrides).config
 
     def _name(self, name: str | None) -> str:
         states = self.checkpoint.policies
@@ -96,7 +125,7 @@ class Saved:
             (s, Agent.of(algorithm, Backend(native, threads=None), own, rng, sample)) for s, own in weights
         ]
         for _, agent in agents:
-            agent.explorer.env_steps = self.checkpoint.env_steps
+            agent.explorer.env_steps, agent.explorer.updates = self.checkpoint.env_steps, state.updates
         return agents
 
     def mixture(self, lineup: Lineup, rng: np.random.Generator, sample: bool = False) -> Mixture:
@@ -111,11 +140,11 @@ class Saved:
                 raise ConfigError(f"{problem} as in {self._path}", "env")
             made[name] = made.get(name) or self.agents(name, rng, sample)
         scripts: dict[str, Script] = {}
-        for policy, own in lineup.agents.items():
-            if policy.partition(".")[0] in self.config.all_policies and (
-                script := self.config.entry(policy).script
-            ):
-                scripts |= dict.fromkeys(own, Script.named(script, f"policies.{policy}.script", rng))
+        for policy, entry in self.config.policies.items():
+            if entry.script:
+                script = Script.named(entry.script, f"policies.{policy}.script", rng)
+                free = lineup.by_agent.keys() - played.keys() - scripts.keys()
+                scripts |= {agent: script for agent in free if matches(agent, entry.agents or ["*"])}
         if missing := lineup.by_agent.keys() - names.keys() - scripts.keys():
             raise CheckpointError(f"{self._path} has no policy for {', '.join(sorted(missing))}")
         shares = [share for share, _ in next(iter(made.values()))]
@@ -131,6 +160,7 @@ class Saved:
         sample: bool = False,
         against: Sequence[str | Callable[..., Any]] | None = None,
         trust: bool = False,
+        watch: Callable[[Envs, int], None] | None = None,  # is shown each step, with its episode's number
     ) -> Evaluation:
         """Against the run's own opponents, unless others are given. A function is given `describe` too."""
         from core.envs.build import build, probe
@@ -139,10 +169,11 @@ class Saved:
         config, seeds = self.config, Seeds(seed).child("evaluate")
         lineup, rng = line_up(config, probe(config.env, seeds)), seeds.child("acting").generator()
         ours, names = self.mixture(lineup, rng, sample), config.judges if against is None else against
-        watched = any(map(callable, names))  # a person plays one game at a time
+        watched = watch or any(map(callable, names))  # then one at a time
         source = EnvSource(
             config.env, "evaluator", seeds, 1 if watched else min(config.evaluator.envs, episodes)
         )
+        source.filmed, source.paired = watch is not None, bool(names)
         seeds.seed_globals()
         with contextlib.closing(build(source, lineup)) as envs:
             names = [
@@ -151,7 +182,7 @@ class Saved:
             opponents = rivals(names, lineup, rng, sample, trust=trust)
             evaluation = Evaluation(envs, lineup, ours, episodes, config.evaluator.max_steps, rng, opponents)
             while not evaluation.done:
-                evaluation.tick()
+                evaluation.tick(watch and functools.partial(watch, envs, len(evaluation.returns)))
             evaluation.judge()
             return evaluation
 

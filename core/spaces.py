@@ -184,7 +184,8 @@ class Spaces:
             found, wanted = getattr(self, name), getattr(expected, name)
             if (found.fields(), str(found)) != (wanted.fields(), str(wanted)):
                 return f"the environment's {name} space is {found}, not {wanted}"
-            if exactly and found != wanted:
+            pairs = zip(found.leaves(), wanted.leaves(), strict=True)
+            if any(a.space != b.space for a, b in pairs if exactly or a.space.kind != "Box"):
                 return (
                     f"the environment's {name} space is {found.to_gymnasium()}, not {wanted.to_gymnasium()}"
                 )
@@ -214,12 +215,12 @@ class Spaces:
         return self.observation.blank(rows) | (self.info.blank(rows, "info") if self.info else {})
 
     def writers(self, columns: Columns, *, batched: bool = False, final: bool = False) -> list[Writer]:
-        """As `Space.writers`. At an episode's `final` step, `info` need not have its entries."""
+        """As `Space.writers`. What `info` lacks is 0. A mask may be lacking only at a `final` step."""
         writers = self.observation.writers(columns, batched=batched)
         for name, path, _ in self.info.leaves("info") if self.info else ():
             if name == CENTRAL:
                 continue
             column = columns[name][None] if batched else columns[name]
-            missing = np.full_like(column[0], path == (MASK,)) if final else None
+            missing = np.full_like(column[0], path == (MASK,)) if final or path != (MASK,) else None
             writers.append(Writer(name, path, column, from_info=True, missing=missing))
         return writers

@@ -33,6 +33,7 @@ cdef class Recorder:
     Each array has a row per lane. `observation`, `final` and `choice` are dicts of them: what a
     lane must act on, the last observation of an episode that ended, and what the policy chose.
     A step is complete, and takes `reward`, when its lane is next `acting` or has an `end`.
+    It is dated by that tick's weights: dated from its action, a step that waits long would always arrive stale.
     """
 
     cdef readonly Py_ssize_t capacity, rows
@@ -102,13 +103,12 @@ cdef class Recorder:
             row, end = self.open_row[lane], self.end[lane]
             if self.was_acting[lane]:
                 copy(self.choice, lane, self.logged_choice, row)
-                versions[row] = version
             if row != NONE and (end or self.acting[lane]):
                 self.open_row[lane] = NONE
                 if end == LOST:
                     self.mark[row] = TRUNCATED
                 else:
-                    self.mark[row], reward[row] = STEP, self.reward[lane]
+                    self.mark[row], reward[row], versions[row] = STEP, self.reward[lane], version
                     self.steps += 1
                     if end:
                         self.add(self.final, lane, TERMINATED if end == TERMINATED else TRUNCATED)

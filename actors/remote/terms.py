@@ -39,7 +39,7 @@ def offer(plan: Plan, stream: list[int]) -> Offer:
         "inference": plan.inference,
         "overlap": plan.groups > 1,
     }
-    config["learner"] = config["learner"] | {"device": "cpu", "count": 1, "load": None}
+    config["learner"] = config["learner"] | {"device": "cpu", "count": 1, "load": None, "hooks": []}
     config["cluster"] = config["cluster"] | {"mode": "processes", "max_attached": plan.guests}
     config["evaluator"] = config["evaluator"] | {"opponents": []}
     if "policies" in config:

@@ -109,6 +109,7 @@ class Work(Packet, frozen=True):
     env_steps: Whole
     collector: Whole
     collectors: Whole
+    updates: Whole
 
 
 class Steps(Packet, frozen=True):

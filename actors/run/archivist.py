@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable
 
-from actors.protocol import Concluded, Evaluate, Evaluated, Ranked, Scored, Snapshot
+from actors.protocol import Concluded, Evaluate, Evaluated, Ranked, Scored, Snapshot, Wrote
 from actors.run.ladder import Ladder
 from actors.run.role import Role
 from actors.runtime.messages import SUPERVISOR
@@ -38,7 +38,7 @@ class Archivist:
         self._candidate: Checkpoint | None = None
         self._versions = itertools.count(first_version(self._port.address.incarnation))
         self._scored_updates: int | None = None
-        self._next_score = _next_multiple(self._tally.env_steps, self._config.evaluator.every_steps)
+        self._schedule_score()
         self._writing = 0
         self._concluding = False
         self._schedule()
@@ -67,10 +67,22 @@ class Archivist:
             self.save()
             if replay := self._learner.peers.get("replay"):
                 self._port.send(replay, Snapshot())
-        if self.ladder and not self._candidate and self._next_score:
-            self.ladder.review()
-        if self._tally.env_steps >= self._next_score:
+        steps, updates = self._next_score
+        if self._tally.env_steps >= steps or self._tally.updates >= updates:
             self._offer()
+        if self.ladder and not self._candidate:
+            self.ladder.review()
+
+    def _schedule_score(self) -> None:
+        settings, tally = self._config.evaluator, self._tally
+        self._next_score = (
+            _next_multiple(tally.env_steps, settings.every_steps),
+            _next_multiple(tally.updates, settings.every_updates),
+        )
+
+    def save_as_asked(self) -> None:
+        job = functools.partial(self._folder.add, self._capture(), self._config.checkpoint.keep)
+        self._write(job, lambda error: self._port.send(SUPERVISOR, Wrote(str(error) if error else None)))
 
     def save(self, final: bool = False) -> None:
         def done(error: BaseException | None) -> None:
@@ -97,7 +109,7 @@ class Archivist:
         if self._candidate or not evaluator:
             return
         self._candidate, version = self._capture(), next(self._versions)
-        self._next_score = _next_multiple(self._tally.env_steps, self._config.evaluator.every_steps)
+        self._schedule_score()
         for policy in self._learner.plan.policies:
             weights = Weights(policy.weights)
             weights.assign(self._candidate.policies[policy.name].weights)
@@ -108,13 +120,13 @@ class Archivist:
         assert self.ladder
         self.ladder.ranked(result)
         if self.ladder.mixture:  # it is what is scored, and it has just changed
-            self._next_score = 0
+            self._next_score = 0, 0
 
     def evaluator_left(self) -> None:
         if self.ladder:
             self.ladder.evaluator_left()
         if self._candidate and self._candidate.score is None:
-            self._candidate, self._next_score = None, 0
+            self._candidate, self._next_score = None, (0, 0)
 
     def scored(self, score: Scored) -> None:
         assert self._candidate

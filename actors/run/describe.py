@@ -27,7 +27,9 @@ def describe(plan: Plan) -> str:
         "whole episodes" if config.collector.fragment == "episode" else f"fragments of {plan.fragment} steps"
     )
     apart = ", each in a process" if config.collector.manager == "subprocess" else ""
-    evaluator = f"{config.evaluator.episodes} episodes every {config.evaluator.every_steps:,} env steps"
+    periods = (("env steps", config.evaluator.every_steps), ("updates", config.evaluator.every_updates))
+    when = " and ".join(f"every {count:,} {unit}" for unit, count in periods if count) or "at the end"
+    evaluator = f"{config.evaluator.episodes} episodes {when}"
     evaluator += f", by {config.evaluator.metric}" if config.evaluator.metric != "return" else ""
     evaluator += f", against {', '.join(config.judges)}" if config.judges else ""
     rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]
@@ -78,7 +80,12 @@ def _replay(policy: PolicyPlan) -> dict[str, str]:
         }
     if isinstance(wants, Gradients):
         return {"gradients": "one from each fragment, computed by its collector"}
-    rows = {"replay": f"{settings.sampler}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"}
+    rows = {
+        "replay": f"{name_of(settings.sampler)}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"
+    }
+    if turns := settings.turns:
+        amount = f"{turns.samples:,} agent steps" if turns.samples else f"{turns.episodes:,} episodes"
+        rows["pace"] = f"by turns: {amount}, then {turns.updates:,} updates"
     if isinstance(limiter, Ratio) and limiter.ratio:
         updates = f"{limiter.ratio / wants.steps:.3g} updates per agent step"
         samples = f"{settings.samples_per_insert:g} samples per insert"

@@ -110,6 +110,13 @@ class RunDirectory:
         with files.replacing(self.config) as file:
             file.write(text.encode())
 
+    def read_config(self) -> dict[str, Any]:
+        """As plain values."""
+        from core.config import document
+
+        config: dict[str, Any] = document.read(self.config, str(self.config))[0]
+        return config
+
     def read_status(self) -> dict[str, Any]:
         """The last status written, corrected if its writer has since been killed."""
         alive = self.alive  # asked first: a run that ends in between has written its last status

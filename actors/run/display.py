@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:  # `status` and `stop` start faster without it
-    from core.config.sections import StopSettings
+    from core.config.sections import Config
 
-_LINE_SECONDS = 5
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -89,22 +88,22 @@ class Display:
 
 
 class Lines(Display):
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _LINE_SECONDS
+    def __init__(self, seconds: float = 5) -> None:
+        self._seconds, self._due = seconds, time.monotonic() + seconds
 
     def say(self, text: str) -> None:
         say(text)
 
     def show(self, status: Mapping[str, Any]) -> None:
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + _LINE_SECONDS
+            self._due = time.monotonic() + self._seconds
             busy = ", ".join(f"{actor['name']} {actor['busy']:.0%}" for actor in status["actors"][:8])
             say(f"{counters(status)}, training return {score(status['mean_return'])} | busy: {busy}")
 
 
-def for_stdout(stop: "StopSettings", live: bool) -> Display:
+def for_stdout(config: "Config", live: bool) -> Display:
     if not (live and sys.stdout.isatty()):
-        return Lines()
+        return Lines(config.metrics.print_seconds)
     from actors.run.panel import Panel
 
-    return Panel(stop)
+    return Panel(config.stop)

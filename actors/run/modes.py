@@ -61,16 +61,19 @@ def _cast(plan: Plan, arena: Arena) -> process.Stage:
 
 
 @contextlib.contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
+def _logging_to(path: Path, level: str) -> Iterator[None]:
     handler, loggers = logging.FileHandler(path), [logging.getLogger(name) for name in ("actors", "core")]
     handler.setFormatter(logging.Formatter(process.LOG_FORMAT))
+    levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.addHandler(handler)
+        logger.setLevel(level.upper())
     try:
         yield
     finally:
-        for logger in loggers:
+        for logger, before in zip(loggers, levels, strict=True):
             logger.removeHandler(handler)
+            logger.setLevel(before)
         handler.close()
 
 
@@ -91,7 +94,7 @@ class _Serial:
         commander = make(driver.port, driver)
         try:
             with (
-                _logging_to(plan.run_dir / "logs/serial.log"),
+                _logging_to(plan.run_dir / "logs/serial.log", plan.config.metrics.log_level),
                 process.profiled(profile and profile / "serial.prof"),
             ):
                 driver.run(commander)

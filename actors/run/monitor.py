@@ -21,7 +21,7 @@ from actors.runtime.messages import Address, Means, Report
 from actors.runtime.supervisor import Child
 
 _STATUS_SECONDS = 0.5
-_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return", "listen", "hosts", "league")
+_NOT_IN_SUMMARY = ("actors", "mean_return", "last_return", "listen", "hosts", "league", "stages")
 
 
 def _remote_actors(host: HostReport) -> list[dict[str, Any]]:
@@ -36,11 +36,11 @@ class Monitor:
     commander: Commander
 
     def __init__(self, plan: Plan, directory: RunDirectory, tally: Tally, display: Display) -> None:
-        self._plan, self._directory, self._tally, self._display = plan, directory, tally, display
+        self._plan, self.directory, self.tally, self._display = plan, directory, tally, display
         self._curves = Curves(directory.path, tally.env_steps)
         self._restarts_before = directory.read_status()["restarts"]
         self._best = directory.checkpoints.best_score(plan.resolved)
-        self._latest: dict[str, float] = {}
+        self.metrics: dict[str, float] = {}
         self._means = Means()
         self._league: dict[str, Any] | None = None
         self._hosts: list[HostReport] = []
@@ -59,7 +59,7 @@ class Monitor:
     def reported(self, name: str, report: Report) -> None:
         self._waiting[name] = report.waiting_on
         self._recent.add(name, report)
-        if self._tally.training:
+        if self.tally.training:
             self.whole.add(name, report)
         self._means.update(report.metrics)
 
@@ -77,7 +77,7 @@ class Monitor:
 
     def announce(self, text: str) -> None:
         self._display.announce(text)
-        with contextlib.suppress(OSError), (self._directory.logs / "commander.log").open("a") as file:
+        with contextlib.suppress(OSError), (self.directory.logs / "commander.log").open("a") as file:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=file)
 
     @contextlib.contextmanager
@@ -90,17 +90,17 @@ class Monitor:
                 self.announce(f"cannot write metrics or status ({error}); training goes on")
 
     def _write(self, values: dict[str, float]) -> None:
-        self._latest |= values
-        counts = {"agent_steps": self._tally.agent_steps, "updates": self._tally.updates}
+        self.metrics |= values
+        counts = {"agent_steps": self.tally.agent_steps, "updates": self.tally.updates}
         with self._despite_the_disk():
             self._curves.write(
-                self._tally.env_steps, counts | {"seconds": round(self._plan.seconds(), 3)} | values
+                self.tally.env_steps, counts | {"seconds": round(self._plan.seconds(), 3)} | values
             )
 
     def _log(self) -> None:
         if not self._recent:
             return
-        (then, steps_then), now, steps = self._logged, time.monotonic(), self._tally.env_steps
+        (then, steps_then), now, steps = self._logged, time.monotonic(), self.tally.env_steps
         values = {name: mean for name, (mean, _) in self._means.take().items()}
         values |= {f"busy/{name}": round(usage.share(), 4) for name, usage in self._recent.items()}
         self._write(values | {"env_steps_per_second": (steps - steps_then) / (now - then)})
@@ -123,7 +123,7 @@ class Monitor:
         }
 
     def _status(self, word: str, load: Load) -> dict[str, Any]:
-        tally, children = self._tally, self.commander.children.values()
+        tally, children = self.tally, self.commander.children.values()
         hosts = self._hosts if word == "running" and self.commander.address_of("gateway") else []
         stage, advice = load.bottleneck(self._plan) if load and tally.training else (None, None)
         return {
@@ -137,29 +137,36 @@ class Monitor:
             "restarts": self._restarts_before + sum(child.restarts for child in children),
             "bottleneck": stage,
             "advice": advice,
-            "mean_return": self._latest.get("collector/return"),
-            "last_return": self._latest.get("evaluator/score"),
+            "mean_return": self.metrics.get("collector/return"),
+            "last_return": self.metrics.get("evaluator/score"),
             "actors": [*map(self._actor, children), *(a for host in hosts for a in _remote_actors(host))],
             "league": self._league,
+            "stages": load.stages() if word != "running" else None,
             "listen": listening.address(self._plan),
             "hosts": [{k: v for k, v in msgspec.structs.asdict(h).items() if k != "members"} for h in hosts],
         }
+
+    def latest(self) -> dict[str, Any]:
+        """The counters, and the newest value of every metric."""
+        self._log()
+        status = self._status("running", self._shown)
+        return self.metrics | {key: value for key, value in status.items() if key not in _NOT_IN_SUMMARY}
 
     def show(self) -> None:
         status = self._status("running", self._shown)
         self._display.show(status)
         with self._despite_the_disk():
-            write_json(self._directory.status, status)
+            write_json(self.directory.status, status)
 
     def finish(self, word: str, failure: str | None) -> dict[str, Any]:
         """Writes the last metrics and status, and the summary, which it returns."""
         self._log()
         self._curves.close()
-        self._best = self._directory.checkpoints.best_score(self._plan.resolved)
+        self._best = self.directory.checkpoints.best_score(self._plan.resolved)
         status: dict[str, Any] = self._status(word, self.whole) | {"error": failure}
         status["actors"] = [actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]]
         summary = {key: value for key, value in status.items() if key not in _NOT_IN_SUMMARY}
         with self._despite_the_disk():
-            write_json(self._directory.summary, summary, durable=True)
-            write_json(self._directory.status, status)
+            write_json(self.directory.summary, summary, durable=True)
+            write_json(self.directory.status, status)
         return summary

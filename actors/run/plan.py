@@ -1,6 +1,7 @@
 """A config with every `auto` decided and every size known: all that a process needs to play its role."""
 
 import functools
+import logging
 import pickle
 import time
 import uuid
@@ -90,6 +91,7 @@ class Plan:
     # Known once the run has a directory:
     run_dir: Path = Path()
     scratch: Path = Path()  # the user's alone, and gone with the run
+    steered: bool = False  # it trains only as far as `actors.Run` asks
     env_steps_before: int = 0
     started: float = field(default_factory=time.monotonic)  # less the seconds that earlier launches ran
     registered: Mapping[str, bytes] = field(default_factory=dict)  # the caller's Gymnasium specs, pickled
@@ -148,6 +150,8 @@ class Plan:
 
     def prepare_process(self) -> None:
         prepare_process(self.config, self.registered)
+        if self.config.cluster.mode != "serial":  # there, the process is the caller's
+            logging.getLogger().setLevel(self.config.metrics.log_level.upper())
 
 
 def in_turns(wants: Iterable[object]) -> bool:

@@ -94,10 +94,6 @@ class _Planner:
                 self._gradients and learners > 1,
                 "must be 1 with a3c: its collectors compute the gradients",
             ),
-            "collector.fragment": (
-                collector.fragment == "episode" and bool(self._rounds),
-                "cannot be episode where a round is a fixed number of steps; dqn, sac and a3c take episodes",
-            ),
             "collector.manager": (
                 collector.manager == "subprocess" and self._findings.env.vector,
                 "cannot be subprocess with a vector environment, which steps all or none",
@@ -197,6 +193,14 @@ class _Planner:
         if not replayed and config.replay != ReplaySettings():
             notes.append("the replay section is unused: this algorithm trains only on fresh steps")
         envs = fixed or envs // groups
+        for name, rounds in self._rounds.items():
+            if (
+                rounds.lag == 0
+                and (waste := -rounds.steps % (lanes := envs * len(self._agents[name]))) > rounds.steps / 10
+            ):
+                notes.append(
+                    f"a round drops up to {waste:,} steps; make its size a multiple of {lanes:,} lanes"
+                )
         fragment = config.collector.fragment
         if not isinstance(fragment, int):  # a round is best split evenly, in as few messages as will do
             shares = [
@@ -244,8 +248,10 @@ class _Planner:
         if policy.frozen:  # a table that gets nothing, and holds nobody back
             wants = Transitions(1, 1, 0)
             replay = ReplaySettings(capacity=lanes * fragment, warmup=1, samples_per_insert=None)
-        step = fragments.step_fields(algorithm.spaces.seen, algorithm.choice | model.memory)
-        held = collector.longest_episode if collector.fragment == "episode" else 0
+        step = self._findings.steps[name]
+        held = (
+            collector.longest_episode if collector.fragment == "episode" or policy.settings.on_episode else 0
+        )
         stacked = () if isinstance(wants, Gradients) else self._findings.env.stacked(algorithm.spaces)
         table = table_spec(
             fragments.gradient_fields(self._findings.weights[name]) if isinstance(wants, Gradients) else step,

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from actors.run.plan import prepare_process
-from core import algorithms
+from core import algorithms, references
 from core.columns import Fields
-from core.config.sections import Config
+from core.config.sections import SAMPLERS, Config
 from core.envs.facts import EnvFacts
 from core.envs.lineup import Lineup, line_up
+from core.episodes import EpisodeFunction
 from core.errors import CheckpointError, ConfigError
+from core.fragments import step_fields
 from core.models.backends import weight_fields
 from core.models.initial import starting_weights
 from core.saved import rivals
@@ -25,6 +27,7 @@ class Findings:
     env: EnvFacts
     lineup: Lineup
     weights: dict[str, Fields]  # by policy, but for scripts
+    steps: dict[str, Fields]  # what is logged of each
     gpus: int
 
 
@@ -33,22 +36,32 @@ def probe(config: Config, registered: Mapping[str, bytes] | None = None, resumin
 
     prepare_process(config, registered or {})
     env, weights, rng = build.probe(config.env, Seeds(config.seed)), {}, Seeds(0).generator()
-    lineup = line_up(config, env)
+    lineup, steps = line_up(config, env), {}
     for name, spaces in lineup.spaces.items():
         if not (policy := config.entry(name)).script:
-            weights[name] = weight_fields(
-                algorithms.find(policy.settings.algorithm)(policy.settings, spaces).model
+            algorithm = algorithms.find(policy.settings.algorithm)(policy.settings, spaces)
+            weights[name], steps[name] = (
+                weight_fields(algorithm.model),
+                step_fields(spaces.seen, algorithm.recorded),
             )
+            if function := policy.settings.on_episode:
+                steps[name] |= EpisodeFunction(function, steps[name]).added(steps[name])
+            if policy.replay.sampler not in SAMPLERS:
+                references.resolve(policy.replay.sampler, "replay.sampler")
+    for hook in config.learner.hooks:
+        references.resolve(hook.call, "learner.hooks")
     if not resuming:
         starting_weights(config, weights)
     if config.league.opponents:
         lineup.require_sides("league.opponents")
+        if len(lineup.ours) < 2:
+            raise ConfigError("a league needs a policy in training on each side", "league.opponents")
     scripted(config, lineup, rng)
     try:
         rivals(config.judges, lineup, rng)
     except CheckpointError as error:
         raise ConfigError(f"evaluator.opponents: {error}", "evaluator.opponents") from None
-    return Findings(env, lineup, weights, _gpus(config.learner.device))
+    return Findings(env, lineup, weights, steps, _gpus(config.learner.device))
 
 
 def _gpus(device: str) -> int:

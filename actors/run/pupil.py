@@ -47,7 +47,7 @@ class Pupil:
         return self._updates(batch, slot, message.batches)
 
     def _updates(self, batch: base.Batch, slot: columns.Columns, batches: int) -> Iterator[None]:
-        yield from self.algorithm.learn(self.trainer, batch)
+        yield from self.algorithm.learn(self.trainer, batch._replace(updates=self.trainer.updates))
         self.batches += batches
         priorities = (
             self.trainer.fetch(batch.data["priority"]) if "priority" in slot else np.zeros(1, np.float32)

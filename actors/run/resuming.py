@@ -42,7 +42,7 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
             )
         if policy.algorithm().keeps_target and not under("target/", state.arrays):
             raise ConfigError("cannot resume: the checkpoint is of another algorithm", "policy.algorithm")
-        if policy.settings.lr.at(checkpoint.env_steps) == 0:
+        if policy.settings.lr.at(checkpoint.env_steps, state.updates) == 0:
             notes.append("policy.lr has fallen to 0, so nothing more will be learned; override it")
     for name, limit in plan.config.stop:
         if limit is not None and name != "mean_return" and getattr(checkpoint, name) >= limit:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import queue
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ import cloudpickle
 
 from actors.commander import Commander
 from actors.on_ray.berth import Berth
-from actors.run import display, listening, resuming
+from actors.run import display, listening, provenance, resuming
 from actors.run.describe import describe
 from actors.run.directory import RunDirectory
 from actors.run.footprint import reserve
@@ -27,6 +28,7 @@ from actors.run.probe import probe
 from actors.run.profile import write_profile
 from actors.run.shared import Shared
 from actors.run.signals import Interrupted, Signals
+from actors.run.steering import Order, Steered
 from actors.runtime.actor import Port
 from actors.runtime.host import Host
 from actors.runtime.machine import Machine
@@ -67,6 +69,7 @@ class Session:
         resume: bool = False,
         quiet: bool = False,
         berth: Berth | None = None,  # given to the head that Ray has placed
+        orders: "queue.SimpleQueue[Order] | None" = None,  # from `actors.Run`
     ) -> None:
         self.signals, self._resume, self._began = Signals(), resume, time.monotonic()
         self._directory: RunDirectory | None = None
@@ -75,15 +78,18 @@ class Session:
             self._directory = RunDirectory.existing(source)
             source = self._directory.config
         self._loaded: Loaded = berth.loaded if berth else load_config(source, overrides)
-        self._config = config = self._loaded.config
+        self.config = config = self._loaded.config
         if config.run_dir and resume:
             raise ConfigError("run_dir cannot be changed on --resume; copy the directory instead")
         if config.run_dir:
             self._directory = RunDirectory(config.run_dir)
         # A live panel would paint over a debugger's prompt.
-        live = config.cluster.mode == "processes"
-        self._display = display.Display() if quiet else display.for_stdout(config.stop, live)
-        self._berth, self._ray = berth, None
+        live = config.cluster.mode == "processes" and not orders
+        self._display = display.Display() if quiet else display.for_stdout(config, live)
+        self._berth, self._ray, self._orders = berth, None, orders
+        self.monitor: Monitor | None = None
+        if self._loaded.translation and not berth:
+            self._display.say("\n".join(["a nerveX config, taken so:", *self._loaded.translation, ""]))
         if config.cluster.mode == "ray" and not berth:
             from actors.on_ray.launcher import Launcher
 
@@ -92,14 +98,16 @@ class Session:
     @contextlib.contextmanager
     def _planned(self, checkpoint: Checkpoint | None) -> Iterator[tuple[Plan, Mode, Arena]]:
         try:
-            with contextlib.closing(Arena()) as arena, open_mode(self._config, arena) as mode:
+            with contextlib.closing(Arena()) as arena, open_mode(self.config, arena) as mode:
                 registered = _registered()
                 findings = mode.probe(
-                    functools.partial(probe, self._config, registered, checkpoint is not None)
+                    functools.partial(probe, self.config, registered, checkpoint is not None)
                 )
                 machine = self._berth.machine() if self._berth else Machine.detect()
-                plan = make_plan(self._config, findings, machine)
-                plan = dataclasses.replace(plan, started=self._began, registered=registered)
+                plan = make_plan(self.config, findings, machine)
+                plan = dataclasses.replace(
+                    plan, started=self._began, registered=registered, steered=bool(self._orders)
+                )
                 plan = listening.settled(plan)
                 plan = self._berth.settled(plan) if self._berth else plan
                 yield resuming.continued(plan, checkpoint) if checkpoint else plan, mode, arena
@@ -148,6 +156,7 @@ class Session:
             if checkpoint:
                 tally.env_steps, tally.agent_steps = checkpoint.env_steps, checkpoint.agent_steps
                 tally.updates = checkpoint.updates
+            provenance.record(plan, self._loaded.home)
             monitor = Monitor(plan, directory, tally, self._display)
             result = self._supervise(plan, mode, directory, monitor, profile)
             if earlier and result.error and result.env_steps == plan.env_steps_before:
@@ -161,7 +170,9 @@ class Session:
             return self.signals.received is not None or directory.stop_request.exists()
 
         def make(port: Port, host: Host) -> Commander:
-            monitor.watch(commander := Commander(port, host, plan, monitor, stop_requested))
+            parts = port, host, plan, monitor, stop_requested
+            monitor.watch(commander := Steered(*parts, self._orders) if self._orders else Commander(*parts))
+            self.monitor = monitor
             return commander
 
         if profile:

@@ -18,6 +18,7 @@ import numpy as np
 from actors.run.plan import Plan
 from actors.runtime.keeper import die_with_parent
 from actors.runtime.pulse import Pulse
+from actors.runtime.scalars import LOGGED
 from core import columns
 from core.columns import Array, Columns, Field
 from core.envs.build import build
@@ -42,6 +43,7 @@ class _Simulator:
     rows: dict[str, slice]  # of the whole group's lanes
     activity: Array  # as in `Pulse`
     lives: int = 0
+    rebuilt: bool = False  # and has yet to answer
     process: Any = None
     pipe: Any = None
     deadline: float = math.inf  # finite while it is at work
@@ -143,14 +145,15 @@ class Simulators(Stepped):
         if isinstance(answer, str):
             self._replace(simulator, f"environment {simulator.source.first} failed: {answer}")
             return None
-        steps, finished = answer
+        steps, finished, scalars = answer
+        LOGGED.update(scalars)
         self.finished += [(index, total, length, measures) for _, total, length, measures in finished]
         for name, rows in simulator.rows.items():
             for key, column in self._outcomes[name].items():
                 column[rows] = simulator.shared[name][key]
-            if simulator.lives > 1 and not steps:  # its first word since it was rebuilt
+            if simulator.rebuilt:
                 self.lanes[name].end[rows] = LOST
-        simulator.deadline = math.inf
+        simulator.deadline, simulator.rebuilt = math.inf, False
         return int(steps)
 
     def _replace(self, simulator: _Simulator, cause: str) -> None:
@@ -160,6 +163,7 @@ class Simulators(Stepped):
         if self.on_fault is None or not self.proven:
             raise EnvError(cause)
         self.on_fault(cause)
+        simulator.rebuilt = True
         self._start(simulator)
 
     def close(self) -> None:
@@ -177,6 +181,7 @@ class Simulators(Stepped):
 
 def _simulate(pipe: Connection, source: EnvSource, plan: Plan, simulator: _Simulator, parent: int) -> None:
     die_with_parent(parent)
+    LOGGED.take()  # the collector's, copied by the fork
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # they are the launcher's to act on
         signal.signal(number, lambda *_: None)
     envs, shared = None, simulator.shared
@@ -189,7 +194,7 @@ def _simulate(pipe: Connection, source: EnvSource, plan: Plan, simulator: _Simul
             for name, outcome in outcomes.items():
                 for key, column in outcome.items():
                     shared[name][key][:] = column
-            pipe.send((steps, envs.finished))
+            pipe.send((steps, envs.finished, LOGGED.take()))
             envs.finished.clear()
             if not pipe.recv_bytes():
                 break

@@ -7,8 +7,11 @@ from core import columns
 from core.algorithms.base import Algorithm, Batch, Explorer
 from core.columns import Array, Columns
 from core.envs.lanes import Lanes
+from core.episodes import EpisodeFunction
+from core.fragments import step_fields
 from core.models.interface import Backend, Network
-from core.policy import FOREVER, Pilot
+from core.policy import Pilot
+from core.replay.batches import Rounds
 from core.seating import NOBODY
 from core.seeds import Seeds
 from native import STEP, TERMINATED
@@ -29,9 +32,13 @@ class Track:
             self._logged,
             plan.log_rows,
         )
+        function, self._version = plan.settings.on_episode, 0
+        self._on_episode = function and EpisodeFunction(
+            function, step_fields(lanes.spaces.seen, algorithm.recorded)
+        )
 
     def act(self, outputs: Columns, explorer: Explorer) -> Array:
-        return self.pilot.act(outputs, Explorer(explorer.rng, FOREVER) if self.plan.frozen else explorer)
+        return self.pilot.act(outputs, Explorer.settled(explorer.rng) if self.plan.frozen else explorer)
 
     def record(self, version: int) -> bool:
         """Call before the first step, and after each. Returns whether the log is full."""
@@ -42,12 +49,20 @@ class Track:
         if self._owners is not None and not self.plan.frozen:
             np.logical_and(self.pilot.lanes.acting, self._owners == NOBODY, out=self._logged)
         self.recorder.record(version)
+        self._version = version
         return self.recorder.full
 
     def flush(self, out: Columns, env_steps: int) -> tuple[int, int]:
         """Returns the rows written, and the steps that they stand for."""
         logged = self.recorder.steps
-        return self.recorder.flush(out, self.plan.held), logged - self.recorder.steps
+        rows = self.recorder.flush(out, self.plan.held)
+        if self._on_episode:
+            self._on_episode.apply(columns.first(out, rows))
+        if self.plan.held and isinstance(
+            self.plan.table.wants, Rounds
+        ):  # or it would lose its start as stale
+            out["version"][:rows] = self._version
+        return rows, logged - self.recorder.steps
 
     def metrics(self) -> dict[str, float]:
         return {}

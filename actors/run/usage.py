@@ -88,6 +88,13 @@ class Load(dict[str, Usage]):
             advice.append("use a GPU")
         return ", or ".join(advice)
 
+    def stages(self) -> dict[str, dict[str, float]]:
+        """By role, the share of its time that each activity took."""
+        roles = {Address(name, 0).role: usage.spent for name, usage in sorted(self.items())}
+        return {
+            role: {name: round(self._role(role, name), 4) for name in spent} for role, spent in roles.items()
+        }
+
     def breakdown(self) -> str:
         lines = []
         for name, usage in sorted(self.items()):

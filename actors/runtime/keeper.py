@@ -14,7 +14,6 @@ import pickle
 import select
 import shutil
 import signal
-import sys
 import traceback
 from multiprocessing.connection import Connection
 from typing import NoReturn
@@ -26,8 +25,8 @@ _LAUNCHERS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def _prctl(option: int, value: int | bytes) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+    if call := getattr(ctypes.CDLL(None), "prctl", None):  # only Linux has it
+        call(option, value, 0, 0, 0)
 
 
 def die_with_parent(parent: int) -> None:

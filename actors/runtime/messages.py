@@ -74,7 +74,9 @@ class Means:
     def take(self) -> dict[str, tuple[float, float]]:
         """Those since the last call."""
         sums, self._sums = self._sums, {}
-        return {name: (float(total / weights), float(weights)) for name, (total, weights) in sums.items()}
+        return {
+            name: (float(total / weights), float(weights)) for name, (total, weights) in list(sums.items())
+        }
 
 
 class Fault(Message, frozen=True):
@@ -89,6 +91,10 @@ class Notice(Message, frozen=True):
     text: str
 
 
+class Poll(Message, frozen=True):
+    """Supervisor to worker: report now, then send this back."""
+
+
 class Stop(Message, frozen=True):
     pass
 
@@ -97,7 +103,9 @@ class Codec:
     """One frame a message: [sender, [type name, fields...]]. Anything else fails to decode."""
 
     def __init__(self, types: Iterable[type[Message]]) -> None:
-        known = functools.reduce(operator.or_, (*types, Hello, Joined, Left, Report, Fault, Notice, Stop))
+        known = functools.reduce(
+            operator.or_, (*types, Hello, Joined, Left, Report, Fault, Notice, Poll, Stop)
+        )
         self._encoder = msgspec.msgpack.Encoder()
         self._decoder = msgspec.msgpack.Decoder(tuple[Address, known])  # type: ignore[valid-type]
 

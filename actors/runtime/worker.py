@@ -14,9 +14,11 @@ from actors.runtime.messages import (
     Means,
     Message,
     Notice,
+    Poll,
     Report,
     Stop,
 )
+from actors.runtime.scalars import LOGGED
 
 _REPORT_SECONDS = 0.25
 
@@ -86,6 +88,11 @@ class Worker(Actor):
         for sender, message in early:
             self.receive(sender, message)
 
+    @handles(Poll)
+    def _on_poll(self, sender: Address, message: Poll) -> None:
+        self._report()
+        self.port.send(SUPERVISOR, message)
+
     @handles(Stop)
     def _on_stop(self, sender: Address, message: Stop) -> None:
         self.finish()
@@ -98,6 +105,6 @@ class Worker(Actor):
             self.measure(name, value)
         (then, cpu_then, spent_then), spent = self._reported, dict(self.port.spent)
         now, cpu, _ = self._reported = time.monotonic(), time.process_time(), spent
-        metrics = self._means.take()
+        metrics = self._means.take() | LOGGED.take()
         since = {name: seconds - spent_then.get(name, 0) for name, seconds in spent.items()}
         self.port.send(SUPERVISOR, Report(now - then, cpu - cpu_then, since, self.waiting_on, metrics))

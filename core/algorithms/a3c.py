@@ -22,6 +22,7 @@ class A3CSettings(ActorCriticSettings):
     lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
     entropy: NonNegative = 0.01
     gae_lambda: Fraction = 1
+    """1 gives the paper's n-step returns"""
 
 
 class A3C(ActorCritic):
@@ -53,5 +54,5 @@ class A3C(ActorCritic):
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         for gradient in batch.data["gradient"]:
-            trainer.apply(gradient, self.settings.lr.at(batch.env_steps))
+            trainer.apply(gradient, batch.at(self.settings.lr))
             yield

@@ -31,10 +31,15 @@ class ActorCriticSettings(PolicySettings):
     max_grad_norm: Positive | None = 0.5
     adam_eps: Positive = 1e-5
     value_weight: NonNegative = 0.5
+    """of the critic's mean squared error"""
     entropy: NonNegative = 0
-    log_std: Number = 0  # at the start
+    """the weight of the bonus"""
+    log_std: Number = 0
+    """of each continuous action, at the start"""
     scale_actions: Flag = False
+    """-1 to 1 stands for each Box's bounds"""
     critic: Literal["own", "state", "team"] = "own"
+    """`own`; or centralised, seeing the global `state` or its `team`'s observations as well"""
 
 
 class ActorCritic(Algorithm):

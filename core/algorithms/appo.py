@@ -16,7 +16,9 @@ class APPOSettings(PPOSettings):
     lag: Lag = 2
     epochs: Count = 4
     rho_max: Positive = 1
+    """V-trace's limit on a step's own weight"""
     c_max: Positive = 1
+    """and on the weights of the trace"""
 
 
 class APPO(PPO):

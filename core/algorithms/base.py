@@ -10,6 +10,7 @@ import numpy as np
 
 from core.actions import Actions
 from core.columns import Array, Columns, Fields
+from core.config.schedule import Schedule
 from core.config.sections import PolicySettings
 from core.errors import ConfigError
 from core.models.interface import Backend, Data, Trainer
@@ -30,12 +31,22 @@ class Explorer:
     env_steps: int = 0
     collector: int = 0
     collectors: int = 1
+    updates: int = 0
+
+    @classmethod
+    def settled(cls, rng: np.random.Generator) -> "Explorer":
+        """At the end of every schedule."""
+        return cls(rng, env_steps=2**62, updates=2**62)
 
 
 class Batch(NamedTuple):
     host: Columns  # as replay laid them out
     data: Data  # the same, put on the trainer's device
     env_steps: int  # where schedules stand
+    updates: int = 0
+
+    def at(self, schedule: Schedule) -> float:
+        return schedule.at(self.env_steps, self.updates)
 
 
 def sequences_in(settings: Any, name: str) -> int:
@@ -57,6 +68,7 @@ class Algorithm(ABC):
     choice: Fields  # what `explore` records for each step: `action`, and anything the update needs
     wants: Wants
     scales_actions = False  # its reals lie in [-1, 1], which stands for their bounds
+    squashes = False  # its greedy reals are the tanh of its first outputs
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         """Raises `ConfigError` for spaces that the algorithm cannot serve."""
@@ -86,6 +98,19 @@ class Algorithm(ABC):
         """For `ModelSpec`."""
         return ("observation",) if self.settings.normalize_observations else ()
 
+    @property
+    def recorded(self) -> Fields:
+        """All that a collector logs of its choice at each step."""
+        outputs = self.model.outputs
+        if unknown := set(self.settings.keep_outputs) - outputs.keys():
+            message = f"policy.keep_outputs has {', '.join(unknown)}, but acting gives {', '.join(outputs)}"
+            raise ConfigError(message, "policy.keep_outputs")
+        return (
+            self.choice
+            | self.model.memory
+            | {f"output[{n!r}]": outputs[n] for n in self.settings.keep_outputs}
+        )
+
     @abstractmethod
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         """Fills `choice` from the network's `outputs`, a row for each lane.
@@ -94,7 +119,8 @@ class Algorithm(ABC):
         """
 
     def greedy(self, outputs: Columns) -> Array:
-        return self.actions.best(outputs[self.model.acting[0]])
+        first = outputs[self.model.acting[0]]
+        return np.tanh(first[:, : self.actions.reals]) if self.squashes else self.actions.best(first)
 
     @abstractmethod
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:

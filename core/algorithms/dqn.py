@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from core.actions import Actions
 from core.algorithms.base import Algorithm, Batch, Explorer, sequences_in
 from core.columns import Array, Columns
-from core.config.fields import Count, Flag, Fraction, NonNegative, Positive, Whole
+from core.config.fields import Count, Flag, Fraction, NonNegative, Positive, Reference, Whole
 from core.config.schedule import Schedule, at_most_one
 from core.config.sections import UNSET, PolicySettings
 from core.models.interface import Data, Trainer
@@ -26,11 +26,15 @@ class Epsilon(Schedule):
     """A schedule, or as in Ape-X: collector i of N keeps base ** (1 + spread * i / (N - 1))."""
 
     schedule: Literal["linear", "exponential", "per_collector"] = "linear"  # type: ignore[assignment]
+    """`linear`, `exponential` or `per_collector`"""
     start: NonNegative = 1
     end: NonNegative = 0.05
     steps: Count = 20_000
     base: Fraction = 0.4
+    """with `per_collector`, as in Ape-X: collector i of the N that are there keeps base^(1 +
+    spread·i/(N-1))"""
     spread: NonNegative = 7
+    """see `base`"""
 
     @property
     def constant(self) -> bool:
@@ -38,19 +42,29 @@ class Epsilon(Schedule):
 
     def of(self, explorer: Explorer) -> float:
         if self.schedule != "per_collector":
-            return self.at(explorer.env_steps)
+            return self.at(explorer.env_steps, explorer.updates)
         return float(self.base ** (1 + self.spread * explorer.collector / max(explorer.collectors - 1, 1)))
 
 
 class DQNSettings(PolicySettings):
     n_step: Annotated[Count, Field(le=1000)] = 3
+    """fewer only at an episode's end"""
     double: Flag = True
+    """the online network chooses the next action"""
     dueling: Flag = False
+    """separate advantage and value networks"""
     huber: Positive = 1
-    target_every: Count = 100  # updates
+    """the error beyond which the loss is linear"""
+    target_every: Count = 100
+    """updates between copies to the target network"""
     epsilon: Annotated[Epsilon, AfterValidator(at_most_one)] = UNSET
+    """the chance of a random action: a number, or these"""
+    explore: Reference | None = None
+    """`module:function`, in place of epsilon"""
     unroll_len: Annotated[Count, Field(le=4096)] = 16
+    """with a recurrent model, the steps trained on in each sequence"""
     burn_in: Annotated[Whole, Field(le=4096)] = 8
+    """and the steps before them, which only warm up the state"""
 
 
 class DQN(Algorithm):
@@ -87,7 +101,7 @@ class DQN(Algorithm):
         )
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        size, lr = self.wants.rows(1), self.settings.lr.at(batch.env_steps)
+        size, lr = self.wants.rows(1), batch.at(self.settings.lr)
         for start in range(0, len(batch.host["action"]), size):
             trainer.step(batch.data, slice(start, start + size), lr)
             if trainer.updates % self.settings.target_every == 0:

@@ -14,14 +14,18 @@ from native import returns
 
 class IMPALASettings(RoundSettings):
     lr: Schedule = Field(default=2e-3)  # type: ignore[assignment]
-    batch_size: Steps = 256  # which is also a round
+    batch_size: Steps = 256
+    """agent steps in one update, which is also a round"""
     lag: Lag = 4
     entropy: NonNegative = 0.01
     normalize_advantage: Flag = False
     normalize_rewards: Flag = True
     vtrace_lambda: Fraction = 1
+    """the λ of its returns"""
     rho_max: Positive = 1
+    """V-trace's limit on a step's own weight"""
     c_max: Positive = 1
+    """and on the weights of the trace"""
 
 
 class IMPALA(OnRounds):

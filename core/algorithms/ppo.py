@@ -17,11 +17,16 @@ from native import returns
 
 class PPOSettings(RoundSettings):
     batch_size: Count = 256
-    rollout_steps: Steps = 2048  # agent steps in a round, over all lanes
+    rollout_steps: Steps = 2048
+    """agent steps in a round, **over all environments**, so more collectors do not change it"""
     epochs: Count = 10
+    """passes over each round"""
     gae_lambda: Fraction = 0.95
+    """the λ of its returns"""
     clip: Schedule = Field(default=0.2)  # type: ignore[assignment]
+    """of the ratio; a schedule"""
     value_clip: Positive | None = None
+    """of the value's change"""
 
 
 class PPO(OnRounds):
@@ -36,8 +41,8 @@ class PPO(OnRounds):
             self.model = dataclasses.replace(self.model, acting=(*self.model.acting, "value"))
             self.choice["value"] = columns.Field("float32")
 
-    def clip(self, env_steps: int) -> float:
-        return self.settings.clip.at(env_steps)
+    def clip(self, batch: Batch) -> float:
+        return batch.at(self.settings.clip)
 
     def targets(self, trainer: Trainer, batch: Batch, reward: Array) -> Columns:
         value, _ = self.appraise(trainer, batch)

@@ -25,9 +25,13 @@ Steps = Annotated[Count, Field(lt=2**48)]
 
 class RoundSettings(ActorCriticSettings):
     lag: Lag = 0
+    """rounds by which collecting may run ahead of training"""
     unroll_len: Annotated[Count, Field(le=4096)] = 16
+    """with a recurrent model, the steps that a gradient goes back through"""
     normalize_advantage: Flag = True
+    """over the round"""
     normalize_rewards: Flag = False
+    """divide them by the running deviation of discounted returns"""
 
 
 class OnRounds(ActorCritic):
@@ -56,7 +60,7 @@ class OnRounds(ActorCritic):
     def targets(self, trainer: Trainer, batch: Batch, reward: Array) -> Columns:
         """For every row: `advantage`, `old_value`, the value's `target`, and perhaps another `log_prob`."""
 
-    def clip(self, env_steps: int) -> float:
+    def clip(self, batch: Batch) -> float:
         return math.inf
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
@@ -72,7 +76,7 @@ class OnRounds(ActorCritic):
         if settings.model.recurrent:  # a sequence may run on into another segment, which starts afresh
             targets["restart"] = np.append(True, mark[:-1] != STEP)
         data, sequences = batch.data | trainer.put(targets), steps.reshape(-1, self.model.unroll)
-        lr, clip = settings.lr.at(batch.env_steps), self.clip(batch.env_steps)
+        lr, clip = batch.at(settings.lr), self.clip(batch)
         for _ in range(self._epochs):
             shuffled = trainer.take(data, sequences[trainer.rng.permutation(len(sequences))].ravel())
             for start in range(0, len(steps), settings.batch_size):

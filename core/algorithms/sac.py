@@ -13,7 +13,7 @@ from pydantic import Field
 from core.actions import Actions
 from core.algorithms.base import Algorithm, Batch, Explorer
 from core.columns import Array, Columns
-from core.config.fields import Auto, Count, Flag, Number, Positive, Whole
+from core.config.fields import Auto, Count, Flag, Number, Positive, Reference, Whole
 from core.config.schedule import Schedule
 from core.config.sections import PolicySettings
 from core.errors import ConfigError
@@ -30,16 +30,28 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 class SACSettings(PolicySettings):
     batch_size: Count = 256
     max_grad_norm: Positive | None = None
-    actor_lr: Schedule | None = None  # `lr` is the critics', and stands in for these two
+    actor_lr: Schedule | None = None
+    """a schedule; by default `lr`, which is the critics'"""
     temperature_lr: Schedule | None = None
+    """the same"""
     critics: Literal[1, 2] = 2
+    """2, or 1"""
     tau: Annotated[Positive, Field(le=1)] = 0.005
+    """the share of the way that the targets move at each update"""
     policy_delay: Count = 1
+    """the actor and the temperature train at every so many updates"""
     n_step: Annotated[Count, Field(le=1000)] = 1
+    """fewer only at an episode's end"""
     temperature: Positive = 1
+    """at the start"""
     tune_temperature: Flag = True
+    """toward `target_entropy`"""
     target_entropy: Number | Auto = "auto"
+    """`auto` is minus the number of action dimensions"""
     random_steps: Whole = 1000
+    """env steps of uniform actions, at the start"""
+    explore: Reference | None = None
+    """`module:function`, in place of sampling"""
 
     def replay_defaults(self) -> dict[str, Any]:
         return {"sampler": "uniform", "capacity": 1_000_000, "samples_per_insert": self.batch_size}
@@ -47,7 +59,7 @@ class SACSettings(PolicySettings):
 
 class SAC(Algorithm):
     Settings = SACSettings
-    keeps_target = scales_actions = True
+    keeps_target = scales_actions = squashes = True
     settings: SACSettings
 
     def __init__(self, settings: SACSettings, spaces: Spaces) -> None:
@@ -84,17 +96,14 @@ class SAC(Algorithm):
         else:
             action[:], _ = actions.squashed(outputs["policy"], rng.standard_normal(action.shape, np.float32))
 
-    def greedy(self, outputs: Columns) -> Array:
-        return np.tanh(outputs["policy"][:, : self._size])
-
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         settings, rows = self.settings, len(batch.host["action"])
         now, ahead = trainer.rng.standard_normal((2, rows, self._size), np.float32)
         data = batch.data | trainer.put({"noise": now, "next_noise": ahead})
-        critic = {"critic": settings.lr.at(batch.env_steps)}
-        everything = critic | {"actor": (settings.actor_lr or settings.lr).at(batch.env_steps)}
+        critic = {"critic": batch.at(settings.lr)}
+        everything = critic | {"actor": batch.at(settings.actor_lr or settings.lr)}
         if settings.tune_temperature:
-            everything["temperature"] = (settings.temperature_lr or settings.lr).at(batch.env_steps)
+            everything["temperature"] = batch.at(settings.temperature_lr or settings.lr)
         for start in range(0, rows, settings.batch_size):
             rates = critic if trainer.updates % settings.policy_delay else everything
             trainer.step(data, slice(start, start + settings.batch_size), rates)

@@ -39,7 +39,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
     return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1)), None)
 
 
-def _section(model: type[BaseModel], name: Any) -> type[BaseModel] | None:
+def section_of(model: type[BaseModel], name: Any) -> type[BaseModel] | None:
     annotation = model.model_fields[name].annotation
     for option in (annotation, *typing.get_args(annotation)):
         if isinstance(option, type) and issubclass(option, BaseModel):
@@ -50,7 +50,7 @@ def _section(model: type[BaseModel], name: Any) -> type[BaseModel] | None:
 def keys_of(model: type[BaseModel], prefix: Key = ()) -> Iterator[Key]:
     for name in model.model_fields:
         yield (*prefix, name)
-        if (section := _section(model, name)) and name != "policies":
+        if (section := section_of(model, name)) and name != "policies":
             yield from keys_of(section, (*prefix, name))
 
 
@@ -77,13 +77,15 @@ def explain(
     for finding in sorted(error.errors(), key=lambda finding: finding["type"] != "extra_forbidden"):
         key, kind, section = prefix, finding["type"], model
         for part in finding["loc"]:  # what follows a setting's name is a list index or a union's branch
+            if isinstance(part, int) and section is not None and kind != "invalid_key":  # a list of sections
+                continue
             if section is not None and (*key, part) not in origins and issubclass(section, Schedule):
                 key = (*key, part) if kind == "missing" else key
                 break
             if section is None:
                 break
             key = (*key, part)
-            section = _section(section, part) if part in section.model_fields else None  # type: ignore[assignment]
+            section = section_of(section, part) if part in section.model_fields else None  # type: ignore[assignment]
         if kind in ("extra_forbidden", "invalid_key"):
             lines[key] = _unknown(key, known)
         elif kind == "missing":

@@ -39,8 +39,12 @@ def _text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def is_reference(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w.]+:[\w.<>]+", value))
+
+
 def _reference(value: Any) -> Any:
-    if not (re.fullmatch(r"[\w.]+:[\w.<>]+", value) if isinstance(value, str) else callable(value)):
+    if not (is_reference(value) or callable(value)):
         raise ValueError("should have the form module:name")
     return value
 

@@ -2,15 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from core import algorithms, references
-from core.config import document
+from core import algorithms, references, registry
+from core.config import document, nervex
 from core.config.document import MAX_DEPTH, Key, Origins, dotted
 from core.config.explain import explain, keys_of, locate, located, suggestion
 from core.config.sections import (
@@ -32,6 +32,11 @@ _ARGUMENTS: dict[Key, int] = {
     ("env", "variants"): 3,
     ("env", "player_kwargs"): 2,
 }
+_NEVER_CODE = {
+    *(name for _, name in _ARGUMENTS), "agents", "sides", "imports", "import_paths", "run_dir", "load",
+    "device", "listen", "key", "metric",
+}  # fmt: skip
+_PARTS = {("model", "factory"): "model", ("model", "encoder"): "encoder"}
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -40,6 +45,8 @@ class Loaded:
     config: Config
     origins: Origins  # for errors that are found later, against the environment or the machine
     name: str
+    home: Path = Path()  # the config's folder
+    translation: tuple[str, ...] = ()  # how each key of a nerveX config was taken
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
@@ -70,24 +77,34 @@ def load_config(
         if not isinstance(data, dict):
             raise ConfigError(f"{source}: a config is a YAML mapping, with at least `env` and `policy`")
     try:
-        return Loaded(_Validation(_overridden(data, overrides, origins), origins).config(home), origins, name)
+        data, lines = nervex.translate(data, origins) if nervex.recognises(data) else (data, [])
+        config = _Validation(_overridden(data, overrides, origins), origins).config(home)
+        return Loaded(config, origins, name, home, tuple(lines))
     except ConfigError as error:
         raise located(error, origins) from None
 
 
 def named_modules(data: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> list[str]:
-    """What a config would have imported, read from its raw values."""
-    data = _overridden(_plain(data, (), {}, ""), overrides, {})
-    env = _mapping(data.get("env"))
-    imports = env.get("imports") or []
-    opponents = _mapping(data.get("evaluator")).get("opponents") or []
-    names = [env.get("factory"), env.get("id"), env.get("player"), data.get("policy_map")]
-    names += opponents if isinstance(opponents, list) else [opponents]
-    for policy in map(_mapping, (data.get("policy"), *_mapping(data.get("policies")).values())):
-        model = _mapping(policy.get("model"))
-        names += [policy.get("algorithm"), policy.get("script"), model.get("encoder"), model.get("factory")]
-    found = [name for name in names if isinstance(name, str) and ":" in name]
-    return found + (list(imports) if isinstance(imports, list) else [imports])
+    """What a config could have imported, read from its raw values."""
+    data, found = _overridden(_plain(data, (), {}, ""), overrides, {}), []
+    _each_text(data, (), lambda text, _: found.append(text) if ":" in text else None)
+    return found + _imports(data)
+
+
+def _imports(data: Mapping[str, Any]) -> list[Any]:
+    imports = _mapping(data.get("env")).get("imports") or []
+    return list(imports) if isinstance(imports, list) else [imports]
+
+
+def _each_text(value: Any, key: Key, change: Callable[[str, Key], Any]) -> Any:
+    """A copy, with `change` made to each text that could name code."""
+    if key and key[-1] in _NEVER_CODE and key[:-1] != ("policies",):
+        return value
+    if isinstance(value, dict):
+        return {name: _each_text(item, (*key, name), change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, key, change) for item in value]
+    return change(value, key) if isinstance(value, str) else value
 
 
 def _find(path: Path) -> Path:
@@ -110,7 +127,7 @@ def _plain(value: Any, key: Key, origins: Origins, place: str) -> Any:
     if len(key) > MAX_DEPTH:
         raise ConfigError(f"{dotted(key[:3])}...: a config may nest at most {MAX_DEPTH} levels")
     origins[key] = place
-    if len(key) > _ARGUMENTS.get(key[:2], MAX_DEPTH):
+    if len(key) > _ARGUMENTS.get(key[:2], MAX_DEPTH) or key[-2:-1] == ("kwargs",):
         return value  # the environment's own business
     if isinstance(value, Mapping):
         return {name: _plain(item, (*key, name), origins, place) for name, item in value.items()}
@@ -147,15 +164,22 @@ def _override(data: dict[str, Any], key: Key, value: Any, origins: Origins) -> N
         data.pop("factory" if key[-1] == "id" else "id", None)
 
 
-def _with_objects(section: Any, key: str) -> Any:
-    if not isinstance(section, dict):
-        return section
-    section = dict(section)
-    for name in section.keys() & {"factory", "encoder", "algorithm", "player", "script", "policy_map"}:
-        section[name] = references.from_script(section[name], f"{key}.{name}".lstrip("."))
-    return section | {
-        name: _with_objects(section[name], f"{key}.model") for name in section.keys() & {"model"}
-    }
+def _with_objects(data: dict[str, Any]) -> dict[str, Any]:
+    """Parts in place of their registered names, and of names in the caller's script."""
+
+    def find(text: str, key: Key) -> Any:
+        kind = "algorithm" if key[-1] == "algorithm" else _PARTS.get(key[-2:])
+        if kind and ":" not in text and not (kind == "algorithm" and text.lower() in algorithms.NAMES):
+            for module in filter(lambda module: isinstance(module, str), _imports(data)):
+                references.import_module(module, "env.imports")
+            text = registry.NAMES[kind].get(text, text)
+        return references.from_script(text, dotted(key))
+
+    env = _mapping(data.get("env"))
+    if isinstance(name := env.get("id"), str) and name in registry.NAMES["env"] and not env.get("factory"):
+        data = data | {"env": env | {"id": None, "factory": registry.NAMES["env"][name]}}
+    result: dict[str, Any] = _each_text(data, (), find)
+    return result
 
 
 class _Validation:
@@ -177,7 +201,7 @@ class _Validation:
         return ConfigError(locate(self._origins, key, message))
 
     def config(self, home: Path) -> Config:
-        data = _with_objects(self._data, "")
+        data = dict(self._data)
         if "policy" not in data or "env" not in data:
             self._section(Config, data | ({"policy": {"algorithm": ""}} if "policy" in data else {}), ())
         paths = data.get("import_paths")
@@ -186,10 +210,11 @@ class _Validation:
         if isinstance(paths, list) and all(isinstance(path, str) for path in paths):
             paths = [os.path.normpath(home / path) for path in paths]
             references.extend_path(paths)
-        data["import_paths"] = paths
-        self._context["env_steps"] = self._section(StopSettings, data.get("stop"), ("stop",)).env_steps
+        self._data = _with_objects(data)
+        data = self._data | {"import_paths": paths}
+        self._context = dict(self._section(StopSettings, data.get("stop"), ("stop",)))
         data["policy"] = self._policy(data["policy"], ("policy",))
-        data["env"] = self._section(EnvSettings, _with_objects(data["env"], "env"), ("env",))
+        data["env"] = self._section(EnvSettings, data["env"], ("env",))
         data["replay"] = self._replay(data["policy"], data.get("replay"), ("replay",))
         entries = {} if data.get("policies") is None else data["policies"]
         if not isinstance(entries, dict):
@@ -216,7 +241,7 @@ class _Validation:
                 raise self._fail(
                     (*key, name), f"{dotted(key)}.{name} is a setting of {theirs}, not of {ours}"
                 )
-        return self._section(model, _with_objects(data, dotted(key)), key)
+        return self._section(model, data, key)
 
     def _replay(self, policy: PolicySettings, data: Any, key: Key) -> ReplaySettings:
         if data is None or (isinstance(data, dict) and data.get("sampler") != "fifo"):
@@ -229,7 +254,6 @@ class _Validation:
             raise self._fail(key, f"the policy name {name!r} should be letters, digits, _ and -")
         own = dict(_mapping(entry))
         role, replay = {k: own.pop(k) for k in ROLE_KEYS if k in own}, own.pop("replay", None) or {}
-        role = _with_objects(role, dotted(key))
         self._known += [(*key, name) for name in ROLE_KEYS]
         if not (role.get("agents") or self._data.get("policy_map")):
             raise self._fail((*key, "agents"), f"{dotted(key)}.agents should be a list of name patterns")

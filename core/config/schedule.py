@@ -10,17 +10,23 @@ from core.config.fields import Count, NonNegative, Section
 
 class Schedule(Section):
     schedule: Literal["linear", "exponential"] = "linear"
+    """`linear`, or `exponential`, in which the gap to `end` shrinks by a factor of e every `steps`"""
     start: NonNegative
+    """its first value"""
     end: NonNegative
-    steps: Count  # env steps; `stop.env_steps` if not given
+    """its last"""
+    steps: Count
+    """its length; by default the stop rule of that unit"""
+    unit: Literal["env_steps", "updates"] = "env_steps"
+    """what `steps` counts: `env_steps` or `updates`"""
 
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, int | float | str):
             return {"start": value, "end": value, "steps": 1}
-        budget = (info.context or {}).get("env_steps")
-        if isinstance(value, dict) and budget and cls.model_fields["steps"].is_required():
+        budget = isinstance(value, dict) and (info.context or {}).get(str(value.get("unit", "env_steps")))
+        if budget and cls.model_fields["steps"].is_required():
             return {"steps": budget} | value
         return value
 
@@ -32,9 +38,9 @@ class Schedule(Section):
     def constant(self) -> bool:
         return self.start == self.end
 
-    def at(self, env_steps: int) -> float:
+    def at(self, env_steps: int, updates: int = 0) -> float:
         """Linear reaches `end` at `steps`. Exponential closes the gap by a factor of e every `steps`."""
-        progress = env_steps / self.steps
+        progress = (updates if self.unit == "updates" else env_steps) / self.steps
         left = math.exp(-progress) if self.schedule == "exponential" else max(1 - progress, 0)
         return self.end + (self.start - self.end) * left
 

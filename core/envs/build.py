@@ -16,7 +16,7 @@ from core.columns import Array
 from core.config.sections import EnvSettings
 from core.envs.arrays import ArrayEnvs, has_arrays
 from core.envs.facts import EnvFacts
-from core.envs.games import SOLE_AGENT, Game
+from core.envs.games import SOLE_AGENT, Game, Turn
 from core.envs.lanes import Envs, calling
 from core.envs.lineup import Lineup
 from core.envs.many import flat_state
@@ -28,6 +28,8 @@ from core.errors import ConfigError
 from core.seeds import Seeds
 from core.spaces import MASK, Space, Spaces
 from native.stepper import RESETTING
+
+_MOST_TURNS = 50
 
 
 def _agents(env: Any) -> dict[str, Spaces]:
@@ -63,36 +65,53 @@ def _digest(source: EnvSource, env: Any) -> str:
     return digest.hexdigest()
 
 
-def _first_infos(env: Any) -> dict[str, Any]:
+def _reset(env: Any) -> Turn:
     if isinstance(env, Game):
-        return {str(agent): info for agent, info in env.reset(None).infos.items()}
+        return env.reset(None)
     result = env.reset()
-    return {SOLE_AGENT: result[1] if isinstance(result, tuple) and len(result) == 2 else None}
+    return Turn(
+        {}, {SOLE_AGENT: result[1] if isinstance(result, tuple) and len(result) == 2 else None}, [SOLE_AGENT]
+    )
+
+
+def _mask_in(mapping: Any) -> Any:
+    mask = mapping.get(MASK) if isinstance(mapping, Mapping) else None
+    return np.hstack(mask) if isinstance(mask, tuple) else mask
 
 
 def _with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
-    """Only a reset can show whether `info` has masks. An agent yet to be seen does as its like do."""
-    if all(spaces.mask or not Actions(spaces.action).logits for spaces in set(agents.values())):
-        return agents
-    infos = _first_infos(env)
-    givers = [agent for agent, info in infos.items() if isinstance(info, Mapping) and MASK in info]
-    if isinstance(env, Game):
-        silent = {agents[agent] for agent in infos.keys() & agents.keys() - set(givers)}
-        givers = [agent for agent in givers if agent in agents]
-    else:
-        silent = set()
-
-    def masked(spaces: Spaces) -> Spaces:
-        size = Actions(spaces.action).logits
-        wanted = givers and size and not spaces.mask and spaces not in silent
-        return spaces.keeping(MASK, Space("MultiBinary", "bool", (size,), (0,), (1,))) if wanted else spaces
-
-    known = {spaces: masked(spaces) for spaces in set(agents.values())}
-    return {agent: known[spaces] for agent, spaces in agents.items()}
+    """Only playing can show whether `info` has masks: until an agent of each kind has had a turn."""
+    unseen = {spaces for spaces in agents.values() if not spaces.mask and Actions(spaces.action).logits}
+    found, rng, turn = {}, np.random.default_rng(0), _reset(env) if unseen else None
+    for _ in range(_MOST_TURNS):
+        if turn is None:
+            break
+        chosen = {}
+        for agent in turn.acting:
+            spaces = agents.get(str(agent)) or next(iter(agents.values()))  # an array's agents are all alike
+            actions, mask = Actions(spaces.action), _mask_in(turn.infos.get(agent))
+            if spaces in unseen and mask is not None:
+                found[spaces] = spaces.keeping(
+                    MASK, Space("MultiBinary", "bool", (actions.logits,), (0,), (1,))
+                )
+            unseen.discard(spaces)
+            chosen[agent] = actions, _mask_in(turn.observations.get(agent)) if mask is None else mask
+        if not unseen or not isinstance(env, Game):
+            break
+        moves = {
+            agent: actions.each(actions.random(1, None if mask is None else np.reshape(mask, (1, -1)), rng))[
+                0
+            ]
+            for agent, (actions, mask) in chosen.items()
+        }
+        turn = env.reset(None) if (turn := env.step(moves)).over else turn
+    return {agent: found.get(spaces, spaces) for agent, spaces in agents.items()}
 
 
 def _state_size(env: Any) -> int | None:
-    _first_infos(env)
+    if not hasattr(getattr(env, "unwrapped", env), "state"):
+        return None
+    _reset(env)
     try:
         return len(flat_state(env.state()))
     except (AttributeError, NotImplementedError, TypeError, ValueError):

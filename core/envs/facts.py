@@ -18,7 +18,8 @@ class EnvFacts:
 
     def difference(self, expected: Mapping[str, Spaces], *, exactly: bool = False) -> str | None:
         if self.agents.keys() != expected.keys():
-            return f"the environment has agents {list(self.agents)}, not {list(expected)}"
+            odd = sorted(self.agents.keys() ^ expected.keys())
+            return f"the environment's agents are not those of the run: {', '.join(odd[:8])} differ"
         problems = (
             spaces.difference(expected[agent], exactly=exactly) for agent, spaces in self.agents.items()
         )

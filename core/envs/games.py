@@ -86,6 +86,7 @@ class Dicts(Game):
 
     def reset(self, seed: int | None) -> Turn:
         observations, infos = self.env.reset(seed=seed)
+        self._playing = set(observations)
         return Turn(observations, infos or {}, list(self.env.agents if self._listed else observations))
 
     def step(self, actions: dict[Any, Any]) -> Turn:
@@ -96,7 +97,8 @@ class Dicts(Game):
         acting = [agent for agent in (self.env.agents if listed else observations) if agent not in ended]
         if listed:  # one that has left the list without a flag was cut short
             ended = dict.fromkeys(actions.keys() - acting, TRUNCATED) | ended
-        if not (acting or over or _ALL in terminated):
+        self._playing = (self._playing | set(acting)) - ended.keys()
+        if not (acting or over or (self._playing and not listed)):  # as in RLlib, whatever `__all__` says
             over = TRUNCATED
         return Turn(observations, infos or {}, () if over else acting, rewards, ended, over)
 

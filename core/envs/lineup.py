@@ -14,7 +14,7 @@ from core.envs.facts import EnvFacts
 from core.envs.lanes import Lanes
 from core.errors import ConfigError
 from core.models import features
-from core.spaces import Space, Spaces
+from core.spaces import CENTRAL, Space, Spaces
 
 _NAMED = 12  # agents, in a message
 
@@ -27,6 +27,7 @@ class Lineup:
     critics: dict[str, str] = field(default_factory=dict)  # the policies whose critic sees `state` or `team`
     played: bool = False  # there are players, so seats and agents differ
     teams: bool = False  # the sides were given, not just guessed from there being two seats
+    ours: tuple[int, ...] = (0, 1)  # the sides that have a policy in training
 
     def lanes(self, envs: int) -> dict[str, Lanes]:
         return {policy: Lanes(self.spaces[policy], envs * len(own)) for policy, own in self.agents.items()}
@@ -49,7 +50,7 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
+def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
@@ -64,7 +65,7 @@ def _assign(config: Config, agents: list[str]) -> dict[str, tuple[str, ...]]:
                 f"policy_map gives {agent} to {name!r}, not one of {', '.join(policies)}", "policy_map"
             )
         chosen[agent] = name or next(
-            (n for n, policy in policies.items() if _matches(agent, policy.agents)), None
+            (n for n, policy in policies.items() if matches(agent, policy.agents)), None
         )
     if left := [agent for agent in agents if chosen[agent] is None]:
         raise ConfigError(f"no policy matches the agents {_listed(left)}", "policies")
@@ -89,7 +90,7 @@ def _sides(config: Config, facts: EnvFacts) -> dict[str, int]:
     if patterns is None:
         sides = {seat: side for side, seat in enumerate(seats)} if len(seats) == 2 else {}
     else:
-        found = {seat: [side for side in (0, 1) if _matches(seat, patterns[side])] for seat in seats}
+        found = {seat: [side for side in (0, 1) if matches(seat, patterns[side])] for seat in seats}
         if wrong := [seat for seat in seats if len(found[seat]) != 1]:
             raise ConfigError(f"env.sides must put {_listed(wrong)} on exactly one side", "env.sides")
         sides = {seat: side for seat, (side,) in found.items()}
@@ -115,9 +116,18 @@ def line_up(config: Config, facts: EnvFacts) -> Lineup:
         if other := next((agent for agent in own if facts.agents[agent] != spaces[name]), None):
             message = f"agents {own[0]} and {other} have different spaces, so they cannot share a policy"
             raise ConfigError(message, f"policies.{name}")
+        for key, shape in policy.settings.keep_info.items():
+            if f"info[{key!r}]" in (CENTRAL, *spaces[name].seen):
+                raise ConfigError(
+                    f"policy.keep_info cannot have {key}, which is Repertory's own", "policy.keep_info"
+                )
+            spaces[name] = spaces[name].keeping(key, Space("Box", "float32", tuple(shape), (0,), (0,)))
         if (critic := getattr(policy.settings, "critic", "own")) != "own" and not policy.script:
             central = Space("Box", "float32", (_central_size(critic, facts),), (0,), (0,))
             spaces[name], critics[name] = spaces[name].keeping("central", central), critic
-    return Lineup(
-        agents, spaces, _sides(config, facts), critics, config.env.player is not None, bool(config.env.sides)
+    sides, entries = _sides(config, facts), {name: config.entry(name) for name in agents}
+    trained = (
+        a for name, own in agents.items() if not (entries[name].script or entries[name].frozen) for a in own
     )
+    ours = tuple(sorted({sides.get(agent, 0) for agent in trained}))
+    return Lineup(agents, spaces, sides, critics, config.env.player is not None, bool(config.env.sides), ours)

@@ -108,8 +108,8 @@ class Players(Game):
         for name, seat in self._seats.items():
             if name in turn.observations:
                 seat.observe(turn.observations[name], turn.infos.get(name))
-            if name in turn.rewards:
-                rewards |= seat.rewards(turn.rewards[name])
+            if name in turn.rewards or name in turn.observations:  # a reward of 0 may be left out
+                rewards |= seat.rewards(turn.rewards.get(name, 0))
             if ending := turn.ended.get(name, turn.over):
                 observations |= seat.features(seat.outputs)
                 ended |= {seat.names[agent]: ending for agent in seat.outputs}
@@ -119,4 +119,5 @@ class Players(Game):
             self._seats[name].begin_turn()
         inputs = self._next_level()
         acting = [*(seat for seat in turn.acting if seat not in self._seats), *inputs]
-        return Turn(observations | inputs, turn.infos, acting, rewards, ended, turn.over, turn.rewards)
+        scores = dict.fromkeys(turn.observations, 0) | dict(turn.rewards)
+        return Turn(observations | inputs, turn.infos, acting, rewards, ended, turn.over, scores)

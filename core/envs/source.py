@@ -9,12 +9,13 @@ from typing import Any
 
 import gymnasium
 
-from core import extras, references
+from core import extras, references, registry
 from core.config import arguments
 from core.config.sections import EnvSettings
 from core.envs import atari
 from core.envs.arrays import has_arrays
 from core.envs.games import Solo, as_game
+from core.envs.legacy import Legacy, is_legacy
 from core.envs.players import Players
 from core.envs.shipped import SHIPPED
 from core.errors import ConfigError
@@ -47,6 +48,8 @@ class EnvSource:
     seeds: Seeds
     count: int = 1
     first: int = 0  # the number, on this host, of index 0
+    filmed: bool = False
+    paired: bool = False  # neighbours play the two games of a match, so they are the same variant
     _seeded: collections.Counter[int] = field(default_factory=collections.Counter)
 
     def seed(self, index: int) -> int:
@@ -56,7 +59,7 @@ class EnvSource:
     @property
     def sizable(self) -> bool:
         """Whether a vector environment from here has `count` environments."""
-        if self.settings.id is not None:
+        if self.factory is None:
             return True
         return (
             bool(references.taken_by(self.factory, {"num_envs": 1}))
@@ -65,7 +68,8 @@ class EnvSource:
 
     @property
     def factory(self) -> Any:
-        return references.resolve(self.settings.factory, "env.factory")
+        named = (SHIPPED | registry.NAMES["env"]).get(str(self.settings.id))
+        return references.resolve(self.settings.factory or named, "env.factory")
 
     def make(self, index: int) -> Any:
         """A `Game`, unless it is a Gymnasium environment or has the array interface."""
@@ -74,6 +78,9 @@ class EnvSource:
             raise ConfigError(
                 f"env.factory returned a {type(env).__name__}, not an environment", "env.factory"
             )
+        env = Legacy(env) if is_legacy(env) else env
+        for each in self.settings.wrappers:
+            env = references.resolve(each.wrapper, "env.wrappers")(env, **each.kwargs)
         batched = isinstance(env, gymnasium.vector.VectorEnv) or has_arrays(env)
         game = None if batched else as_game(env)
         if self.settings.player is None:
@@ -92,11 +99,16 @@ class EnvSource:
         settings, kwargs = self.settings, self._kwargs(index)
         for module in settings.imports:
             references.import_module(module, "env.imports")
-        if settings.id is not None:
-            return self._registered(settings.id, kwargs)
+        if self.factory is None:
+            return self._registered(
+                str(settings.id),
+                kwargs
+                | ({"render_mode": "rgb_array"} if self.filmed and not atari.is_atari(settings.id) else {}),
+            )
         offered = {
             "context": Context(self.role, self.first + index, self.seed(index)),
             "num_envs": self.count,
+            **({"render_mode": "rgb_array"} if self.filmed else {}),
         }
         return self.factory(**references.taken_by(self.factory, offered) | kwargs)
 
@@ -104,7 +116,9 @@ class EnvSource:
         settings = self.settings
         kwargs = settings.kwargs
         if settings.variants:
-            kwargs = kwargs | settings.variants[(self.first + index) % len(settings.variants)]
+            kwargs = (
+                kwargs | settings.variants[(self.first + index) // (1 + self.paired) % len(settings.variants)]
+            )
         if self.role == "evaluator":
             kwargs = kwargs | settings.evaluation_kwargs
         for name, value in kwargs.items():
@@ -115,8 +129,6 @@ class EnvSource:
 
     def _registered(self, name: str, kwargs: dict[str, Any]) -> Any:
         vector = self.settings.vector
-        if name in SHIPPED:
-            return references.resolve(SHIPPED[name], "env.id")(**kwargs)
         if atari.is_atari(name):
             extras.require("ale_py", name, "atari")
             if vector := vector is not False:
@@ -145,8 +157,8 @@ def _from_pettingzoo(name: str, kwargs: dict[str, Any]) -> Any:
     pettingzoo = extras.require("pettingzoo", name, "multiagent")
     if group == "mpe":
         extras.require("mpe2", name, "multiagent")
-    for form, registry in (("parallel", pettingzoo.parallel_registry), ("aec", pettingzoo.aec_registry)):
-        if name in registry:
+    for form, names in (("parallel", pettingzoo.parallel_registry), ("aec", pettingzoo.aec_registry)):
+        if name in names:
             return pettingzoo.make(form, name, **kwargs)
     if group in _PETTINGZOO:
         known = [other for other in pettingzoo.aec_registry if other.startswith(group)]

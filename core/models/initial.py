@@ -47,6 +47,8 @@ def _require_same_kind(path: Path, name: str, settings: PolicySettings) -> None:
     """Weights that go on training can adapt to another activation. Frozen ones would just be wrong."""
     if _state_dict(path) is None:
         saved = find_checkpoint(path)
+        if saved.league and saved.config["league"]["opponents"] == "psro":
+            raise CheckpointError(f"{path} is a mixture; load one of its checkpoints/league")
         name = (name if name in saved.policies else next(iter(saved.policies))).partition(".")[0]
         theirs, ours = (
             saved.config["policy"] | saved.config.get("policies", {}).get(name, {}),
@@ -77,6 +79,8 @@ def _state_dict(path: Path) -> Columns | None:
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
         loaded = None
+    if isinstance(loaded, Mapping) and isinstance(loaded.get("model"), Mapping):  # as nerveX saves one
+        loaded = loaded["model"]
     if not (
         isinstance(loaded, Mapping) and all(isinstance(value, torch.Tensor) for value in loaded.values())
     ):

@@ -39,9 +39,11 @@ class Flat(nn.Module):
         self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         if self.offsets is not None:
-            return torch.zeros(len(x), self.width, device=x.device).scatter_(1, x.long() + self.offsets, 1.0)
+            return torch.zeros(x.shape[0], self.width, device=x.device).scatter_(
+                1, x.long() + self.offsets, 1.0
+            )
         return x.float() if self.scale == 1 else x.float() * self.scale
 
 
@@ -82,7 +84,7 @@ class Image(nn.Module):
         return nn.functional.conv2d(tiles.float(), weight, first.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.in_tiles:
+        if self.in_tiles and not torch.compiler.is_exporting():
             x = self._first_in_tiles(x)
             for layer in itertools.islice(self.layers, 1, None):
                 x = layer(x)
@@ -157,6 +159,7 @@ class Model(nn.Module):
                 self.module = factory(spec.observation.to_gymnasium(), dict(spec.heads))
             else:
                 self._build(spec, seeds)
+            self.added = nn.ModuleDict(spec.modules() if spec.modules else {})
         starts = [(name, torch.tensor(start, dtype=torch.float32)) for name, start in spec.constants.items()]
         self.constants, self.moments = nn.ParameterDict(starts), nn.Module()
         for name, field in spec.moment_fields.items():

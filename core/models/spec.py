@@ -1,9 +1,11 @@
 """A model's architecture, described without PyTorch."""
 
+import dataclasses
 import itertools
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,11 +55,27 @@ class ModelSpec:
     moments: tuple[str, ...] = ()  # of `observation`, of `returns`
     unroll: int = 1  # in training, so many rows make one sequence
     burn_in: int = 0  # of which the first only warm up the state
+    modules: Callable[[], Mapping[str, Any]] | None = None  # makes more PyTorch modules to train, by name
 
     def __post_init__(self) -> None:
         if self.settings.factory is not None and (self.settings.recurrent or self.extras):
             message = "policy.model.factory cannot serve here, since heads take more than the observation"
             raise ConfigError(f"{message}; use policy.model.encoder", "policy.model.factory")
+
+    def plus(
+        self,
+        heads: Mapping[str, int] | None = None,
+        constants: Mapping[str, list[float]] | None = None,
+        modules: Callable[[], Mapping[str, Any]] | None = None,
+    ) -> "ModelSpec":
+        """With more to train, for a loss of one's own. `modules` become the model's `added`."""
+        return dataclasses.replace(
+            self,
+            heads={**self.heads, **(heads or {})},
+            constants={**self.constants, **(constants or {})},
+            gains=self.gains and dict.fromkeys(heads or {}, 1.0) | self.gains,
+            modules=modules or self.modules,
+        )
 
     @property
     def activation(self) -> str:
@@ -117,14 +135,12 @@ class ModelSpec:
     @property
     def plain(self) -> bool:
         """Whether it is only MLPs on the flattened observation."""
-        return not (self.settings.custom or self.convolutional or self.settings.recurrent)
+        return not (self.settings.custom or self.convolutional or self.settings.recurrent or self.modules)
 
     @property
     def native_obstacle(self) -> str | None:
         if not self.plain:
-            kind = (
-                "custom" if self.settings.custom else "convolutional" if self.convolutional else "recurrent"
-            )
+            kind = "convolutional" if self.convolutional else "recurrent" if self.memory else "custom"
             return f"a {kind} model"
         return None if self.activation in ACTIVATIONS else f"the {self.activation} activation"
 

@@ -11,6 +11,8 @@ class Flow:
     sampled: int = 0
     untrained: int = 0  # sampled, and not yet answered by the learner
     guests: int = 0  # attached senders that are there now
+    collecting: bool = False  # some grant is unanswered
+    episodes: int = 0  # that ended after warm-up; counted only for `Turns`
 
 
 class Limiter(Protocol):
@@ -69,6 +71,32 @@ class Queue:
 
     def resumed(self, inserted: int, owed: float) -> Flow:
         return Flow(inserted)
+
+
+@dataclass(frozen=True)
+class Turns:
+    """After `warmup`, by turns: `collect` steps or episodes, then `train` on so many. Never both at once."""
+
+    warmup: int
+    collect: int
+    in_episodes: bool
+    train: int
+
+    def _collected(self, flow: Flow) -> int:
+        return flow.episodes if self.in_episodes else flow.inserted - self.warmup
+
+    def samples(self, flow: Flow) -> float:
+        return 0 if flow.collecting else self._collected(flow) // self.collect * self.train - flow.sampled
+
+    def inserts(self, flow: Flow, size: int, promised: int, wanted: int) -> int:
+        missing = ((flow.sampled - flow.untrained) // self.train + 1) * self.collect - self._collected(flow)
+        if self.in_episodes:
+            return wanted if missing > 0 else 0
+        return max(min(wanted, missing - promised), 0)
+
+    def resumed(self, inserted: int, owed: float) -> Flow:
+        turns = 0 if self.in_episodes else max(inserted - self.warmup, 0) // self.collect
+        return Flow(inserted, turns * self.train)
 
 
 @dataclass(frozen=True)

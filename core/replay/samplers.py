@@ -1,11 +1,13 @@
 """Which live steps make a batch."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from core import references
 from core.columns import Array, Columns
+from core.config.sections import SAMPLERS, ReplaySettings
 from native.ring import Ring
 from native.sumtree import SumTree
 
@@ -81,3 +83,41 @@ class Fifo:
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self._keys, self._removed = state["queue"], True
+
+
+class Custom:
+    """The user's own, held to drawing live steps. After a restore it is told of them afresh."""
+
+    def __init__(self, reference: Any, ring: Ring, rng: np.random.Generator) -> None:
+        self._own, self._ring = references.resolve(reference, "replay.sampler")(ring.capacity, rng), ring
+        self.add, self.remove = self._own.add, self._own.remove
+        self.prioritize = getattr(self._own, "prioritize", lambda rows, priorities: None)
+
+    def draw(self, batch: int, batches: int, beta: float) -> tuple[Array, Array | None]:
+        drawn = [self._own.draw(batch) for _ in range(batches)]
+        pairs = (each if isinstance(each, tuple) else (each, np.ones(len(each))) for each in drawn)
+        rows, weights = (np.concatenate(parts) for parts in zip(*pairs, strict=True))
+        rows, ring = rows.astype(np.int64), self._ring
+        inside = (
+            rows.shape == weights.shape == (batch * batches,)
+            and 0 <= rows.min() <= rows.max() < ring.capacity
+        )
+        if not inside or len(ring.find(ring.keys(rows))[0]) < len(rows):
+            raise ValueError(f"replay.sampler must draw {batch} rows that were added and not since removed")
+        return rows, weights.astype(np.float32)
+
+    def state(self) -> Columns:
+        return {}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.add(
+            self._ring.find(np.arange(max(self._ring.head - self._ring.capacity, 0), self._ring.head))[0]
+        )
+
+
+def make_sampler(settings: ReplaySettings, ring: Ring, rng: np.random.Generator) -> Sampler:
+    if settings.sampler == "fifo":
+        return Fifo(ring)
+    if settings.sampler in SAMPLERS:
+        return Proportional(ring.capacity, settings.alpha if settings.sampler == "prioritized" else 0, rng)
+    return Custom(settings.sampler, ring, rng)

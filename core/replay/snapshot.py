@@ -10,6 +10,7 @@ import numpy as np
 from core import files
 from core.columns import Array
 from core.errors import CheckpointError
+from core.references import name_of
 from core.replay.table import Table
 
 FORMAT = 1
@@ -22,7 +23,7 @@ def _describe(tables: Mapping[str, Table]) -> str:
             table.spec.step,
             table.spec.rows,
             table.spec.wants.window,
-            table.spec.settings.sampler,
+            name_of(table.spec.settings.sampler),
             *table.spec.stacked,
         ]
         for name, table in tables.items()

@@ -8,7 +8,7 @@ from core.columns import Fields
 from core.config.sections import ReplaySettings
 from core.errors import ConfigError
 from core.replay.batches import Gradients, Replayed, Rounds, Wants
-from core.replay.limiters import Backlog, Limiter, Queue, Ratio
+from core.replay.limiters import Backlog, Limiter, Queue, Ratio, Turns
 from core.replay.store import store_nbytes
 
 # A message carries several batches, since it costs more than a small update. But priorities and
@@ -65,6 +65,10 @@ def table_spec(
         fit = _MESSAGE_BYTES // columns.nbytes(wants.fields(step), wants.rows(1))
         fresh = _MESSAGE_BATCHES if settings.max_staleness is None else settings.max_staleness // 4
         batches = max(min(_MESSAGE_BATCHES, _MESSAGE_ROWS // wants.rows(1), fit, fresh), 1)
+    if turns := settings.turns:
+        amount, train = turns.samples or turns.episodes or 0, turns.updates * wants.steps
+        paced = Turns(settings.warmup, amount, turns.samples is None, train)
+        return TableSpec(step, wants, settings, paced, settings.capacity, batches, stacked)
     ratio = _draws_per_insert(wants, settings)
     if settings.sampler == "fifo" and ratio is None:
         # A queue must overwrite nothing. Closing rows can double its steps, and `Ring` joins a
@@ -80,6 +84,8 @@ def table_spec(
 
 
 def _draws_per_insert(wants: Wants, settings: ReplaySettings) -> float | None:
+    if turns := settings.turns:
+        return turns.samples and turns.updates * wants.steps / turns.samples
     return settings.samples_per_insert and settings.samples_per_insert / wants.span
 
 
@@ -104,7 +110,10 @@ def _check(
     if ratio is None:
         return
     if settings.max_reuse and ratio > settings.max_reuse:
-        raise refuse("samples_per_insert", f"can never be met while {key}.max_reuse is {settings.max_reuse}")
+        raise refuse(
+            "turns" if settings.turns else "samples_per_insert",
+            f"can never be met while {key}.max_reuse is {settings.max_reuse}",
+        )
     least = math.ceil(lanes * (fragment + wants.window - 1) * ratio / wants.steps) - 1
     if settings.max_staleness is not None and settings.max_staleness < least:
         raise refuse(

@@ -9,12 +9,12 @@ import numpy as np
 from core.columns import Array, Columns, prefixed, under
 from core.fragments import lineage_start
 from core.replay.batches import Rounds
-from core.replay.limiters import Flow, Ratio
+from core.replay.limiters import Flow, Ratio, Turns
 from core.replay.removers import Reuse, Staleness
-from core.replay.samplers import Fifo, Proportional, Sampler
+from core.replay.samplers import make_sampler
 from core.replay.spec import TableSpec
 from core.replay.store import Store
-from native import CUT, STEP
+from native import CUT, STEP, TERMINATED, TRUNCATED
 
 
 class Draw(NamedTuple):
@@ -34,10 +34,7 @@ class Table:
         self.dropped: collections.Counter[str] = collections.Counter()
         self.lag = 0.0  # the mean age, in versions, of the steps in the last fragment
         self._ring, self._batch = self.store.ring, spec.wants.steps
-        alpha = settings.alpha if settings.sampler == "prioritized" else 0
-        self._sampler: Sampler = (
-            Fifo(self._ring) if settings.sampler == "fifo" else Proportional(spec.rows, alpha, rng)
-        )
+        self._sampler = make_sampler(settings, self._ring, rng)
         self._reuse = Reuse(spec.rows, settings.max_reuse) if settings.max_reuse else None
         watched = settings.max_staleness is not None
         self._staleness = Staleness(self.store.columns["version"]) if watched else None
@@ -57,6 +54,8 @@ class Table:
         versions = fragment["version"][fragment["mark"] == STEP]
         if len(versions) and versions.min() >= lineage_start(self.version):
             self.lag = max(float((self.version - versions).mean()), 0)
+        if isinstance(limiter := self.spec.limiter, Turns) and self.flow.inserted >= limiter.warmup:
+            self.flow.episodes += int(np.isin(fragment["mark"], (TERMINATED, TRUNCATED)).sum())
         self.flow.inserted += len(versions)
         return len(versions)
 
@@ -113,7 +112,7 @@ class Table:
         return batches if self.size else 0
 
     def sample(self, batches: int, env_steps: int, out: Columns) -> Draw:
-        beta = self.spec.settings.beta.at(env_steps)
+        beta = self.spec.settings.beta.at(env_steps, self.version - lineage_start(self.version))
         if self._reuse:
             drawn = [self._draw_within(self._reuse, beta) for _ in range(batches)]
             rows, weights = (np.concatenate(parts) for parts in zip(*drawn, strict=True))

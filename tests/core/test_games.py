@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from gymnasium.spaces import MultiDiscrete
 
 from core import columns, fragments
 from core.config.load import load_config
@@ -14,9 +15,10 @@ from core.envs.source import EnvSource
 from core.errors import ConfigError
 from core.league import League, elo, nash
 from core.seeds import Seeds
-from core.spaces import CENTRAL
+from core.spaces import CENTRAL, Space, Spaces
 from native import STEP, TERMINATED, TRUNCATED
 from native.recorder import Recorder
+from tests.parts.games import NUMBER
 
 
 def lined_up(env, settings=None):
@@ -208,3 +210,27 @@ def test_each_rule_shares_out_the_opponents(rule, shares, kept):
         kept or [m.number for m in smaller.members]
     )
     assert smaller.candidate({}, 0).slot not in [member.slot for member in smaller.members]
+
+
+def test_an_episode_ends_when_its_agents_have_ended_in_different_ways():
+    rows, finished, _ = record("Uneven", [0] * 4)
+    assert column(rows["dies"], "mark") == [STEP, TERMINATED] * 2
+    assert column(rows["lasts"], "mark") == [STEP, STEP, TRUNCATED] * 2 and len(finished) == 2
+
+
+@pytest.mark.parametrize("masked", ["first", "second"])
+def test_a_mask_is_found_whichever_agent_gives_one(masked):
+    settings = {"env.kwargs.masked": masked, "policies.all": {"agents": "*", "independent": True}}
+    spaces = lined_up("Relay", settings)[1].by_agent
+    assert [agent for agent in spaces if spaces[agent].mask] == [masked]
+
+
+def test_a_player_is_asked_for_rewards_that_the_environment_leaves_out():
+    settings = {"env.player": "tests.parts.games:Paid", "policies.all": {"agents": "*"}}
+    rows, finished, _ = record("Uneven", [0] * 2, settings)
+    assert column(rows["lasts/hand"], "reward")[:2] == [1, 1] and finished[0][1] == 0
+
+
+def test_other_numbers_of_choices_are_another_space():
+    five, three = (Spaces(Space.of(NUMBER, ""), Space.of(MultiDiscrete([n, n]), "")) for n in (5, 3))
+    assert "[3 3]" in three.difference(five) and five.difference(five) is None

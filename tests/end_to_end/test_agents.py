@@ -96,6 +96,26 @@ def test_only_a_centralised_critic_learns_what_an_agent_cannot_see(critic, nativ
     assert actors.load_policy(result.run_dir).act(0) in (0, 1)  # from its own observation alone
 
 
+def test_a_step_whose_outcome_comes_rounds_later_is_still_trained_on():
+    settings = {"collector": {"count": 1, "envs": 16}, "stop.mean_return": 0.5, "evaluator.episodes": 1}
+    result = train(
+        "Relay",
+        settings | {"policy.normalize_advantage": False, "stop.env_steps": 8000, "stop.mean_return": None},
+        length=40,
+    )
+    policy = actors.load_policy(result.run_dir / "checkpoints/latest")
+    assert (
+        metrics(result)["replay/stale"] < 16 * 31
+        and np.mean([policy.act(0, deterministic=False) for _ in range(200)]) > 0.7
+    )
+
+
+def test_a_scripted_side_is_never_scored_as_ours():
+    policies = {"me": {"agents": "left"}, "bot": {"agents": "right", "script": "random"}}
+    result = train("Duel", {"policies": policies, "evaluator.opponents": "random", "stop.mean_return": 0.95})
+    assert result.status == "solved"
+
+
 def test_the_hierarchy_learns_its_task():
     result = actors.train("hierarchy.yaml", {"cluster.mode": "serial"}, quiet=True)
     assert result.status == "solved" and result.best_return >= 0.97

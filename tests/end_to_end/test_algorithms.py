@@ -207,7 +207,6 @@ def test_whole_episodes_reach_replay_exactly(train, mode, tmp_path):
             {"policy": {"model": {"recurrent": "gru"}, "unroll_len": 7}},
             "multiple of policy.unroll_len",
         ),
-        ("ppo", "box", {"collector.fragment": "episode"}, "dqn, sac and a3c take episodes"),
         ("ppo", "multi_binary", {"env.kwargs.observation": "masked"}, "has 3 flags, but .* has 6 choices"),
         ("ppo", "box", {"learner.count": 2}, "needs cluster.mode processes"),
     ],

@@ -67,6 +67,58 @@ class ParallelLives(Lives):
         return seen, rewards, {"a": terminated["a"]}, dict.fromkeys(actions, self.time == 9), infos
 
 
+class Uneven:
+    """One agent terminates at step 1 and one is truncated at step 2, so neither `__all__` is ever set."""
+
+    possible_agents, observation_space, action_space = ("dies", "lasts"), NUMBER, spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return dict.fromkeys(self.possible_agents, 0), {}
+
+    def step(self, actions):
+        self.time += 1
+        flags = {"dies": True, "__all__": False}, {"lasts": self.time == 2, "__all__": False}
+        return dict.fromkeys(actions, self.time), {}, *flags, {}
+
+
+class Paid:
+    agents: ClassVar = {"hand": (NUMBER, spaces.Discrete(2))}
+
+    def features(self, agent, observation, outputs):
+        return observation
+
+    def action(self, observation, outputs):
+        return outputs["hand"]
+
+    def reward(self, agent, reward, observation, outputs):
+        return 1
+
+
+class Relay:
+    """`first` acts once, then `second` for `length` steps. Only then is `first` paid, 1 for action 1."""
+
+    possible_agents = ("first", "second")
+    observation_spaces: ClassVar = {"first": spaces.Discrete(2), "second": spaces.Discrete(2)}
+
+    def __init__(self, masked=None, length=1):
+        self.masked, self.length = masked, length
+        self.action_spaces = {"first": spaces.Discrete(2), "second": spaces.Discrete(3 if masked else 2)}
+
+    def _infos(self, agent):
+        return {agent: {"action_mask": np.ones(self.action_spaces[agent].n)}} if agent == self.masked else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return {"first": 0}, self._infos("first")
+
+    def step(self, actions):
+        self.time += 1
+        self.bid = actions.get("first", getattr(self, "bid", 0))
+        over = self.time > self.length
+        return {"second": 1}, {"first": self.bid * over}, {"__all__": over}, {}, self._infos("second")
+
+
 class Signals:
     """One step. Each agent has spaces of its own, and is paid 1 for naming the cue that it sees."""
 

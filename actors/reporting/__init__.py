@@ -1,0 +1,1 @@
+"""What `report` reads, and the page that it makes."""

@@ -1,0 +1,117 @@
+"""Runs as they lie on disk, grouped where only their seeds differ. None of their code is imported."""
+
+import collections
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actors.run.directory import RunDirectory
+from core.columns import Array
+from core.errors import UsageError
+from core.intervals import student
+
+_POINTS = 120
+_COUNTERS = ("env_steps", "agent_steps", "updates", "seconds", "evaluator/env_steps")
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    config: dict[str, Any]  # by dotted key
+    status: dict[str, Any]
+    curves: dict[str, Array]  # [points, (env steps, value)]
+    events: list[str]
+
+
+def _dotted(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        yield prefix[:-1], value
+        return
+    for key, item in value.items():
+        yield from _dotted(item, f"{prefix}{key}.")
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(errors="replace").splitlines() if path.is_file() else []
+
+
+def _curves(path: Path) -> dict[str, Array]:
+    points = collections.defaultdict(list)
+    for line in _lines(path):
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # cut short by a kill
+            row = json.loads(line)
+            steps = float(row.get("evaluator/env_steps", row["env_steps"]))
+            for name in row.keys() - _COUNTERS:
+                points[name].append((steps, float(row[name])))
+    return {name: np.array(sorted(own, key=lambda point: point[0])) for name, own in points.items()}
+
+
+def read_runs(paths: Sequence[Path]) -> list[Record]:
+    folders: list[Path] = []
+    for path in paths:
+        inside = sorted(
+            config.parent for config in path.glob("*/config.yaml") if (config.parent / "checkpoints").is_dir()
+        )
+        if not (found := [path] if (path / "checkpoints").is_dir() else inside):
+            raise UsageError(f"{path} is not a run directory, and holds none")
+        folders += found
+    return [
+        Record(
+            str(folder),
+            dict(_dotted((directory := RunDirectory.existing(folder)).read_config())),
+            directory.read_status(),
+            _curves(folder / "metrics.jsonl"),
+            _lines(directory.logs / "commander.log"),
+        )
+        for folder in {folder.resolve(): folder for folder in folders}.values()
+    ]
+
+
+def grouped(runs: Sequence[Record]) -> dict[str, list[Record]]:
+    """Each group is named by the settings that tell it from the others."""
+    groups = collections.defaultdict(list)
+    for run in runs:
+        groups[json.dumps({k: v for k, v in run.config.items() if k != "seed"}, sort_keys=True)].append(run)
+    configs = [members[0].config for members in groups.values()]
+    leading = [
+        key for key in ("env.id", "env.factory", "policy.algorithm") if any(c.get(key) for c in configs)
+    ]
+    keys = dict.fromkeys(key for config in configs for key in config if key != "seed" and key not in leading)
+    varied = [key for key in keys if len({str(config[key]) for config in configs if key in config}) > 1]
+    named: dict[str, list[Record]] = {}
+    for config, members in zip(configs, groups.values(), strict=True):
+        kin = [other for other in configs if all(other.get(key) == config.get(key) for key in leading)]
+        own = [key for key in varied or keys if len({str(other.get(key)) for other in kin}) > 1]
+        name = ", ".join(
+            [
+                *(str(config[key]) for key in leading if config.get(key)),
+                *(f"{k}={config.get(k)}" for k in own[:4]),
+            ]
+        )
+        named[f"{name} ({len(named) + 1})" if name in named else name] = members
+    return named
+
+
+def mean_curve(curves: Sequence[Array]) -> Array:
+    """[points, (env steps, mean, half of its 95% interval)]. A run that ended early keeps its last value."""
+    first, last = max(curve[0, 0] for curve in curves), max(curve[-1, 0] for curve in curves)
+    grid = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
+    grid = grid[grid >= first] if len(grid) <= _POINTS else np.linspace(first, last, _POINTS)
+    values = np.array([_resampled(curve, grid) for curve in curves])
+    spread = (
+        student(len(curves) - 1) * values.std(0, ddof=1) / len(curves) ** 0.5 if len(curves) > 1 else 0 * grid
+    )
+    return np.stack([grid, values.mean(0), spread], 1)
+
+
+def _resampled(curve: Array, grid: Array) -> Array:
+    """The mean of the points up to each of `grid` from the one before it, or where there are none a line."""
+    bins = np.minimum(np.searchsorted(grid, curve[:, 0]), len(grid) - 1)
+    inside = curve[:, 0] >= grid[0]
+    counts, sums = (np.bincount(bins[inside], each, len(grid)) for each in (None, curve[inside, 1]))
+    return np.where(counts > 1, sums / np.maximum(counts, 1), np.interp(grid, curve[:, 0], curve[:, 1]))
