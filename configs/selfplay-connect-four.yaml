@@ -5,13 +5,15 @@
 env: {id: classic/connect_four-v3}
 
 policy:
-  algorithm: ppo
-  model: {conv: [], hidden: [128, 128], activation: relu}
-  lr: 1e-3
-  rollout_steps: 2048
-  epochs: 4
-  entropy: 0.03
+  algorithm: dqn
+  model: {conv: [], hidden: [128, 128]}   # no convolutions, so that it runs on the native path
+  gamma: 0.9              # a quick win is worth more
+  lr: {start: 1e-3, end: 1e-4}
+  n_step: 1
+  batch_size: 128
+  epsilon: {start: 1, end: 0.4, steps: 20_000}   # high, so that it also meets bad moves, and punishes them
 
+replay: {samples_per_insert: 16}
 collector: {envs: 16}
 
 league:
@@ -19,7 +21,7 @@ league:
   every_steps: 30_000
   pool: 8
   games: 10
-  mirror: 0.3
+  mirror: 0.7
 
 evaluator: {opponents: [random], metric: win_rate, episodes: 100, envs: 50, every_steps: 30_000, confirm_episodes: 400}
 stop: {mean_return: 0.975, env_steps: 2_000_000}

@@ -188,6 +188,21 @@ def test_every_berth_plan_is_feasible_and_the_return_is_its_cost(vessels):
     assert env.picture().count("<rect") == vessels + 2
 
 
+def test_a_vessel_pays_for_an_idle_berth_only_past_the_wait_that_it_would_have_had():
+    env = berth.Berth(50)
+    env.reset(seed=1)
+    actions = np.zeros((50, 3))
+    env.step(actions)
+    before = env.plan
+    actions[:, 1] = (before.start - env.arrival) / 24 * 0.999
+    env.step(actions)
+    assert (env.plan.start == before.start).all() and not env.plan.costs["idle"].any()
+    assert env.plan.costs["emissions"].sum() < before.costs["emissions"].sum()
+    actions[0, 1] = 0.5
+    env.step(actions)
+    assert env.plan.costs["idle"][0] == pytest.approx(12 * 3000)
+
+
 def test_the_meta_solver_and_elo():
     weighted = np.array([[0, -1, 2, 1], [1, 0, -1, 1], [-2, 1, 0, 1], [-1, -1, -1, 0]])
     np.testing.assert_allclose(nash(weighted), [0.25, 0.5, 0.25, 0], atol=1e-3)

@@ -66,8 +66,11 @@ def test_collecting_and_training_take_strict_turns(train, mode, tmp_path, turn, 
         "stop.env_steps": 480,
     }
     train("Trace", settings, mode=mode, lengths=[5])
-    seen = np.loadtxt(tmp_path / "turns", int).tolist()
-    assert seen == [count for count in range(steps, 481, steps) for _ in range(3)]
+    late = np.loadtxt(tmp_path / "turns", int).reshape(-1, 3) - np.arange(steps, 481, steps)[:, None]
+    assert (late == late[:, :1]).all(), "nothing is collected between the updates of a turn"
+    assert set(late.flat) <= ({0} if "samples" in turn else {0, 20}), (
+        "only a fragment under way adds episodes"
+    )
 
 
 def test_hooks_run_in_order_of_priority_at_their_frequency(train):

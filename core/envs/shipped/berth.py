@@ -6,6 +6,7 @@ position, as soon as there is one and the vessel's wait is over. So a plan is al
 costs are in dollars:
 
 - waiting: the vessel's hourly rate, from its arrival until it berths;
+- idle: a fee for each hour that a berth stands ready for it while it still waits, holding up the queue;
 - haulage: for each metre between its berth and its cargo's place in the yard;
 - overlap: a fee for each metre of the stretch that it asked for which another vessel holds;
 - emissions: the fuel and damage of its engines, at anchor and at the berth. A wait that it asked for
@@ -24,6 +25,7 @@ QUAY, SOCKETS = 2000.0, 900.0  # metres; the first stretch has shore power
 _LONGEST_WAIT = 24.0  # hours that may be asked for
 _ENGINE_COST = 330.0  # dollars for each MWh
 _OVERLAP_FEE = 5.0  # dollars for each metre
+_IDLE_FEE = 3000.0  # dollars for each hour
 _UNIT = 10_000  # dollars for each point of reward
 
 
@@ -93,16 +95,19 @@ class Berth:
         return self._observe(), reward, over, False, info
 
     def _grant(self, asked: Array, wait: Array, power: Array, fee: float) -> Plan:
-        position, start, overlap = np.zeros((3, len(asked)))
+        position, start, overlap, idle = np.zeros((4, len(asked)))
         ready, now = self.arrival + wait, 0.0
         moored: list[tuple[float, float, float]] = []
-        requests = np.stack([ready, asked, self.length, self.stay], 1).tolist()
-        for vessel, (time, wanted, length, stay) in enumerate(requests):
-            now = max(now, time)
+        requests = np.stack([self.arrival, ready, asked, self.length, self.stay], 1).tolist()
+        for vessel, (arrival, time, wanted, length, stay) in enumerate(requests):
+            now = max(now, arrival)
             while (
                 place := _nearest_gap(moored := [m for m in moored if m[2] > now], wanted, length)
-            ) is None:
-                now = min(leaves for _, _, leaves in moored)
+            ) is None or now < time:
+                if place is None:
+                    now = min(leaves for _, _, leaves in moored)
+                else:
+                    idle[vessel], now = time - now, time
             if place != wanted:
                 overlap[vessel] = sum(
                     max(min(bow, wanted + length) - max(stern, wanted), 0) for stern, bow, _ in moored
@@ -113,6 +118,7 @@ class Berth:
         hours = start - ready + self.stay * (1 - powered)  # on its own engines
         costs = {
             "waiting": (start - self.arrival) * self._rate,
+            "idle": idle * _IDLE_FEE,
             "haulage": np.abs(position - self._yard) * self._haulage,
             "overlap": overlap * fee,
             "emissions": self._power * (hours * _ENGINE_COST + self.stay * powered * self._tariff),
