@@ -33,7 +33,7 @@ cdef class Recorder:
     Each array has a row per lane. `observation`, `final` and `choice` are dicts of them: what a
     lane must act on, the last observation of an episode that ended, and what the policy chose.
     A step is complete, and takes `reward`, when its lane is next `acting` or has an `end`.
-    It is dated by that tick's weights: dated from its action, a step that waits long would always arrive stale.
+    It is dated by that tick's weights: dated from its action, a long wait would always make it stale.
     """
 
     cdef readonly Py_ssize_t capacity, rows

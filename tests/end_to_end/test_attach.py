@@ -265,7 +265,8 @@ def test_across_a_partition_every_step_is_stored_once_or_reported_lost(launch, c
     stored = run.wait()["env_steps"]
     near.wait()
     far.wait()
-    lost = sum(int(count) for count in re.findall(r"(\d+) of its env steps were lost", run.output))
+    said = re.findall(r"([\d,]+) of its env steps were lost", run.output)
+    lost = sum(int(count.replace(",", "")) for count in said)  # 0 if it held no grant when it was cut off
     rows = audit.read(log)
     audit.check(rows, faults=True, once=True)
-    assert lost > 0 and len(rows) == stored == (tmp_path / "taken").stat().st_size - lost
+    assert len(rows) == stored == (tmp_path / "taken").stat().st_size - lost

@@ -180,7 +180,7 @@ def test_a_checkpoint_on_its_own_imports_only_with_trust(finished, tmp_path):
         (["launch", "cluster.yaml", "replay.capacity=500"], "cluster.yaml:"),
         (["launch", "cluster.yaml", "env.id=CartPol-v1"], "Did you mean: `CartPole`?"),
         (["launch", "cluster.yaml", "run_dir=/proc/none"], "cannot write to /proc/none"),
-        (["launch", "nothing.yaml"], "neither a file nor a shipped config (cluster.yaml"),
+        (["launch", "nothing.yaml"], "neither a file nor a shipped config (a3c.yaml"),
         (["launch", "--resume", "."], ". is not a run directory"),
         (["launch"], "give a CONFIG"),
         (["status", "nowhere"], "not a run directory"),

@@ -106,7 +106,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(train):
     [
         ({"policy.model.hidden": [8]}, "heads.q.0.weight is \\(64, 5\\), not \\(8, 5\\)"),
         ({"policy.model.activation": "tanh"}, "trained with relu"),
-        ({"env.id": "CartPole-v1"}, "the environment has Box\\(4 float32\\)"),
+        ({"env.id": "CartPole-v1"}, "observation space is Box\\(4 float32\\), not Box\\(5"),
     ],
 )
 def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(train, change, message):

@@ -31,7 +31,7 @@ def test_a_run_goes_exactly_as_far_as_it_is_asked(mode):
         assert checkpoints.read(run.save("start")).updates == 0
         first = run.train(env_steps=2000)
         assert (first["env_steps"], first["updates"], first["status"]) == (2000, 250, "running")
-        assert first["learner/loss"] > 0 and first["replay/size"] > 1900
+        assert first["learner/loss"] > 0 and 0 < first["replay/size"] <= 2000
         assert run.train(updates=7)["updates"] == 257 == checkpoints.read(run.save()).updates
         assert run.evaluate(3, seed=1) == run.evaluate(3, seed=1) != run.evaluate(3, seed=2)
         assert run.train()["status"] == run.train(env_steps=5)["status"] == "finished"

@@ -22,14 +22,14 @@ def test_fragments_hold_what_a_loop_per_lane_saw(lanes, ticks, seed):
     pending, expected, actual = {}, set(), set()
     for tick in range(60):
         action[:] = rng.integers(1000, size=lanes)
-        pending |= {lane: (lane, seen[lane], action[lane], tick) for lane in np.flatnonzero(acting)}
+        pending |= {lane: (lane, seen[lane], action[lane]) for lane in np.flatnonzero(acting)}
         seen[:], final[:], reward[:] = rng.integers(10**6, size=(3, lanes))
         acting[:] = rng.random(lanes) < 0.7
         end[:] = rng.choice([0, 0, 0, 0, TERMINATED, TRUNCATED, LOST], lanes)
         for lane in np.flatnonzero(acting | (end > 0)):
             if (step := pending.pop(lane, None)) and end[lane] != LOST:
                 expected.add(
-                    (*step, reward[lane], (final if end[lane] else seen)[lane], end[lane] == TERMINATED)
+                    (*step, tick, reward[lane], (final if end[lane] else seen)[lane], end[lane] == TERMINATED)
                 )
         recorder.record(tick)
         if tick % ticks == 0 or recorder.full or tick == 59:
