@@ -49,6 +49,7 @@ def crowd(seed: int) -> float:
     config = config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
     config = config.env_runners(num_env_runners=0, num_envs_per_env_runner=2, rollout_fragment_length=80)
     config = config.training(train_batch_size_per_learner=160)  # env steps, of 50 agent steps each
+    config = config.experimental(_validate_config=False)  # it compares those with a batch of agent steps
     return steady_rate(config, seed, 4, 500, lambda result: 50 * env_steps(result))
 
 
