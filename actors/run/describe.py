@@ -28,8 +28,9 @@ def describe(plan: Plan) -> str:
     )
     apart = ", each in a process" if config.collector.manager == "subprocess" else ""
     periods = (("env steps", config.evaluator.every_steps), ("updates", config.evaluator.every_updates))
-    when = " and ".join(f"every {count:,} {unit}" for unit, count in periods if count) or "at the end"
-    evaluator = f"{config.evaluator.episodes} episodes {when}"
+    times = [f"every {count:,} {unit}" for unit, count in periods if count]
+    times += ["at each snapshot"] * (league.opponents == "psro")
+    evaluator = f"{config.evaluator.episodes} episodes {' and '.join(times) or 'at the end'}"
     evaluator += f", by {config.evaluator.metric}" if config.evaluator.metric != "return" else ""
     evaluator += f", against {', '.join(config.judges)}" if config.judges else ""
     rules = [f"{name} {value:,.10g}" for name, value in config.stop if value is not None]

@@ -87,6 +87,7 @@ class Plan:
     cores: int
     guests: int = 0  # seats are kept for so many attached collectors
     source: str | None = None  # a digest of the environment's code
+    vectorisable: bool = False  # `env.vector` could be turned on
     notes: tuple[str, ...] = ()
     # Known once the run has a directory:
     run_dir: Path = Path()

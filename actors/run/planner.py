@@ -215,7 +215,6 @@ class _Planner:
                 self._policy(n, collectors, guests, groups, envs, fragment) for n in self._algorithms
             )
             sizes = collectors, groups, envs, fragment
-            source = self._findings.env.source
             return Plan(
                 config,
                 policies,
@@ -224,7 +223,8 @@ class _Planner:
                 inference,
                 self._cores,
                 guests,
-                source,
+                self._findings.env.source,
+                self._findings.env.vectorisable,
                 tuple(notes),
             )
 

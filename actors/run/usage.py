@@ -66,7 +66,8 @@ class Load(dict[str, Usage]):
             return "inference", "raise collector.envs, or set collector.inference=collector"
         if stage == "collector":
             if self._role("collector", "environments") > busy["collector"] / 2:
-                return stage, f"most of its time is in the environment; {more}, or try env.vector=true"
+                vector = ", or try env.vector=true" if plan.vectorisable else ""
+                return stage, f"most of its time is in the environment; {more}{vector}"
             return stage, f"most of its time is in acting; raise collector.envs, or {more}"
         if stage == "learner":
             return stage, self._learner_advice(plan, crowded)

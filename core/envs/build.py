@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
@@ -126,8 +127,14 @@ def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
         if vector and settings.variants:
             raise ConfigError("env.variants cannot reach inside a vector environment", "env.variants")
         fixed_size = env.num_envs if vector and not source.sizable else None
+        spec = None if vector else gymnasium.registry.get(str(settings.id).rpartition(":")[2])
         facts = EnvFacts(
-            _with_masks(env, _agents(env)), fixed_size, _depth(env), _digest(source, env), vector
+            _with_masks(env, _agents(env)),
+            fixed_size,
+            _depth(env),
+            _digest(source, env),
+            vector,
+            vectorisable=bool(spec and spec.vector_entry_point),
         )
         if isinstance(env, Game):
             seats = {str(agent): env.seat_of(agent) for agent in env.spaces}

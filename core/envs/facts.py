@@ -13,6 +13,7 @@ class EnvFacts:
     depth: int | None = None  # of its stacks of frames, if it says that it has any
     source: str | None = None  # a digest of the file that defines it
     vector: bool = False
+    vectorisable: bool = False  # its id has a vector implementation, which is not in use
     seats: dict[str, str] = field(default_factory=dict)  # by agent, in an environment of several
     state_size: int | None = None  # of its global state, if it has one
 

@@ -121,3 +121,26 @@ def test_the_limiting_stage_is_named_with_what_to_change(settings, busy, stage, 
         load.add(name, Report(1, sum(spent.values()), spent, None, {}))
     found, text = load.bottleneck(plan(settings, cores=8))
     assert found == stage and advice in text
+
+
+@pytest.mark.parametrize(
+    ("env", "advised"),
+    [
+        ({"id": "CartPole-v1"}, True),
+        ({"id": "CartPole-v1", "vector": True}, False),
+        ({"id": "Acrobot-v1"}, False),
+        ({"id": "repertory/Kuhn-v0"}, False),
+        ({"factory": "tests.parts.envs:Spaced"}, False),
+    ],
+)
+def test_a_vector_implementation_is_advised_only_where_one_is_unused(env, advised):
+    config = load_config({"env": env, "policy": {"algorithm": "dqn"}}).config
+    load = Load()
+    load.add("collector-0", Report(1, 0.9, {"environments": 0.9}, None, {}))
+    _, text = load.bottleneck(make_plan(config, probe(config), Machine(8, 2**40)))
+    assert ("env.vector=true" in text) == advised
+
+
+def test_the_plan_says_that_psro_is_scored_at_each_snapshot():
+    config = load_config("psro-kuhn.yaml").config
+    assert "100 episodes at each snapshot" in describe(make_plan(config, probe(config), Machine(2, 2**40)))
