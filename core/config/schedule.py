@@ -25,9 +25,13 @@ class Schedule(Section):
     def _expand(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, int | float | str):
             return {"start": value, "end": value, "steps": 1}
-        budget = isinstance(value, dict) and (info.context or {}).get(str(value.get("unit", "env_steps")))
-        if budget and cls.model_fields["steps"].is_required():
+        if not isinstance(value, dict) or "steps" in value or not cls.model_fields["steps"].is_required():
+            return value
+        unit = str(value.get("unit", "env_steps"))
+        if budget := (info.context or {}).get(unit):
             return {"steps": budget} | value
+        if unit in ("env_steps", "updates") and value.keys() <= cls.model_fields.keys():
+            raise ValueError(f"needs `steps`, since there is no stop.{unit} to take its length from")
         return value
 
     @model_serializer(mode="wrap")

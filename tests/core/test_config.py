@@ -70,7 +70,7 @@ def test_files_as_people_save_them_read_like_clean_ones(saved):
         (BASE + "  gamma: 1.5\n", "run.yaml:5: policy.gamma should be less than or equal to 1, not 1.5"),
         (BASE + "  gamma: 0,99\n", "run.yaml:5: policy.gamma should be a number, not '0,99'"),
         (BASE + "  lr: .nan\n", "run.yaml:5: policy.lr should be a finite number, not nan"),
-        (BASE + "  lr: {start: 1, end: 0}\n", "run.yaml:5: policy.lr.steps is required"),
+        (BASE + "  lr: {start: 1, end: 0}\n", "run.yaml:5: policy.lr needs `steps`, since there is no stop.env_steps to take its length from"),
         (BASE + "  epsilon: 2\n", "run.yaml:5: policy.epsilon should stay between 0 and 1, not 2"),
         (BASE + "  batch_size: true\n", "run.yaml:5: policy.batch_size should be a whole number, not True"),
         (BASE + "collector: {count: many}\n", "run.yaml:5: collector.count should be a whole number or 'auto', not 'many'"),
