@@ -131,7 +131,9 @@ class Stage:
 
 def _spec(workload: Workload) -> ModelSpec:
     states, heads = Space("Box", "float32", workload.shape, (0,), (1,)), {"logits": workload.out_features}
-    settings = ModelSettings(hidden=[workload.out_features] * workload.nlayers, activation="identity")
+    settings = ModelSettings(
+        conv=[], hidden=[workload.out_features] * workload.nlayers, activation="identity"
+    )
     return ModelSpec(states, settings, heads, ("logits",), "identity")
 
 
