@@ -6,12 +6,24 @@ import sys
 
 import pytest
 
+import actors
+from bench import ours
 from tests.parts.launch import ROOT
 
 
 def bench(module, *arguments):
     command = [sys.executable, "-m", f"bench.{module}", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("config", ["PPO", "DQN", "SAC", "CROWD", "SOLVE"])
+def test_a_workload_trains_on_the_native_path(config, tmp_path):
+    settings = {"run_dir": tmp_path, "learner.native": True, "cluster.mode": "serial", "stop.updates": 2}
+    assert actors.train(getattr(ours, config), settings, quiet=True).updates >= 2
+
+
+def test_the_kernel_workloads_have_their_stated_sizes():
+    assert ours.replay_cycle(1024)().shape == (256,) and ours.gae_call()().shape == (8192 + 64,)
 
 
 def test_the_inference_benchmark_sweeps_one_flag_in_either_spelling(tmp_path):
@@ -21,7 +33,7 @@ def test_the_inference_benchmark_sweeps_one_flag_in_either_spelling(tmp_path):
         "--world_size",
         4,
         "--state-size",
-        "3-2",
+        "3-4-3",
         "--batch",
         "yes,false",
         "--output_file_path",
@@ -29,7 +41,7 @@ def test_the_inference_benchmark_sweeps_one_flag_in_either_spelling(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     report = json.loads(path.read_text())
-    assert (report["x_axis_name"], report["world_size"], report["state_size"]) == ("batch", 4, "3-2")
+    assert (report["x_axis_name"], report["world_size"], report["state_size"]) == ("batch", 4, "3-4-3")
     assert [run.pop("batch") for run in report["benchmark_results"]] == [
         True,
         False,
