@@ -77,6 +77,7 @@ class Collector(Role):
             group.tracks = [self._track(place, group) for place in range(len(plan.policies))]
         self._seats = {} if self._local else {g.seat: (g, self.shared.seats(g.seat)) for g in self._groups}
         self._slots = [self.shared.fragments(group.seat) for group in self._groups]
+        self._sent = self.shared.sent()
 
     def _track(self, index: int, group: _Group) -> Track:
         policy, algorithm = self.plan.policies[index], self._algorithms[index]
@@ -212,6 +213,7 @@ class Collector(Role):
         flushed = [track.flush(out, self._explorer.env_steps) for track, out in pairs]
         rows, agent_steps = [rows for rows, _ in flushed], sum(steps for _, steps in flushed)
         assert self._replay
+        self._sent[self.port.address.number] += group.env_steps
         self.port.send(
             self._replay, Fragment(group.index, slot, group.sequence, rows, group.env_steps, agent_steps)
         )

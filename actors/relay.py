@@ -92,7 +92,7 @@ class Relay(Role):
             self._send(roster.beat)
         elif not self._joining:
             self._joining, self._heard, plan = True, time.monotonic(), self.plan
-            join = roster.id, host_name(), plan.collectors, self.tally.env_steps, roster.same_source
+            join = roster.id, host_name(), plan.collectors, int(self.shared.sent().sum()), roster.same_source
             self._send(wire.Join(plan.launch, *join))
 
     def joined(self, peer: Address) -> None:
@@ -125,7 +125,6 @@ class Relay(Role):
         group = self._groups[self.plan.seat(collector.number, fragment.group)]
         parts = zip(group.steps, group.slots[fragment.slot], fragment.rows, strict=True)
         blocks = [packer.pack(slot, rows) for packer, slot, rows in parts]
-        self.tally.env_steps += fragment.env_steps
         self._send(
             wire.Steps(group.ticket, fragment.sequence, fragment.env_steps, fragment.agent_steps, blocks)
         )

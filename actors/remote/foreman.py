@@ -1,5 +1,6 @@
 """The supervisor of an attached host: it restarts its own collectors, and keeps a relay connected."""
 
+import functools
 import time
 import uuid
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from actors.run.plan import Plan
 from actors.run.usage import Load
 from actors.runtime.actor import Port, handles
 from actors.runtime.host import Host
-from actors.runtime.messages import Address, Means, Report
+from actors.runtime.messages import Address, Means, Poll, Report
 from actors.runtime.supervisor import Supervisor
 
 _BEAT_SECONDS = 1
 _POLL_SECONDS = 0.2
+_SETTLE_SECONDS = 2  # the longest that a collector in the middle of a step may delay a rejoin
 
 
 class Foreman(Supervisor):
@@ -38,6 +40,8 @@ class Foreman(Supervisor):
         self._load, self._means = Load(), Means()
         self._waiting: dict[str, str | None] = {}
         self._notices: list[str] = []
+        self._held: Address | None = None  # a relay that may not join yet
+        self._unsettled: set[Address] = set()  # collectors that may still send to its forerunner
 
     def start(self) -> None:
         super().start()
@@ -49,8 +53,26 @@ class Foreman(Supervisor):
             self.shut_down()
 
     def admitted(self, address: Address) -> None:
-        if address.role == "relay":
-            self.port.send(address, Roster(self._id, self._same_source, wire.Beat()))
+        """A relay joins once no collector can send to its forerunner, so the count of steps sent is final."""
+        if address.role != "relay":
+            return
+        self._held = address
+        self._unsettled = {other for other, _ in self._members() if other != address and address.incarnation}
+        for collector in self._unsettled:
+            self.port.send(collector, Poll())
+        wait = _SETTLE_SECONDS if self._unsettled else 0
+        self.port.timers.after(wait, functools.partial(self._let_join, address))
+
+    @handles(Poll)
+    def _on_polled(self, collector: Address, message: Poll) -> None:
+        self._unsettled.discard(collector)
+        if self._held and not self._unsettled:
+            self._let_join(self._held)
+
+    def _let_join(self, relay: Address) -> None:
+        if relay == self._held == self.address_of("relay"):
+            self._held = None
+            self.port.send(relay, Roster(self._id, self._same_source, wire.Beat()))
 
     def reported(self, sender: Address, report: Report) -> None:
         self._waiting[sender.name] = report.waiting_on
@@ -62,7 +84,7 @@ class Foreman(Supervisor):
         self._notices = [*self._notices[-3:], text[-10_000:]]
 
     def _beat(self) -> None:
-        if self.unlinked_at is not None or not (relay := self.address_of("relay")):
+        if self.unlinked_at is not None or self._held or not (relay := self.address_of("relay")):
             return
         members = [
             wire.Member(

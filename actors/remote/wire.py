@@ -67,7 +67,7 @@ class Join(Packet, frozen=True):
     id: Name  # of this attach process; it replaces any earlier connection with the same
     host: Name
     collectors: Annotated[int, Meta(ge=1, le=MOST_COLLECTORS)]
-    env_steps: Whole  # sent over all its earlier connections
+    env_steps: Whole  # that its collectors have sent so far
     same_source: bool
 
 

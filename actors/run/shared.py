@@ -96,6 +96,7 @@ def followed_boards(plan: Plan) -> dict[tuple[str, str], int]:
 def regions(plan: Plan) -> Regions:
     parts, seats = Regions(), plan.seats
     parts.add(("tally", ""), Tally.NBYTES)
+    parts.add(("sent", ""), 8 * plan.collectors)
     for name in (name for unit in plan.units for name in unit.actors):
         parts.add(("pulse", name), Pulse.NBYTES)
     for (kind, name), size in league_boards(plan).items():
@@ -123,6 +124,10 @@ class Shared:
 
     def tally(self) -> Tally:
         return Tally(self.memory("tally"))
+
+    def sent(self) -> NDArray[np.int64]:
+        """[collector], the env steps that it has sent in all its lives, whether or not they arrived."""
+        return self.memory("sent").view(np.int64)
 
     def pulse(self, actor: str) -> Pulse:
         return Pulse(self.memory("pulse", actor))

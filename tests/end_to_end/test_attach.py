@@ -214,8 +214,8 @@ def test_a_head_that_could_not_work_is_refused(settings, message):
 class Hosts:
     """A head and two others, of which `far` can be cut off: in namespaces, or on loopback by pausing it."""
 
-    def __init__(self, network):
-        self.network = network
+    def __init__(self, network, wake=signal.SIGCONT):
+        self.network, self.wake = network, wake
         self.prefix = {name: network.add(name) if network else () for name in ("head", "near", "far")}
         self.listen = f"tcp://{network.address('head') if network else '127.0.0.1'}:0"
 
@@ -224,12 +224,14 @@ class Hosts:
         self.network.cut("far") if self.network else relay.suspend()
         run.until_said("it was silent for 2 s")
         run.until_more("env_steps", 100)
-        self.network.mend("far") if self.network else relay.resume()
+        self.network.mend("far") if self.network else relay.send_signal(self.wake)
         run.until_said("of its env steps were lost on the way")
 
 
 @pytest.fixture(params=["loopback", "namespaces"])
 def hosts(request):
+    if request.param == "killed":  # the relay never reads what its collector sent during the pause
+        return Hosts(None, signal.SIGKILL)
     return Hosts(request.getfixturevalue("network") if request.param == "namespaces" else None)
 
 
@@ -248,6 +250,7 @@ def test_two_hosts_solve_cartpole_though_one_is_cut_off_and_returns(launch, clos
     far.wait()
 
 
+@pytest.mark.parametrize("hosts", ["loopback", "killed", "namespaces"], indirect=True)
 def test_across_a_partition_every_step_is_stored_once_or_reported_lost(launch, closing, hosts, log, tmp_path):
     env = {"env.factory": "tests.parts.envs:Counted", "env.kwargs.log": tmp_path / "taken"}
     settings = {"cluster.listen": hosts.listen, "collector.inference": "collector", "evaluator.episodes": 0}
