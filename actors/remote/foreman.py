@@ -15,7 +15,7 @@ from actors.runtime.messages import Address, Means, Poll, Report
 from actors.runtime.supervisor import Supervisor
 
 _BEAT_SECONDS = 1
-_POLL_SECONDS = 0.2
+_LOOK_SECONDS = 0.2
 _SETTLE_SECONDS = 2  # the longest that a collector in the middle of a step may delay a rejoin
 
 
@@ -40,38 +40,34 @@ class Foreman(Supervisor):
         self._load, self._means = Load(), Means()
         self._waiting: dict[str, str | None] = {}
         self._notices: list[str] = []
-        self._held: Address | None = None  # a relay that may not join yet
-        self._unsettled: set[Address] = set()  # collectors that may still send to its forerunner
+        self._unsettled: set[Address] = set()  # who must answer a `Poll` before a new relay joins
 
     def start(self) -> None:
         super().start()
-        self.port.every(_POLL_SECONDS, self._poll)
+        self.port.every(_LOOK_SECONDS, self._look)
         self.port.every(_BEAT_SECONDS, self._beat)
 
-    def _poll(self) -> None:
+    def _look(self) -> None:
         if self._stop_requested():
             self.shut_down()
 
     def admitted(self, address: Address) -> None:
         """A relay joins once no collector can send to its forerunner, so the count of steps sent is final."""
-        if address.role != "relay":
-            return
-        self._held = address
-        self._unsettled = {other for other, _ in self._members() if other != address and address.incarnation}
-        for collector in self._unsettled:
-            self.port.send(collector, Poll())
-        wait = _SETTLE_SECONDS if self._unsettled else 0
-        self.port.timers.after(wait, functools.partial(self._let_join, address))
+        if address.role == "relay":
+            self._unsettled = {member for member, _ in self._members()}
+            for member in self._unsettled:
+                self.port.send(member, Poll())
+            self.port.timers.after(_SETTLE_SECONDS, functools.partial(self._let_join, address))
 
     @handles(Poll)
-    def _on_polled(self, collector: Address, message: Poll) -> None:
-        self._unsettled.discard(collector)
-        if self._held and not self._unsettled:
-            self._let_join(self._held)
+    def _on_polled(self, sender: Address, message: Poll) -> None:
+        if self._unsettled == {sender} and (relay := self.address_of("relay")):
+            self._let_join(relay)
+        self._unsettled.discard(sender)
 
     def _let_join(self, relay: Address) -> None:
-        if relay == self._held == self.address_of("relay"):
-            self._held = None
+        if self._unsettled and relay == self.address_of("relay"):
+            self._unsettled.clear()
             self.port.send(relay, Roster(self._id, self._same_source, wire.Beat()))
 
     def reported(self, sender: Address, report: Report) -> None:
@@ -84,7 +80,7 @@ class Foreman(Supervisor):
         self._notices = [*self._notices[-3:], text[-10_000:]]
 
     def _beat(self) -> None:
-        if self.unlinked_at is not None or self._held or not (relay := self.address_of("relay")):
+        if self.unlinked_at is not None or self._unsettled or not (relay := self.address_of("relay")):
             return
         members = [
             wire.Member(
