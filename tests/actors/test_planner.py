@@ -134,10 +134,9 @@ def test_the_limiting_stage_is_named_with_what_to_change(settings, busy, stage, 
     ],
 )
 def test_a_vector_implementation_is_advised_only_where_one_is_unused(env, advised):
-    config = load_config({"env": env, "policy": {"algorithm": "dqn"}}).config
     load = Load()
     load.add("collector-0", Report(1, 0.9, {"environments": 0.9}, None, {}))
-    _, text = load.bottleneck(make_plan(config, probe(config), Machine(8, 2**40)))
+    _, text = load.bottleneck(plan({"env": {"factory": None} | env}, cores=8))
     assert ("env.vector=true" in text) == advised
 
 
