@@ -45,10 +45,7 @@ class Run:
         self._ended: futures.Future[Result] = futures.Future()
         threading.Thread(target=self._live, name="repertory", daemon=True).start()
         atexit.register(self._end)
-        while not (session.monitor and session.monitor.commander.started):
-            if futures.wait([self._ended], 0.01).done:
-                self._result()
-                break
+        self._ask(Order("start", futures.Future()))
         assert session.monitor
         self._monitor, self.run_dir = session.monitor, session.monitor.directory.path
 

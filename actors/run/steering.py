@@ -19,7 +19,7 @@ _LOOK_SECONDS = 0.01
 
 
 class Order(NamedTuple):
-    verb: str  # train | save
+    verb: str  # start | train | save
     answer: Future[Any]
     env_steps: float = math.inf  # more of them
     updates: float = math.inf
@@ -60,10 +60,22 @@ class Steered(Commander):
 
     def _obey(self, order: Order) -> None:
         self._order, tally = order, self._monitor.tally
-        if order.verb == "train":
+        if order.verb == "start":
+            self._answer(None)
+        elif order.verb == "train":
             self._allow(tally.env_steps + order.env_steps, tally.updates + order.updates)
         elif learner := self.address_of("learner"):
             self.port.send(learner, Write())
+
+    def _answer(self, value: object) -> None:
+        """The status is written first, so that what the caller reads next is never older than its call."""
+        assert self._order
+        order, self._order, self._polled = self._order, None, None
+        self._monitor.show()
+        if isinstance(value, Exception):
+            order.answer.set_exception(value)
+        else:
+            order.answer.set_result(value)
 
     def _allow(self, env_steps: float, updates: float) -> None:
         self._allowed = Allow(self._allowed.number + 1, env_steps, updates)
@@ -94,14 +106,9 @@ class Steered(Commander):
 
     def _answer_if_polled(self) -> None:
         if self._order and not self._polled:
-            self._order.answer.set_result(self._monitor.latest())
-            self._order = self._polled = None
+            self._answer(self._monitor.latest())
 
     @handles(Wrote)
     def _on_wrote(self, learner: Address, message: Wrote) -> None:
         if self._order and self._order.verb == "save":
-            order, self._order = self._order, None
-            if message.error:
-                order.answer.set_exception(RunError(f"the checkpoint could not be saved: {message.error}"))
-            else:
-                order.answer.set_result(None)
+            self._answer(message.error and RunError(f"the checkpoint could not be saved: {message.error}"))

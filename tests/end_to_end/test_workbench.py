@@ -14,6 +14,7 @@ import pytest
 import actors
 from actors.parts import DQN, PPO
 from actors.reporting.runs import mean_curve
+from actors.run.directory import RunDirectory
 from core import checkpoints
 from core.intervals import half_interval
 from tests.parts.envs import Trace
@@ -40,8 +41,10 @@ def test_a_run_goes_exactly_as_far_as_it_is_asked(mode):
 
 def test_a_run_survives_a_death_between_calls_and_raises_what_ends_it():
     with actors.Run(TRACE) as run:
-        run.train(env_steps=1200)
-        for actor in json.loads(command("status", run.run_dir, "--json").stdout)["actors"][:2]:
+        status = RunDirectory(run.run_dir).read_status
+        assert all(actor["pid"] and actor["state"] != "starting" for actor in status()["actors"])
+        assert run.train(env_steps=1200)["env_steps"] == status()["env_steps"] == 1200
+        for actor in status()["actors"][:2]:
             os.kill(actor["pid"], signal.SIGKILL)
         assert run.train(env_steps=1200)["env_steps"] >= 2400
     assert run.stop().status == "stopped"
