@@ -38,7 +38,7 @@ class Gateway(Role):
         self._guests: dict[int, Guest] = {}  # by the number that replay knows as their group
         self._seated: dict[int, Guest] = {}  # by seat
         self._asked: dict[int, Guest] = {}  # by seat, while inference owns it; the guest may have gone
-        self._received: dict[str, int] = {}  # env steps, by attach process
+        self._received: dict[str, tuple[int, int]] = {}  # env steps and notices, by attach process
         self._groups, self._streams = itertools.count(), itertools.count()
         self._lost = self._rejected = 0
         self._complained = -math.inf
@@ -155,7 +155,8 @@ class Gateway(Role):
     def _admit(self, connection: bytes, join: wire.Join) -> None:
         host = self._hosts[connection] = Host(connection, join)
         text = f"{host.name} attached {join.collectors} collector(s)"
-        if (received := self._received.pop(join.id, None)) is not None:
+        if join.id in self._received:
+            received, host.noticed = self._received.pop(join.id)
             self._lost += (lost := max(join.env_steps - received, 0))
             text += f" again; {lost:,} of its env steps were lost on the way"
         elif join.env_steps:
@@ -185,7 +186,7 @@ class Gateway(Role):
                 host.members = packet.members[: host.collectors]
                 for name, (mean, weight) in packet.metrics.items():
                     self.measure(name, mean, weight)
-                for text in packet.notices:
+                for text in host.news(packet):
                     self.notify(f"on {host.name}: {text}")
             case wire.Leave():
                 self._drop(host, None, "it was stopped")
@@ -221,7 +222,7 @@ class Gateway(Role):
         del self._hosts[host.connection]
         if farewell:
             self._door.send(host.connection, wire.encode(farewell))
-        self._received[host.id] = host.env_steps
+        self._received[host.id] = host.env_steps, host.noticed
         if len(self._received) > _REMEMBERED:
             del self._received[next(iter(self._received))]
         granted = self.plan.envs * sum(g.ticks for guest in host.guests.values() for g in guest.grants)
@@ -254,5 +255,5 @@ class Gateway(Role):
             if host.silence > timeout:
                 self._drop(host, wire.Dismiss("rejoin", "it was silent"), f"it was silent for {timeout:g} s")
             else:
-                self._send(host, wire.Beat())
+                self._send(host, wire.Beat(noticed=host.noticed))
         self.port.send(SUPERVISOR, Hosts([host.report() for host in self._hosts.values()]))

@@ -197,6 +197,12 @@ class Linked(Message, frozen=True):
     """Relay to foreman: the head has admitted us."""
 
 
+class Noticed(Message, frozen=True):
+    """Relay to foreman: the head has shown so many of our notices."""
+
+    count: int
+
+
 class Unlinked(Message, frozen=True):
     """Relay to foreman: my connection is over, as in `wire.Dismiss`."""
 
@@ -207,5 +213,5 @@ class Unlinked(Message, frozen=True):
 MESSAGES = (
     Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Advance, Trained, Snapshot,
     Rank, Ranked, Standings, Evaluate, Scored, Evaluated, Spent, Conclude, Concluded,
-    Allow, Paused, Write, Wrote, Hosts, Roster, Linked, Unlinked,
+    Allow, Paused, Write, Wrote, Hosts, Roster, Linked, Noticed, Unlinked,
 )  # fmt: skip

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from actors.protocol import Fragment, Grant, Infer, Linked, Outputs, Roster, Unlinked
+from actors.protocol import Fragment, Grant, Infer, Linked, Noticed, Outputs, Roster, Unlinked
 from actors.remote import wire
 from actors.remote.key import Key
 from actors.remote.packing import Packer, unpack
@@ -164,6 +164,8 @@ class Relay(Role):
                 self.port.send(SUPERVISOR, Linked())
                 for ticket in self._by_ticket:
                     self._send(wire.Sit(ticket))
+            case wire.Beat():
+                self.port.send(SUPERVISOR, Noticed(packet.noticed))
             case wire.Dismiss():
                 self._unlink(packet)
 

@@ -5,8 +5,9 @@ import time
 import uuid
 from collections.abc import Callable
 
-from actors.protocol import Linked, Roster, Unlinked
+from actors.protocol import Linked, Noticed, Roster, Unlinked
 from actors.remote import wire
+from actors.remote.notices import Outbox
 from actors.run.plan import Plan
 from actors.run.usage import Load
 from actors.runtime.actor import Port, handles
@@ -39,7 +40,7 @@ class Foreman(Supervisor):
         self._say, self._stop_requested = say, stop_requested
         self._load, self._means = Load(), Means()
         self._waiting: dict[str, str | None] = {}
-        self._notices: list[str] = []
+        self._notices = Outbox()
         self._unsettled: set[Address] = set()  # who must answer a `Poll` before a new relay joins
 
     def start(self) -> None:
@@ -77,7 +78,11 @@ class Foreman(Supervisor):
 
     def announce(self, text: str) -> None:
         self._say(text)
-        self._notices = [*self._notices[-3:], text[-10_000:]]
+        self._notices.add(text)
+
+    @handles(Noticed)
+    def _on_noticed(self, relay: Address, message: Noticed) -> None:
+        self._notices.shown(message.count)
 
     def _beat(self) -> None:
         if self.unlinked_at is not None or self._unsettled or not (relay := self.address_of("relay")):
@@ -93,9 +98,11 @@ class Foreman(Supervisor):
             for name, child in self.children.items()
             if name != "relay"
         ]
-        beat = wire.Beat(members, wire.sendable(self._means.take()), self._notices)
+        beat = wire.Beat(
+            members, wire.sendable(self._means.take()), self._notices.oldest(), self._notices.first
+        )
         self.port.send(relay, Roster(self._id, self._same_source, beat))
-        self._load, self._notices = Load(), []
+        self._load = Load()
 
     @handles(Linked)
     def _on_linked(self, relay: Address, message: Linked) -> None:

@@ -26,6 +26,7 @@ class Host:
         self.members: list[wire.Member] = []
         self.versions: dict[int, int] = {}  # that it has been sent, by board
         self.grants_since_weights = 0
+        self.noticed = 0  # how many of its notices have been shown
         self.env_steps, self.lag = join.env_steps, 0.0
         self._heard, self._bytes = time.monotonic(), 0
         self._counts = collections.deque([(self._heard, self.env_steps, 0)], _RATE_BEATS)
@@ -37,6 +38,12 @@ class Host:
     @property
     def silence(self) -> float:
         return time.monotonic() - self._heard
+
+    def news(self, beat: wire.Beat) -> list[str]:
+        """Those of its notices that have not come before."""
+        news = beat.notices[max(self.noticed - beat.noticed, 0) :]
+        self.noticed = max(self.noticed, beat.noticed + len(beat.notices))
+        return news
 
     def guest(self, ticket: int) -> "Guest":
         if ticket not in self.guests:

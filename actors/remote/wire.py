@@ -15,6 +15,7 @@ from msgspec import Meta
 
 VERSION = 1
 MOST_COLLECTORS = 1024  # on one host
+MOST_NOTICES, MOST_TEXT = 4, 10_000  # in a beat; characters in each
 HEADER_BYTES = 1 << 18  # what a frame may hold besides arrays
 _PREFIX = VERSION.to_bytes(2)
 _METRIC = r"\A(collector|user)/[^\x00-\x1f]{1,100}\Z"
@@ -24,7 +25,7 @@ Whole = Annotated[int, Meta(ge=0, le=2**62)]
 Amount = Annotated[float, Meta(ge=-1e300, le=1e300)]  # so neither infinite nor NaN
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,64}\Z")]
 Metric = Annotated[str, Meta(pattern=_METRIC)]
-Text = Annotated[str, Meta(max_length=10_000)]
+Text = Annotated[str, Meta(max_length=MOST_TEXT)]
 _Policies = Meta(max_length=1024)  # these lists have an entry for each policy
 
 
@@ -151,7 +152,8 @@ class Beat(Packet, frozen=True):
     metrics: Annotated[
         dict[Metric, tuple[Amount, Annotated[float, Meta(ge=1e-9, le=1e15)]]], Meta(max_length=_MOST_METRICS)
     ] = {}
-    notices: Annotated[list[Text], Meta(max_length=4)] = []
+    notices: Annotated[list[Text], Meta(max_length=MOST_NOTICES)] = []
+    noticed: Whole = 0  # how many of the host's notices came before these, or have been shown by the head
 
 
 def sendable(metrics: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:

@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -111,11 +112,15 @@ def test_any_process_on_either_side_may_die(launch, closing, log):
     for victim in ("gateway", "replay", "learner"):
         run.until_more(by=20)
         run.until_restarted(run.signal_actor(victim, signal.SIGKILL))
-    for times, victim in enumerate(("collector-1", "relay"), 1):
-        run.until_more(by=20)
-        next(process for process in host.processes() if process.name() == victim).kill()
-        host.until_said("is being restarted", times)
-    run.until_said("collector-1 failed")
+    run.until_more(by=20)
+    (relay := host.named("relay")).suspend()
+    host.named("collector-1").kill()
+    host.until_said("collector-1 failed")
+    time.sleep(1.2)  # over a beat, so the relay dies holding the news
+    relay.kill()
+    run.until_said("relay failed")
+    run.until_more(by=20)
+    assert run.output.count("collector-1 failed") == run.output.count("relay failed") == 1
     host.process.kill()
     run.until(lambda: not run.status()["hosts"] and not host.processes())
     closing(run.attach("--collectors", 1))
@@ -220,7 +225,7 @@ class Hosts:
         self.listen = f"tcp://{network.address('head') if network else '127.0.0.1'}:0"
 
     def interrupt(self, run, far):
-        relay = next(process for process in far.processes() if process.name() == "relay")
+        relay = far.named("relay")
         self.network.cut("far") if self.network else relay.suspend()
         run.until_said("it was silent for 2 s")
         run.until_more("env_steps", 100)

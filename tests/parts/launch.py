@@ -76,6 +76,13 @@ class Command:
                     found.append(process)
         return found
 
+    def named(self, name):
+        def find():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                return next((process for process in self.processes() if process.name() == name), None)
+
+        return self.until(find)
+
     def wait(self, status=0, seconds=120):
         """Checks that nothing outlives it."""
         assert self.process.wait(seconds) == status, self.output

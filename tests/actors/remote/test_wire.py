@@ -29,7 +29,7 @@ PACKETS = [
     wire.Stand(3),
     wire.Steps(1, 2, 256, 256, [Block(2, 5, b"12345")]),
     wire.Ask(1, [Block(1, 1, b"1")]),
-    wire.Beat([wire.Member("collector-0", 7, "running", 0, 0.5)], {"collector/return": (1.5, 2.0)}, ["é"]),
+    wire.Beat([wire.Member("collector-0", 7, "running", 0, 0.5)], {"collector/return": (1.5, 2.0)}, ["é"], 3),
     wire.Leave(),
 ]
 FIELDS = {
