@@ -18,7 +18,9 @@ from tests.parts import audit
 from tests.parts.launch import Command, command
 from tests.parts.network import Network
 
-HEAD = {"cluster": {"listen": "tcp://127.0.0.1:0", "timeout": 2}, "collector.count": 0}
+HEAD = {"cluster.listen": "tcp://127.0.0.1:0", "collector.count": 0}
+# Only for tests that wait for a silence, since a busy machine can make one that is this short.
+IMPATIENT = HEAD | {"cluster.timeout": 2}
 QUEUE = {"policy.algorithm": "tests.parts.audit:AuditedDQN", "replay": {"sampler": "fifo", "capacity": 400}}
 ROUNDS = {
     "policy": {
@@ -107,7 +109,7 @@ def test_the_printed_command_works_and_only_the_head_listens(launch, closing, tm
 
 
 def test_any_process_on_either_side_may_die(launch, closing, log):
-    run = launch(HEAD | ROUNDS | {"policy.log": log})
+    run = launch(IMPATIENT | ROUNDS | {"policy.log": log})
     host = closing(run.attach("--collectors", 2))
     for victim in ("gateway", "replay", "learner"):
         run.until_more(by=20)
@@ -135,7 +137,7 @@ def test_a_host_returns_to_a_restarted_head_and_every_seed_differs(launch, closi
         f"env: {{factory: 'tests.parts.envs:Seeded', kwargs: {{log: {seeds}}}}}\npolicy: {{algorithm: dqn}}"
     )
     settings = {"collector": {"count": 1, "envs": 2}, "evaluator.episodes": 0, "checkpoint.every_steps": 200}
-    run = launch(HEAD | settings | {"cluster.listen": free_address()}, tmp_path / "seeded.yaml")
+    run = launch(IMPATIENT | settings | {"cluster.listen": free_address()}, tmp_path / "seeded.yaml")
     hosts = [closing(run.attach("--collectors", 1)) for _ in range(2)]
     run.until(lambda: len(run.status()["hosts"]) == 2 and list(run.run_dir.glob("checkpoints/*1-step*")))
     run.process.kill()
@@ -192,7 +194,7 @@ def test_a_host_that_will_not_do_is_told_why(launch, closing, tmp_path):
 
 
 def test_a_host_gives_up_on_a_head_that_stays_away(launch, closing):
-    run = launch(HEAD)
+    run = launch(IMPATIENT)
     host = closing(run.attach("--collectors", 1, "--patience", 0))
     run.until_more()
     run.process.kill()
@@ -243,7 +245,7 @@ def hosts(request):
 def test_two_hosts_solve_cartpole_though_one_is_cut_off_and_returns(launch, closing, hosts, tmp_path):
     (gate := tmp_path / "gate").touch()
     env = {"env.factory": "tests.parts.envs:Gated", "env.kwargs.gate": gate, "cluster.listen": hosts.listen}
-    run = launch(HEAD | env | {"stop.env_steps": 1e6}, "cluster.yaml", prefix=hosts.prefix["head"])
+    run = launch(IMPATIENT | env | {"stop.env_steps": 1e6}, "cluster.yaml", prefix=hosts.prefix["head"])
     near, far = (
         closing(run.attach("--collectors", 1, prefix=hosts.prefix[name])) for name in ("near", "far")
     )
@@ -262,7 +264,7 @@ def test_across_a_partition_every_step_is_stored_once_or_reported_lost(launch, c
     policy = {"policy": {"log": log, "n_step": 1, "batch_size": 1}, "stop.env_steps": 24_000}
     (gate := tmp_path / "gate").touch()
     run = launch(
-        HEAD | QUEUE | env | settings | policy | {"env.kwargs.gate": gate}, prefix=hosts.prefix["head"]
+        IMPATIENT | QUEUE | env | settings | policy | {"env.kwargs.gate": gate}, prefix=hosts.prefix["head"]
     )
     near, far = (
         closing(run.attach("--collectors", 1, prefix=hosts.prefix[name])) for name in ("near", "far")

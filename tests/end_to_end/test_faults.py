@@ -178,7 +178,8 @@ def test_a_signal_saves_and_exits(launch, number, target, mode):
     if target == "group":
         os.killpg(run.process.pid, number)
     for process in {"launcher": [run.process], "everyone": run.processes()}.get(target, []):
-        process.send_signal(number)
+        with contextlib.suppress(psutil.NoSuchProcess):  # the launcher may have stopped it already
+            process.send_signal(number)
     summary = run.wait(128 + number, 15)
     saved = checkpoints.read(run.run_dir / "checkpoints/latest")
     assert (summary["status"], summary["restarts"]) == ("stopped", 0) and "Traceback" not in run.output

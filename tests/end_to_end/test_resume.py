@@ -25,6 +25,7 @@ def latest(run_dir):
 def test_a_killed_run_resumes_with_unbroken_curves_on_other_collectors(launch):
     run = launch({"checkpoint.every_steps": 2000, "metrics.every_seconds": 0.1})
     run.until_more("env_steps", 3000)
+    run.until(lambda: (run.run_dir / "checkpoints/latest").exists() and latest(run.run_dir).updates)
     run.process.kill()
     run.until(lambda: not run.processes(), alive=False)
     saved = latest(run.run_dir)
@@ -43,8 +44,7 @@ def test_a_killed_run_resumes_with_unbroken_curves_on_other_collectors(launch):
 
 def test_a_run_killed_while_saving_resumes(launch):
     run = launch({"checkpoint.every_updates": 1, "policy.model.hidden": [700, 700], "evaluator.episodes": 0})
-    run.until_more()
-    learner, folder = run.actor("learner")["pid"], run.run_dir / "checkpoints"
+    run.until(((folder := run.run_dir / "checkpoints") / "latest").exists)
 
     def caught_saving():
         run.signal_actor("learner", signal.SIGSTOP)
@@ -55,7 +55,6 @@ def test_a_run_killed_while_saving_resumes(launch):
     run.until(caught_saving)
     run.process.kill()
     run.until(lambda: not run.processes(), alive=False)
-    assert learner and latest(run.run_dir)
     assert (
         launch({"stop.updates": latest(run.run_dir).updates + 2}, resume=run.run_dir).wait()["status"]
         == "finished"
