@@ -35,6 +35,7 @@ class Gateway(Role):
             for group in range(plan.groups)
         ]
         self._hosts: dict[bytes, Host] = {}  # by connection
+        self._closed: set[Host] = set()  # cannot be sent to; dropped once all that they said has been read
         self._guests: dict[int, Guest] = {}  # by the number that replay knows as their group
         self._seated: dict[int, Guest] = {}  # by seat
         self._asked: dict[int, Guest] = {}  # by seat, while inference owns it; the guest may have gone
@@ -114,12 +115,14 @@ class Gateway(Role):
 
     @property
     def runnable(self) -> bool:
-        return self._door is not None and self._door.readable
+        return self._door is not None and (self._door.readable or bool(self._closed))
 
     def work(self) -> None:
         assert self._door
         for _ in self.port.turn():
             if not (received := self._door.received()):
+                while self._closed:
+                    self._drop(self._closed.pop(), None, "its connection was closed")
                 return
             connection, frame = received
             host = self._hosts.get(connection)
@@ -212,14 +215,15 @@ class Gateway(Role):
 
     def _send(self, host: Host, packet: wire.Packet | bytes) -> None:
         assert self._door
-        if host.connection in self._hosts:
+        if host not in self._closed:
             frame = packet if isinstance(packet, bytes) else wire.encode(packet)
             if not self._door.send(host.connection, frame):
-                self._drop(host, None, "its connection was closed")
+                self._closed.add(host)
 
     def _drop(self, host: Host, farewell: wire.Dismiss | None, reason: str | None = None) -> None:
         assert self._door
         del self._hosts[host.connection]
+        self._closed.discard(host)
         if farewell:
             self._door.send(host.connection, wire.encode(farewell))
         self._received[host.id] = host.env_steps, host.noticed

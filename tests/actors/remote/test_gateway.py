@@ -1,16 +1,30 @@
 """A real head, on loopback, and peers that do not behave."""
 
+import contextlib
+import dataclasses
 import socket
 import threading
+import time
 
 import pytest
 import zmq
 
+from actors.gateway import Gateway
 from actors.remote import wire
 from actors.remote.attachment import knock
 from actors.remote.key import Key
 from actors.remote.sockets import Door, Line, settle
+from actors.run import listening
+from actors.run.footprint import reserve
+from actors.run.planner import make_plan
+from actors.run.probe import probe
+from actors.run.shared import Shared
+from actors.runtime.actor import Port, Timers
+from actors.runtime.machine import Machine
+from actors.runtime.memory import Arena
+from actors.runtime.messages import Address, Notice
 from core.config.endpoint import Endpoint
+from core.config.load import load_config
 from core.errors import UsageError
 
 HEAD = {"cluster.listen": "tcp://127.0.0.1:0", "collector.count": 1}
@@ -58,6 +72,55 @@ def test_bad_peers_are_dropped_and_reported_while_the_run_goes_on(launch, closin
     run.until_more(by=50)
     run.until(lambda: any(row.get("gateway/rejected") == len(cases) for row in run.metrics()))
     assert run.status()["restarts"] == 0
+
+
+class Alone(Port):
+    """A gateway that reads and beats only when the test says so."""
+
+    forget = offload = settle = watch = lambda *_: None
+
+    def __init__(self, closing, key_file):
+        self.now, self.notices = 0, []
+        super().__init__(Address("gateway", 0), Timers(lambda: 0), Timers(lambda: self.now))
+        config = load_config("cluster.yaml", HEAD | {"cluster.timeout": 600}).config
+        plan = listening.settled(make_plan(config, probe(config), Machine(2, 2**40)))
+        self.plan = dataclasses.replace(plan, key_file=key_file)
+        reserve(self.plan, arena := closing(Arena()))
+        self.gateway = closing(Gateway(self, self.plan, Shared(self.plan, arena)))
+        self.gateway.start()
+
+    def send(self, to, message):
+        if isinstance(message, Notice):
+            self.notices.append(message.text)
+
+    def beat(self):
+        time.sleep(0.01)
+        self.now += 1
+        self.chores.fire()
+
+    def next_notice(self):
+        while not self.notices:
+            self.gateway.work() if self.gateway.runnable else self.beat()
+        return self.notices.pop(0)
+
+
+@pytest.mark.parametrize(
+    ("last_words", "reason"), [(wire.Leave(), "it was stopped"), (wire.Beat(), "its connection was closed")]
+)
+def test_a_hosts_last_words_are_read_though_it_cannot_be_answered(closing, tmp_path, last_words, reason):
+    key = Key.kept_at(tmp_path / "key")
+    head = Alone(closing, tmp_path / "key")
+    with contextlib.closing(Line(head.plan.listen, key)) as line:
+        line.connect()
+        line.send(wire.Join(head.plan.launch, "id", "brief", 1, 0, True))
+        assert head.next_notice() == "brief attached 1 collector(s)"
+        expect(line, wire.Admit)
+        line.send(wire.Beat(notices=["news"]))
+        line.send(last_words)
+    for _ in range(20):
+        head.beat()
+    assert head.next_notice() == "on brief: news"
+    assert head.next_notice().startswith(f"brief is detached: {reason}.")
 
 
 @pytest.mark.parametrize("peer", ["another secret", "no encryption", "no authenticator", "the key"])
