@@ -15,6 +15,7 @@ from core.checkpoints import Folder
 from core.errors import ConfigError, UsageError
 
 _OURS = ("config.yaml", "checkpoints", "metrics.jsonl", "summary.json", "status.json")
+_COUNTERS = ("env_steps", "agent_steps", "updates", "seconds", "best_return", "restarts")
 
 
 class RunDirectory:
@@ -85,6 +86,7 @@ class RunDirectory:
                     if not patience:
                         raise UsageError(f"{self.path} is in use by a run that is still going") from None
                     time.sleep(0.02)
+            os.utime(self._lock)  # a status from before this is an earlier launch's
             yield
 
     @property
@@ -118,7 +120,7 @@ class RunDirectory:
         return config
 
     def read_status(self) -> dict[str, Any]:
-        """The last status written, corrected if its writer has since been killed."""
+        """The last status written, corrected if its writer has since been killed, or replaced."""
         alive = self.alive  # asked first: a run that ends in between has written its last status
         status: dict[str, Any] = {
             "status": "running", "env_steps": 0, "agent_steps": 0, "updates": 0, "seconds": 0.0,
@@ -126,7 +128,9 @@ class RunDirectory:
             "listen": None, "hosts": [], "league": None,
         }  # fmt: skip
         with contextlib.suppress(OSError, ValueError):
-            status |= json.loads(self.status.read_bytes())
+            inherited = alive and self.status.stat().st_mtime_ns < self._lock.stat().st_mtime_ns
+            written = json.loads(self.status.read_bytes())
+            status |= {key: written[key] for key in _COUNTERS if key in written} if inherited else written
         if status["status"] == "running" and not alive:
             status["status"], status["hosts"] = "crashed", []
             status["actors"] = [

@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import actors
+from actors.run.directory import RunDirectory
 from core import checkpoints
 from tests.parts import audit
 from tests.parts.launch import ROOT, command
@@ -40,6 +43,15 @@ def test_a_killed_run_resumes_with_unbroken_curves_on_other_collectors(launch):
     events = EventAccumulator(str(run.run_dir / "tensorboard")).Reload().Scalars("env_steps_per_second")
     steps = [event.step for event in events]
     assert steps == sorted(steps) and steps[-1] == summary["env_steps"]
+
+
+def test_a_resume_that_is_starting_shows_nothing_of_the_earlier_launch_but_its_counters(train):
+    directory = RunDirectory(train("Trace", {"stop.env_steps": 64}).run_dir)
+    os.utime(directory.status, (0, time.time() - 1))  # a launch takes longer than the clock of files ticks
+    with directory.locked():
+        status = directory.read_status()
+    assert (status["status"], status["env_steps"], status["actors"]) == ("running", 64, [])
+    assert directory.read_status()["status"] == "finished"
 
 
 def test_a_run_killed_while_saving_resumes(launch):
