@@ -21,7 +21,7 @@ from actors.runtime.watchdog import Limits, Watchdog
 AnySupervisor = TypeVar("AnySupervisor", bound=Supervisor)
 
 _WATCH_SECONDS = 0.25
-_STACK_SECONDS = 0.1  # for a doomed process to log its stacks
+_STACK_SECONDS = 1  # for a doomed process to log its stacks, even on a crowded machine
 
 
 class ProcessHost:
@@ -73,6 +73,7 @@ class ProcessHost:
             for verdict in filter(None, [watchdog.check(pid, seconds) for watchdog in watchdogs]):
                 self._processes.interrupt(unit)
                 if verdict.fatal:
+                    watchdogs.clear()
                     self._driver.timers.after(
                         _STACK_SECONDS, functools.partial(self._doom, unit, pid, verdict.cause)
                     )

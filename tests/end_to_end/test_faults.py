@@ -113,8 +113,10 @@ def test_a_learner_returns_from_its_checkpoint_and_a_replay_from_its_snapshot(la
         run.until_restarted(run.signal_actor(name, signal.SIGKILL))
     assert run.status()["updates"] >= saved.updates > 0
     rows = len(run.metrics())
-    run.until(lambda: len(run.metrics()) > rows + 3)
-    assert run.metrics()[-1]["replay/size"] > 900
+    sizes = run.until(
+        lambda: [row["replay/size"] for row in run.metrics()[rows + 3 :] if "replay/size" in row]
+    )
+    assert sizes[-1] > 900
 
 
 def test_a_paused_actor_is_restarted_and_status_says_who_waits_on_whom(launch):
