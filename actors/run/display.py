@@ -33,10 +33,15 @@ def score(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
+def rate(status: Mapping[str, Any]) -> str:
+    """It is timed from one update to another, so a warm-up has none."""
+    return f"{status['env_steps_per_second']:,.0f}" if status["env_steps_per_second"] else "-"
+
+
 def counters(status: Mapping[str, Any]) -> str:
     return (
         f"{status['env_steps']:,} env steps, {status['updates']:,} updates, {status['seconds']:,.1f} s,"
-        f" {status['env_steps_per_second']:,.0f} env steps/s, best return {score(status['best_return'])}"
+        f" {rate(status)} env steps/s, best return {score(status['best_return'])}"
         + (f", {status['restarts']} restart(s)" if status["restarts"] else "")
     )
 

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from actors.run.display import Lines, doing, host_line, league_lines, printable, score
+from actors.run.display import Lines, doing, host_line, league_lines, printable, rate, score
 from core.config.sections import StopSettings
 
 _MOST_ACTORS = 12
@@ -39,7 +39,7 @@ class Panel(Lines):
         budgets = {name: limit for name, limit in self._stop if limit and name != "mean_return"}
         done = max((status[name] / limit for name, limit in budgets.items()), default=0)
         progress = Table.grid(padding=(0, 2))
-        counts = "{env_steps:,} env steps  {env_steps_per_second:,.0f}/s  {seconds:,.0f} s".format_map(status)
+        counts = f"{status['env_steps']:,} env steps  {rate(status)}/s  {status['seconds']:,.0f} s"
         gauge: list[RenderableType] = [_bar(done, 24), Text(f"{min(done, 1):.0%}")] if budgets else []
         progress.add_row(*gauge, Text(counts))
         goal = "" if self._stop.mean_return is None else f"  goal {score(self._stop.mean_return)}"

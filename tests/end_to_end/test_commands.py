@@ -218,6 +218,11 @@ def test_an_environment_registered_by_the_caller_or_asked_for_as_a_vector():
         assert result.updates == 80 and result.best_return >= 3
 
 
+def test_a_run_that_ends_in_its_warm_up_shows_no_rate():
+    printed = command("launch", "cluster.yaml", "stop.env_steps=200").stdout
+    assert re.search(r"finished: 200 env steps, 0 updates, [\d.]+ s, - env steps/s", printed)
+
+
 def test_a_terminal_gets_the_live_display():
     ours, theirs = pty.openpty()
     arguments = ["cluster.yaml", "stop.seconds=3", "stop.mean_return=null", "stop.env_steps=null"]
