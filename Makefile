@@ -3,6 +3,8 @@ PYTHON ?= python3
 CONFIG ?= cluster.yaml
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile the source again.
+COMPILE := $(BIN)/python -m compileall -q actors core native
 KERNELS := $(wildcard native/*.pyx native/*.pxd native/*.h) setup.py
 
 .PHONY: train test lint package docs bench clean
@@ -11,7 +13,8 @@ train: .venv/built
 	$(BIN)/python -m actors.launch $(CONFIG)
 
 test: .venv/built .venv/tools
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(COMPILE) tests/parts
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/built .venv/tools
 	$(BIN)/ruff check .
@@ -27,7 +30,7 @@ docs: .venv/built
 	$(BIN)/python -m docs.generate
 
 bench: .venv/built .venv/tools
-	$(BIN)/python -m compileall -q actors core native
+	$(COMPILE)
 	$(BIN)/python -m bench.compare
 
 clean:
