@@ -192,7 +192,7 @@ class Gateway(Role):
                 for text in host.news(packet):
                     self.notify(f"on {host.name}: {text}")
             case wire.Leave():
-                self._drop(host, None, "it was stopped")
+                self._drop(host, None, "it left")
             case _:
                 raise WireError(f"{type(packet).__name__} came after Join")
 

@@ -17,6 +17,7 @@ from actors.protocol import Unlinked
 from actors.remote import terms, wire
 from actors.remote.foreman import Foreman
 from actors.remote.key import Key
+from actors.remote.notices import Outbox
 from actors.remote.sockets import Line
 from actors.run.display import say
 from actors.run.footprint import Footprint, reserve
@@ -83,15 +84,17 @@ class Attachment:
         """Until the run ends or a signal comes."""
         terms.require_own(self.overrides)
         with self.signals.installed():
-            offer = self._await_offer(0)
-            while farewell := self._serve(offer):
+            offer, notices = self._await_offer(0), Outbox()
+            while farewell := self._serve(offer, notices):
                 if farewell.why == "refused":
                     raise RunError(f"the head refused this host: {farewell.text}")
                 if farewell.why == "rejoin":
                     raise RunError(f"the head has been out of reach for {self.patience:g} s")
                 say(farewell.text or "the run has ended")
-                if farewell.why == "ended" and not self.wait:
-                    return
+                if farewell.why == "ended":
+                    if not self.wait:
+                        return
+                    notices = Outbox()  # they are no news to another run
                 offer = self._await_offer(self.patience)
 
     def _await_offer(self, patience: float) -> wire.Offer:
@@ -107,7 +110,7 @@ class Attachment:
                     say(told := text)
                 time.sleep(0.5)
 
-    def _serve(self, offer: wire.Offer) -> Unlinked | None:
+    def _serve(self, offer: wire.Offer, notices: Outbox) -> Unlinked | None:
         """None after a signal."""
         config = terms.config_of(offer, self.overrides)
         with contextlib.closing(Arena()) as arena, open_processes(config, arena) as mode:
@@ -122,6 +125,7 @@ class Attachment:
                     port,
                     host,
                     plan,
+                    notices=notices,
                     same_source=same_source,
                     patience=math.inf if self.wait else self.patience,
                     say=say,

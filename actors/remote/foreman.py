@@ -27,6 +27,7 @@ class Foreman(Supervisor):
         host: Host,
         plan: Plan,
         *,
+        notices: Outbox,
         same_source: bool,
         patience: float,
         say: Callable[[str], None],
@@ -40,7 +41,7 @@ class Foreman(Supervisor):
         self._say, self._stop_requested = say, stop_requested
         self._load, self._means = Load(), Means()
         self._waiting: dict[str, str | None] = {}
-        self._notices = Outbox()
+        self._notices = notices
         self._unsettled: set[Address] = set()  # who must answer a `Poll` before a new relay joins
 
     def start(self) -> None:
@@ -84,8 +85,19 @@ class Foreman(Supervisor):
     def _on_noticed(self, relay: Address, message: Noticed) -> None:
         self._notices.shown(message.count)
 
+    def shut_down(self, failure: str | None = None) -> None:
+        if not self.stopping and (relay := self._linked_relay()):
+            if failure:
+                self._notices.add(f"giving up, since {failure}")
+            for beat in self._notices.beats():
+                self.port.send(relay, Roster(self._id, self._same_source, beat))
+        super().shut_down(failure)
+
+    def _linked_relay(self) -> Address | None:
+        return None if self.unlinked_at is not None or self._unsettled else self.address_of("relay")
+
     def _beat(self) -> None:
-        if self.unlinked_at is not None or self._unsettled or not (relay := self.address_of("relay")):
+        if not (relay := self._linked_relay()):
             return
         members = [
             wire.Member(

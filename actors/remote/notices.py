@@ -24,8 +24,13 @@ class Outbox:
         self._texts.append(text[-wire.MOST_TEXT :])
         self._added += 1
 
-    def oldest(self) -> list[str]:
-        return list(itertools.islice(self._texts, wire.MOST_NOTICES))
+    def oldest(self, skipping: int = 0) -> list[str]:
+        return list(itertools.islice(self._texts, skipping, skipping + wire.MOST_NOTICES))
+
+    def beats(self) -> list[wire.Beat]:
+        """All at once, for a host that will not beat again."""
+        starts = range(0, len(self._texts), wire.MOST_NOTICES)
+        return [wire.Beat(notices=self.oldest(start), noticed=self.first + start) for start in starts]
 
     def shown(self, count: int) -> None:
         while self._texts and self.first < count:

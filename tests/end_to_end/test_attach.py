@@ -1,5 +1,6 @@
 """Collectors on other hosts: over loopback, and between network namespaces where those can be made."""
 
+import contextlib
 import os
 import re
 import signal
@@ -20,7 +21,7 @@ from tests.parts.network import Network
 
 HEAD = {"cluster.listen": "tcp://127.0.0.1:0", "collector.count": 0}
 # Only for tests that wait for a silence, since a busy machine can make one that is this short.
-IMPATIENT = HEAD | {"cluster.timeout": 2}
+IMPATIENT = HEAD | {"cluster.timeout": 4}
 QUEUE = {"policy.algorithm": "tests.parts.audit:AuditedDQN", "replay": {"sampler": "fifo", "capacity": 400}}
 ROUNDS = {
     "policy": {
@@ -46,8 +47,11 @@ def network(closing):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"tcp://127.0.0.1:{server.getsockname()[1]}"
+    """Below the ports that the system hands out, so that it stays free."""
+    for port in range(20_000 + 10 * (os.getpid() % 1000), 32_000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"tcp://127.0.0.1:{port}"
+    raise OSError("no port is free")
 
 
 def listening(*commands):
@@ -105,7 +109,17 @@ def test_the_printed_command_works_and_only_the_head_listens(launch, closing, tm
     run.until(lambda: any("collector/return" in row for row in run.metrics()))
     host.process.send_signal(signal.SIGTERM)
     host.wait(143)
-    run.until_said("it was stopped")
+    run.until_said("it left")
+
+
+def test_a_host_that_gives_up_tells_the_head_why(launch, closing):
+    run = launch(HEAD | {"supervision.max_restarts": 0})
+    host = closing(run.attach("--collectors", 1))
+    run.until_more()
+    host.named("collector-0").kill()
+    host.wait(1)
+    run.until_said("it left")
+    assert re.search(r"on \S+: giving up, since collector-0 failed.*SIGKILL", run.output)
 
 
 def test_any_process_on_either_side_may_die(launch, closing, log):
@@ -142,8 +156,11 @@ def test_a_host_returns_to_a_restarted_head_and_every_seed_differs(launch, closi
     run.until(lambda: len(run.status()["hosts"]) == 2 and list(run.run_dir.glob("checkpoints/*1-step*")))
     run.process.kill()
     run.until(lambda: not run.processes(), alive=False)
-    resumed = launch(resume=run.run_dir)
-    resumed.until_said("attached 1 collector", 2)
+    hosts[0].named("relay").kill()
+    hosts[0].until_said("relay failed")
+    resumed = launch({"cluster.timeout": 60}, resume=run.run_dir)
+    resumed.until(lambda: len(resumed.status()["hosts"]) == 2)
+    resumed.until_said("relay failed")  # news from while it was away
     stop(resumed)
     for host in hosts:
         host.wait()
@@ -229,7 +246,7 @@ class Hosts:
     def interrupt(self, run, far):
         relay = far.named("relay")
         self.network.cut("far") if self.network else relay.suspend()
-        run.until_said("it was silent for 2 s")
+        run.until_said("it was silent for 4 s")
         run.until_more("env_steps", 100)
         self.network.mend("far") if self.network else relay.send_signal(self.wake)
         run.until_said("of its env steps were lost on the way")
@@ -249,7 +266,7 @@ def test_two_hosts_solve_cartpole_though_one_is_cut_off_and_returns(launch, clos
     near, far = (
         closing(run.attach("--collectors", 1, prefix=hosts.prefix[name])) for name in ("near", "far")
     )
-    run.until_said("attached 1 collector", 2)
+    run.until(lambda: len(run.status()["hosts"]) == 2)
     hosts.interrupt(run, far)
     gate.unlink()
     assert run.wait()["status"] == "solved"

@@ -105,7 +105,7 @@ class Alone(Port):
 
 
 @pytest.mark.parametrize(
-    ("last_words", "reason"), [(wire.Leave(), "it was stopped"), (wire.Beat(), "its connection was closed")]
+    ("last_words", "reason"), [(wire.Leave(), "it left"), (wire.Beat(), "its connection was closed")]
 )
 def test_a_hosts_last_words_are_read_though_it_cannot_be_answered(closing, tmp_path, last_words, reason):
     key = Key.kept_at(tmp_path / "key")
