@@ -11,6 +11,7 @@ from actors.runtime.pulse import Pulse
 
 _GRACE_SECONDS = 1.5  # for an interrupted call to give up
 _WORKING = 0.05  # the share of a core that counts as computing
+_HELD_UP = psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP  # by a crowded machine, if it gets no time
 
 
 class Limit(NamedTuple):
@@ -55,8 +56,9 @@ class Watchdog:
                 return Verdict(False, _passed(limit))
             return None
         with contextlib.suppress(psutil.Error):
-            cpu = sum(psutil.Process(pid).cpu_times()[:2])
-            self._idle += seconds
+            process = psutil.Process(pid)
+            cpu = sum(process.cpu_times()[:2])
+            self._idle += 0 if process.status() in _HELD_UP else seconds
             if self._cpu is None or cpu - self._cpu > _WORKING * max(self._idle, 1):
                 self._cpu, self._idle = cpu, 0
         for elapsed, limit in ((self._idle, self._limits.idle), (self._still, self._limits.busy)):

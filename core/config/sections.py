@@ -374,9 +374,9 @@ class SupervisionSettings(Section):
     window: Positive = 900
     """in so many seconds"""
     idle_timeout: Annotated[Number, Field(ge=2)] = 60
-    """seconds away from its mailbox, using no CPU, before an actor counts as hung"""
+    """seconds away from its mailbox, asleep or paused, before an actor counts as hung"""
     busy_timeout: Annotated[Number, Field(ge=2)] = 3600
-    """the same while computing"""
+    """the same while computing, or waiting for a core or a disk"""
 
 
 class MetricsSettings(Section):

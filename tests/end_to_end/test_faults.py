@@ -106,6 +106,9 @@ def test_a_restarted_collector_gets_new_seeds(launch, tmp_path):
 def test_a_learner_returns_from_its_checkpoint_and_a_replay_from_its_snapshot(launch):
     run = launch({"checkpoint": {"every_steps": 1000, "replay": True}, "metrics.every_seconds": 0.25})
     run.until((run.run_dir / "checkpoints/replay.npz").exists)
+    run.until(
+        lambda: (latest := run.run_dir / "checkpoints/latest").exists() and checkpoints.read(latest).updates
+    )
     saved = checkpoints.read(run.run_dir / "checkpoints/latest")
     for name in ("collector-0", "collector-1"):
         run.signal_actor(name, signal.SIGSTOP)  # so that nothing could refill it
