@@ -127,10 +127,10 @@ class Policy:
         pilot.mask = self._own_mask
         if mask is not None:
             flags = np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)
-            if flags.shape != (actions.logits,) or not np.logical_or.reduceat(flags, actions.starts).all():
-                raise ValueError(
-                    f"mask must have a flag for each action of {actions.space}, and allow at least one"
-                )
+            if flags.shape != (actions.logits,) or not np.isin(flags, (0, 1)).all():
+                raise ValueError(f"mask must have a flag for each action of {actions.space}")
             pilot.mask = np.logical_and(flags[None], True if pilot.mask is None else pilot.mask.ravel())
+            if not np.logical_or.reduceat(pilot.mask[0], actions.starts).all():
+                raise ValueError("mask must allow at least one action, and one that the observation allows")
         outputs = self._agent.network(pilot.inputs)
         return actions.each(pilot.act(outputs, None if deterministic else self._agent.explorer))[0]

@@ -217,6 +217,8 @@ class Spaces:
     def writers(self, columns: Columns, *, batched: bool = False, final: bool = False) -> list[Writer]:
         """As `Space.writers`. What `info` lacks is 0. A mask may be lacking only at a `final` step."""
         writers = self.observation.writers(columns, batched=batched)
+        if not self.mask and any(leaf.space.categorical for leaf in self.action.leaves()):
+            writers[0].unexpected = MASK
         for name, path, _ in self.info.leaves("info") if self.info else ():
             if name == CENTRAL:
                 continue

@@ -9,6 +9,7 @@ STEPPING: Final[int]
 RESETTING: Final[int]
 
 class Writer:
+    unexpected: str | None
     def __init__(
         self,
         name: str,

@@ -18,6 +18,10 @@ cpdef enum:  # what `activity` says
     RESETTING = 2
 
 
+cdef inline cnp.ndarray as_array(value, int dtype):
+    return cnp.PyArray_FROM_OTF(value, dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
+
+
 @cython.final
 cdef class Writer:
     """Copies one leaf of an observation into a column, and refuses a value that does not belong there.
@@ -26,6 +30,7 @@ cdef class Writer:
     With `from_info`, the path starts at `info`, and `missing` stands in for what is not there.
     """
 
+    cdef public str unexpected  # a key that `info` must not have, since it had none at launch
     cdef str name
     cdef tuple path
     cdef cnp.ndarray column, low, high
@@ -49,9 +54,27 @@ cdef class Writer:
             cnp.PyArray_DIMS(leaf), cnp.PyArray_DIMS(self.column) + 1, axes * sizeof(cnp.npy_intp)
         ))
 
+    cdef int check_integers(self, observation, cnp.ndarray leaf) except -1:
+        """The cast that made `leaf` would silently round 0.7, or wrap 300."""
+        cdef cnp.ndarray given = as_array(observation, cnp.NPY_FLOAT64)
+        cdef cnp.ndarray kept = as_array(leaf, cnp.NPY_FLOAT64)
+        cdef Py_ssize_t i
+        cdef double value
+        for i in range(min(self.count, cnp.PyArray_SIZE(given))):
+            value = (<double*>start(given))[i]
+            if value != (<double*>start(kept))[i]:
+                raise ValueError(f"{self.name} holds {value:.15g}, which does not fit {leaf.dtype}")
+            if self.low is not None and not (
+                (<int64_t*>start(self.low))[i] <= value < (<int64_t*>start(self.high))[i]
+            ):
+                raise ValueError(f"{self.name} holds {value:.15g}, which is outside its space")
+        return 0
+
     cpdef write(self, observation, Py_ssize_t row, info=None):
         if not 0 <= row < cnp.PyArray_DIM(self.column, 0):
             raise IndexError(f"no row {row}")
+        if self.unexpected is not None and isinstance(info, dict) and info.get(self.unexpected) is not None:
+            raise ValueError(f"info has {self.unexpected} only after a step; reset() must return it too")
         if self.from_info:
             observation = info
         try:
@@ -64,16 +87,13 @@ cdef class Writer:
         if self.from_info and type(observation) is tuple:  # as Gymnasium gives a MultiDiscrete's mask
             observation = np.hstack(observation)
         cdef int dtype = cnp.PyArray_TYPE(self.column)
-        cdef cnp.ndarray leaf = cnp.PyArray_FROM_OTF(
-            observation, dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
-        )
+        cdef cnp.ndarray leaf = as_array(observation, dtype)
         # A bare number is a common way to give a Box of shape (1,).
         if not (self.fits(leaf) or self.count == cnp.PyArray_SIZE(leaf) == 1):
             wanted = (<object>self.column).shape[1:]
             raise ValueError(f"{self.name} has shape {(<object>leaf).shape}, but its space says {wanted}")
         cdef Py_ssize_t i
         cdef bint finite = True
-        cdef const int64_t* integers
         if dtype == cnp.NPY_FLOAT32:
             for i in range(self.count):
                 finite &= isfinite((<float*>start(leaf))[i]) != 0
@@ -82,14 +102,10 @@ cdef class Writer:
                 finite &= isfinite(<float>(<double*>start(leaf))[i]) != 0
         elif cnp.PyArray_ISFLOAT(leaf):
             finite = np.isfinite(leaf).all()
-        elif self.low is not None:
-            wide = cnp.PyArray_FROM_OTF(
-                observation, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
-            )
-            integers = <int64_t*>start(wide)
-            for i in range(min(self.count, cnp.PyArray_SIZE(wide))):
-                if not (<int64_t*>start(self.low))[i] <= integers[i] < (<int64_t*>start(self.high))[i]:
-                    raise ValueError(f"{self.name} holds {integers[i]}, which is outside its space")
+        elif self.low is not None or not (
+            cnp.PyArray_Check(observation) and cnp.PyArray_TYPE(observation) == dtype
+        ):
+            self.check_integers(observation, leaf)
         if not finite:
             raise ValueError(f"{self.name} holds NaN or infinity")
         memcpy(<char*>start(self.column) + row * self.size, start(leaf), self.size)

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -48,13 +49,35 @@ def test_a_space_survives_json_and_its_observations_keep_their_dtype(name):
         ("box", np.zeros((3, 2)), r"observation has shape \(3, 2\), but its space says \(2, 3\)"),
         ("box", np.full((2, 3), np.inf), "observation holds NaN or infinity"),
         ("discrete", 2, "observation holds 2, which is outside its space"),
+        ("discrete", 0.7, "observation holds 0.7, which does not fit int64"),
+        ("bytes", np.array([1, 300, 1]), "observation holds 300, which does not fit uint8"),
+        ("bytes", np.array([1, np.nan, 1]), "observation holds nan, which does not fit uint8"),
         ("nested", {"y": 0.5, "z": {"b": 0}}, r"observation\['z'\]\['a'\] is missing"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_a_bad_observation_names_its_environment_and_leaf(space, observation, message):
     envs = make(parts.Spaced, observation=space)
     envs._members[1].seen = observation
     with pytest.raises(EnvError, match=f"environment 1 failed: ValueError: {message}"):
+        step(envs)
+
+
+def test_whole_numbers_may_come_in_any_dtype():
+    envs = make(parts.Spaced, 1, observation="bytes")
+    envs._members[0].seen = np.array([0.0, 7.0, 255.0])
+    step(envs)
+    assert envs.lanes["p"].observation["observation"].tolist() == [[0, 7, 255]]
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_mask_that_reset_does_not_give_is_not_ignored(vector):
+    class Late(parts.Spaced):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": np.ones(self.action_space.n, np.int8)}
+
+    envs = make((lambda: gymnasium.vector.SyncVectorEnv([Late] * 2)) if vector else Late)
+    with pytest.raises(EnvError, match="info has action_mask only after a step"):
         step(envs)
 
 

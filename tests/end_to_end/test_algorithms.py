@@ -124,6 +124,9 @@ def test_a_mask_holds_in_exploring_training_scoring_and_acting(train, algorithm,
     observation, info = env.reset()
     assert result.best_return == 3 and policy.act(observation, mask=info.get("action_mask")) == 1
     assert policy.act(observation, mask=[1, 0, 0, 0], deterministic=False) == 0
+    for bad in ([0, 0, 0, 0], [0, 0, -np.inf, 0], *([[0, 0, 1, 1]] if isinstance(observation, dict) else [])):
+        with pytest.raises(ValueError, match="mask must"):
+            policy.act(observation, mask=bad)
 
 
 @pytest.mark.parametrize("autoreset", ["NextStep", "SameStep", "Disabled"])
