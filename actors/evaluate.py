@@ -42,13 +42,15 @@ def _evaluate(arguments: argparse.Namespace) -> int:
 
     if arguments.episodes < 1 or arguments.seed < 0:
         raise UsageError("--episodes must be at least 1, and --seed at least 0")
+    overrides = parse_overrides(arguments.overrides)
+    for key, option in (("evaluator.episodes", "--episodes"), ("seed", "--seed")):
+        if key in overrides:
+            raise UsageError(f"{key} is a setting of training; here, use {option}")
     against = arguments.against and [ask_a_person if arguments.against == "human" else arguments.against]
     with contextlib.redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
         if against and Path.cwd().as_posix() not in sys.path:
             sys.path.append(Path.cwd().as_posix())
-        saved = Saved(
-            arguments.path, parse_overrides(arguments.overrides), trust=arguments.trust, with_env=True
-        )
+        saved = Saved(arguments.path, overrides, trust=arguments.trust, with_env=True)
         camera = Camera(arguments.video) if arguments.video else None
         with contextlib.closing(camera) if camera else contextlib.nullcontext():
             played = arguments.episodes, arguments.seed, arguments.sample, against, arguments.trust, camera

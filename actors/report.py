@@ -13,7 +13,7 @@ from core.errors import UsageError
 def main(argv: Sequence[str] | None = None) -> int:
     options = _command.parser("report", __doc__)
     options.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="a run, or a folder of runs")
-    options.add_argument("--out", required=True, type=Path, metavar="FILE")
+    options.add_argument("--out", required=True, type=Path, metavar="FILE.html")
     return _command.execute(options, _report, argv)
 
 
@@ -21,6 +21,8 @@ def _report(arguments: argparse.Namespace) -> int:
     from actors.reporting.page import page
     from actors.reporting.runs import grouped, read_runs
 
+    if arguments.out.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--out should end in .html, and {arguments.out} does not")
     runs = read_runs(arguments.runs)
     try:
         arguments.out.write_text(page(grouped(runs)), encoding="utf-8", errors="replace")

@@ -61,7 +61,7 @@ def test_a_run_directory_holds_what_the_manual_says(finished):
     assert (summary["status"], summary["env_steps"], summary["updates"]) == ("finished", 20480, 800)
     assert f"limited by {summary['bottleneck']}" in output and "\x1b" not in output
     assert "run_dir" not in (run_dir / "config.yaml").read_text()
-    assert {path.stem for path in (run_dir / "logs").iterdir()} == {
+    assert {path.stem for path in (run_dir / "logs").iterdir()} - {"commander"} == {
         "collector-0",
         "collector-1",
         "replay",
@@ -120,7 +120,8 @@ def test_a_lucky_score_is_not_a_solution():
 
 
 @pytest.mark.parametrize(("rule", "limit"), [("updates", 101), ("env_steps", 1504), ("seconds", 1.5)])
-def test_each_budget_ends_the_run(train, mode, rule, limit):
+def test_each_budget_ends_the_run(train, mode, rule, limit, monkeypatch):
+    monkeypatch.setattr("actors.commander._LAST_SCORE_SECONDS", 120)  # a slow start counts too
     result = train("Trace", {f"stop.{rule}": limit, "evaluator.episodes": 1}, mode=mode)
     assert result.status == "finished" and result.best_return is not None
     assert getattr(result, rule) >= limit if rule == "seconds" else getattr(result, rule) == limit
@@ -216,6 +217,19 @@ def test_an_environment_registered_by_the_caller_or_asked_for_as_a_vector():
             {"env": env, "policy": {"algorithm": "ppo"}, "stop": {"updates": 80}}, quiet=True
         )
         assert result.updates == 80 and result.best_return >= 3
+
+
+@pytest.mark.parametrize(
+    ("verb", "words", "message"),
+    [
+        ("evaluate", ["evaluator.episodes=100"], "use --episodes"),
+        ("evaluate", ["seed=3"], "use --seed"),
+        ("report", ["--out", "metrics.jsonl"], "should end in .html"),
+    ],
+)
+def test_what_would_be_ignored_or_overwritten_is_refused(finished, verb, words, message):
+    done = command(verb, finished[0], *words)
+    assert done.returncode == 2 and message in done.stderr and not any(Path().iterdir())
 
 
 def test_a_run_that_ends_in_its_warm_up_shows_no_rate():
