@@ -50,6 +50,12 @@ class Checkpoint:
     def updates(self) -> int:
         return sum(policy.updates for policy in self.policies.values())
 
+    def settings_of(self, policy: str) -> dict[str, Any]:
+        """As plain values."""
+        shared: dict[str, Any] = self.config["policy"]
+        own: dict[str, Any] = self.config.get("policies", {}).get(policy.partition(".")[0], {})
+        return shared | own if own.get("algorithm") in (None, shared["algorithm"]) else own
+
 
 def _digest(manifest: str, arrays: Columns) -> str:
     digest = hashlib.sha256(manifest.encode())
@@ -135,8 +141,12 @@ class Folder:
             old.unlink(missing_ok=True)
 
     def add_snapshot(self, checkpoint: Checkpoint, number: int) -> None:
-        (self.path / "league").mkdir(exist_ok=True)
-        write(checkpoint, self.path / f"league/{number:04d}")
+        """Number 0 founds a league, so an earlier one's snapshots are kept under another name."""
+        folder, aside = self.path / "league", self.path / f"league-until-{checkpoint.env_steps}"
+        if number == 0 and folder.exists() and not aside.exists():
+            folder.rename(aside)
+        folder.mkdir(exist_ok=True)
+        write(checkpoint, folder / f"{number:04d}")
 
     def sweep(self) -> None:
         """Removes what a writer that was killed left of a numbered checkpoint."""
@@ -178,5 +188,7 @@ class Folder:
 def _task(config: dict[str, Any]) -> str:
     parts = [config["env"][key] for key in ("id", "factory", "kwargs")]
     parts += [config["env"].get(key) or None for key in ("variants", "evaluation_kwargs", "wrappers")]
-    parts += [config["evaluator"].get("metric", "return"), config["evaluator"].get("opponents", [])]
+    self_play = config.get("league", {}).get("opponents")
+    judges = config["evaluator"].get("opponents") or (["random"] if self_play else [])  # as `Config.judges`
+    parts += [config["evaluator"].get("metric", "return"), judges]
     return json.dumps([*parts, config["evaluator"]["max_steps"]], sort_keys=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from core import algorithms, checkpoints
+from core.algorithms.base import Algorithm
 from core.checkpoints import Checkpoint
 from core.config.load import load_config, named_modules
 from core.config.sections import Config, is_script
@@ -39,6 +40,17 @@ def find_checkpoint(path: Path) -> Checkpoint:
     if checkpoint := folder.newest(log.warning):
         return checkpoint
     raise CheckpointError(f"{path} is not a run directory with a checkpoint")
+
+
+def require_same_meaning(checkpoint: Checkpoint, policy: str, algorithm: Algorithm) -> None:
+    """Refuses settings under which the policy's weights would fit, yet act otherwise than they learned to."""
+    then, model = checkpoint.settings_of(policy), algorithm.model
+    if (trained := then["model"]["activation"] or model.default_activation) != model.activation:
+        raise ConfigError(f"the weights were trained with {trained}", "policy.model.activation")
+    scaled = then.get("scale_actions", algorithm.scales_actions)
+    if algorithm.actions.reals and scaled != algorithm.scales_actions:
+        message = f"the weights were trained with scale_actions {str(scaled).lower()}"
+        raise ConfigError(message, "policy.scale_actions")
 
 
 def _for_acting(config: dict[str, Any], with_env: bool) -> dict[str, Any]:
@@ -85,7 +97,7 @@ class Saved:
         self.checkpoint = find_checkpoint(path)
         data = _for_acting(self.checkpoint.config, with_env)
         around = path.absolute().parent
-        around = around.parent if around.name == "league" else around
+        around = around.parent if around.name.partition("-until-")[0] == "league" else around
         if not (
             trust
             or path.is_dir()
@@ -116,6 +128,7 @@ class Saved:
         name, league = self._name(name), self.checkpoint.league
         state, settings = self.checkpoint.policies[name], self.config.entry(name).settings
         algorithm = algorithms.find(settings.algorithm)(settings, state.spaces)
+        require_same_meaning(self.checkpoint, name, algorithm)
         native = self.config.learner.native is not False and not algorithm.model.native_obstacle
         weights = [(1.0, state.weights)]
         if league and self.config.league.opponents == "psro":

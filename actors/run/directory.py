@@ -78,12 +78,12 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             file = self._lock.open("ab")
         with file:
-            for patience in range(10, -1, -1):  # `alive` holds it for an instant
+            for tries in itertools.count():
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 except BlockingIOError:
-                    if not patience:
+                    if tries >= (10 if self.alive else 500):  # whoever asks `alive` holds it for an instant
                         raise UsageError(f"{self.path} is in use by a run that is still going") from None
                     time.sleep(0.02)
             os.utime(self._lock)  # a status from before this is an earlier launch's

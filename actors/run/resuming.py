@@ -1,21 +1,13 @@
 """Checks that a plan can continue from a checkpoint, and sets its counters going from there."""
 
 import dataclasses
-from typing import Any
 
 from actors.run.plan import Plan
 from core.checkpoints import Checkpoint
 from core.columns import under
 from core.errors import CheckpointError, ConfigError
 from core.models.weights import Weights
-
-
-def _activation(config: dict[str, Any], policy: str) -> str | None:
-    model = (
-        config.get("policies", {}).get(policy.partition(".")[0], {}).get("model") or config["policy"]["model"]
-    )
-    activation: str | None = model["activation"]
-    return activation
+from core.saved import require_same_meaning
 
 
 def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
@@ -33,13 +25,7 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
             Weights(policy.weights).assign(state.weights)
         except CheckpointError as error:
             raise ConfigError(f"cannot resume: {error}", "policy.model") from None
-        model = policy.algorithm().model
-        if (
-            trained := _activation(checkpoint.config, policy.name) or model.default_activation
-        ) != model.activation:
-            raise ConfigError(
-                f"cannot resume: the weights were trained with {trained}", "policy.model.activation"
-            )
+        require_same_meaning(checkpoint, policy.name, policy.algorithm())
         if policy.algorithm().keeps_target and not under("target/", state.arrays):
             raise ConfigError("cannot resume: the checkpoint is of another algorithm", "policy.algorithm")
         if policy.settings.lr.at(checkpoint.env_steps, state.updates) == 0:

@@ -49,11 +49,8 @@ def _require_same_kind(path: Path, name: str, settings: PolicySettings) -> None:
         saved = find_checkpoint(path)
         if saved.league and saved.config["league"]["opponents"] == "psro":
             raise CheckpointError(f"{path} is a mixture; load one of its checkpoints/league")
-        name = (name if name in saved.policies else next(iter(saved.policies))).partition(".")[0]
-        theirs, ours = (
-            saved.config["policy"] | saved.config.get("policies", {}).get(name, {}),
-            settings.model_dump(),
-        )
+        name = name if name in saved.policies else next(iter(saved.policies))
+        theirs, ours = saved.settings_of(name), settings.model_dump()
         for key, then, now in (
             ("algorithm", theirs["algorithm"], ours["algorithm"]),
             ("model.activation", theirs["model"]["activation"], ours["model"]["activation"]),

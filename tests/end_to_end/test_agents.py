@@ -172,6 +172,19 @@ def test_psro_leaves_a_mixture_that_loads_and_resumes():
     np.testing.assert_allclose(np.mean(bets, 0), expected, atol=0.15)
 
 
+def test_a_league_that_is_ended_and_founded_again_keeps_its_snapshots_and_its_best():
+    league = {"opponents": "latest", "every_steps": 300, "games": 2}
+    run = train("Duel", {"league": league, "stop.env_steps": 1024}).run_dir
+    folder, best = run / "checkpoints", (run / "checkpoints/best").read_bytes()
+    snapshots = {path.name: path.read_bytes() for path in (folder / "league").iterdir()}
+    alone = actors.train(run, {"league.opponents": None, "stop.env_steps": 2048}, resume=True, quiet=True)
+    assert alone.best_return == 0 and [path.read_bytes() for path in folder.glob("best-until-*")] == [best]
+    actors.train(run, {"league": league, "stop.env_steps": 2304}, resume=True, quiet=True)
+    kept = folder / "league-until-2048"
+    assert len(snapshots) > 1 and {path.name: path.read_bytes() for path in kept.iterdir()} == snapshots
+    assert command("evaluate", run, "--against", kept / "0001").returncode == 0
+
+
 def test_matches_alternate_sides_against_a_checkpoint_chance_or_a_person():
     settings = {"league": {"opponents": "latest", "every_steps": 3000}, "evaluator.metric": "win_rate"}
     run = train("Duel", settings | {"stop.mean_return": 1, "evaluator.every_steps": 5000}).run_dir

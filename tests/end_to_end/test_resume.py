@@ -1,9 +1,11 @@
+import fcntl
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -16,7 +18,7 @@ import actors
 from actors.run.directory import RunDirectory
 from core import checkpoints
 from tests.parts import audit
-from tests.parts.launch import ROOT, command
+from tests.parts.launch import ROOT, command, overrides
 
 STORED = Path(__file__).parents[1] / "data"
 
@@ -126,6 +128,28 @@ def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(train, change,
     with pytest.raises(actors.ConfigError, match=message):
         actors.train(result.run_dir, change, resume=True)
     assert {path: path.read_bytes() for path in result.run_dir.rglob("*") if path.is_file()} == files
+
+
+@pytest.mark.parametrize("change", [{"policy.scale_actions": False}, {"policy.model.activation": "relu"}])
+def test_weights_are_not_given_another_meaning(train, change):
+    run_dir = train(
+        "Cue", {"policy.scale_actions": True, "stop.env_steps": 64}, "ppo", continuous=True
+    ).run_dir
+    with pytest.raises(actors.ConfigError, match="the weights were trained with"):
+        actors.train(run_dir, change, resume=True)
+    done = command("evaluate", run_dir, *overrides(change))
+    assert done.returncode == 2 and "the weights were trained with" in done.stderr
+
+
+def test_a_slow_look_at_the_status_does_not_keep_a_launch_out(tmp_path):
+    directory = RunDirectory(tmp_path)
+    with directory.locked():
+        (lock,) = tmp_path.iterdir()
+    with lock.open() as looking:
+        fcntl.flock(looking, fcntl.LOCK_SH)
+        threading.Timer(0.5, looking.close).start()
+        with directory.locked():
+            assert looking.closed
 
 
 def test_two_launches_cannot_share_a_run_directory(launch):
