@@ -28,13 +28,19 @@ def _setting(turns: int) -> str:
     )
 
 
+def _verdict(advantage: float) -> str:
+    if max(advantage, 1 / advantage) < 1.05:
+        return "**level**"
+    return f"{advantage:.1f}x faster" if advantage > 1 else f"**{1 / advantage:.1f}x slower**"
+
+
 def table(results: Results) -> str:
     lines = ["| workload | contender | median | range | Repertory is |", "|---|---|--:|--:|---|"]
     for name, figures in results.items():
         workload = WORKLOADS[name]
         for contender, values in figures.items():
             advantage = workload.advantage(figures["Repertory"], values)
-            verdict = f"{advantage:.1f}x faster" if advantage >= 1 else f"**{1 / advantage:.1f}x slower**"
+            verdict = _verdict(advantage)
             label, verdict = (
                 (f"`{name}` ({workload.unit})", "") if contender == "Repertory" else ("", verdict)
             )
