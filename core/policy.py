@@ -127,7 +127,7 @@ class Policy:
         pilot.mask = self._own_mask
         if mask is not None:
             flags = np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)
-            if flags.shape != (actions.logits,) or not np.isin(flags, (0, 1)).all():
+            if flags.shape != (actions.logits,) or not ((flags == 0) | (flags == 1)).all():
                 raise ValueError(f"mask must have a flag for each action of {actions.space}")
             pilot.mask = np.logical_and(flags[None], True if pilot.mask is None else pilot.mask.ravel())
             if not np.logical_or.reduceat(pilot.mask[0], actions.starts).all():

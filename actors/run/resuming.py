@@ -25,8 +25,9 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
             Weights(policy.weights).assign(state.weights)
         except CheckpointError as error:
             raise ConfigError(f"cannot resume: {error}", "policy.model") from None
-        require_same_meaning(checkpoint, policy.name, policy.algorithm())
-        if policy.algorithm().keeps_target and not under("target/", state.arrays):
+        algorithm = policy.algorithm()
+        require_same_meaning(checkpoint, policy.name, algorithm)
+        if algorithm.keeps_target and not under("target/", state.arrays):
             raise ConfigError("cannot resume: the checkpoint is of another algorithm", "policy.algorithm")
         if policy.settings.lr.at(checkpoint.env_steps, state.updates) == 0:
             notes.append("policy.lr has fallen to 0, so nothing more will be learned; override it")
