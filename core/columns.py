@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from core.errors import ConfigError
+
 Array: TypeAlias = NDArray[Any]
 Columns: TypeAlias = dict[str, Array]
 
@@ -24,6 +26,20 @@ class Field(NamedTuple):
 
 Fields: TypeAlias = dict[str, Field]
 Limits: TypeAlias = dict[str, tuple[Array, Array]]  # the least and greatest row of columns that index things
+
+
+def merged(*parts: Fields) -> Fields:
+    """All of their fields. Two of one name are refused, since one would silently replace the other."""
+    fields: Fields = {}
+    for part in parts:
+        if clash := next((name for name in part if name in fields), None):
+            raise ConfigError(
+                f"a column named {clash!r} is already in use; give another name to the one that your"
+                " algorithm or policy.on_episode adds",
+                "policy",
+            )
+        fields |= part
+    return fields
 
 
 def allocate(fields: Fields, rows: int) -> Columns:

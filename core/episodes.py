@@ -8,10 +8,14 @@ import numpy as np
 from core import columns, references
 from core.columns import Columns, Field, Fields
 from core.errors import ConfigError
+from core.fragments import RUNNING_RETURN
 from native import STEP, TERMINATED
 
 _KEY = "policy.on_episode"
-_OURS = ("mark", "lane", "version", "weight", "priority", "discount", "advantage", "target", "old_value")
+_OURS = (
+    "mark", "lane", "version", "weight", "priority", "discount", "advantage", "target", "old_value",
+    RUNNING_RETURN,
+)  # fmt: skip
 
 
 class EpisodeFunction:

@@ -8,14 +8,16 @@ tells steps from closing rows, and says how each segment ended (see `native`).
 
 import math
 
-from core.columns import Field, Fields
+from core.columns import Field, Fields, merged
+
+RUNNING_RETURN = "running_return"  # a column: the episode's discounted rewards so far, if they are normalised
 
 _COUNT_BITS = 40
 
 
 def step_fields(observation: Fields, choice: Fields) -> Fields:
     """What replay keeps of a step. `choice` is what the algorithm records when it acts."""
-    return observation | choice | {"reward": Field("float32"), "version": Field("int64")}
+    return merged(observation, choice, {"reward": Field("float32"), "version": Field("int64")})
 
 
 def gradient_fields(weights: Fields) -> Fields:
@@ -25,7 +27,7 @@ def gradient_fields(weights: Fields) -> Fields:
 
 
 def fragment_fields(step: Fields) -> Fields:
-    return step | {"mark": Field("int8"), "lane": Field("int64")}
+    return merged(step, {"mark": Field("int8"), "lane": Field("int64")})
 
 
 def fragment_rows(lanes: int, ticks: int, held: int = 0) -> int:

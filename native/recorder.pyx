@@ -152,3 +152,24 @@ cdef class Recorder:
                 self.steps += self.mark[self.rows] == STEP
                 self.rows += 1
         return count
+
+
+def running_returns(reward, mark, lane, double gamma, carried, out):
+    """Writes R = gamma R + r at each step of a fragment, from the start of that step's episode.
+
+    `carried` (float64) has each lane's R, and takes it from one fragment to the next.
+    """
+    cdef Py_ssize_t t, rows = len(reward), lanes = len(carried)
+    cdef const float* r = floats(reward, "reward", rows)
+    cdef const int8_t* m = <int8_t*>vector(mark, "mark", cnp.NPY_INT8, rows)
+    cdef const int64_t* own = <int64_t*>vector(lane, "lane", cnp.NPY_INT64, rows)
+    cdef double* running = <double*>vector(carried, "carried", cnp.NPY_FLOAT64, lanes, True)
+    cdef float* result = floats(out, "out", rows, True)
+    for t in range(rows):
+        if not 0 <= own[t] < lanes:
+            raise IndexError(f"lane[{t}] is {own[t]}, outside [0, {lanes})")
+        if m[t] == STEP:
+            running[own[t]] = gamma * running[own[t]] + r[t]
+        elif m[t] != CUT:
+            running[own[t]] = 0
+        result[t] = running[own[t]]

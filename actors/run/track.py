@@ -8,14 +8,14 @@ from core.algorithms.base import Algorithm, Batch, Explorer
 from core.columns import Array, Columns
 from core.envs.lanes import Lanes
 from core.episodes import EpisodeFunction
-from core.fragments import step_fields
+from core.fragments import RUNNING_RETURN, step_fields
 from core.models.interface import Backend, Network
 from core.policy import Pilot
 from core.replay.batches import Rounds
 from core.seating import NOBODY
 from core.seeds import Seeds
 from native import STEP, TERMINATED
-from native.recorder import Recorder
+from native.recorder import Recorder, running_returns
 
 
 class Track:
@@ -32,6 +32,7 @@ class Track:
             self._logged,
             plan.log_rows,
         )
+        self._running_returns = np.zeros(lanes.count)
         function, self._version = plan.settings.on_episode, 0
         self._on_episode = function and EpisodeFunction(
             function, step_fields(lanes.spaces.seen, algorithm.recorded)
@@ -58,6 +59,9 @@ class Track:
         rows = self.recorder.flush(out, self.plan.held)
         if self._on_episode:
             self._on_episode.apply(columns.first(out, rows))
+        if RUNNING_RETURN in out:
+            reward, mark, lane, result = (out[n][:rows] for n in ("reward", "mark", "lane", RUNNING_RETURN))
+            running_returns(reward, mark, lane, self.plan.settings.gamma, self._running_returns, result)
         if self.plan.held and isinstance(
             self.plan.table.wants, Rounds
         ):  # or it would lose its start as stale

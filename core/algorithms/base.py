@@ -9,10 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from core.actions import Actions
-from core.columns import Array, Columns, Fields
+from core.columns import Array, Columns, Field, Fields, merged
 from core.config.schedule import Schedule
 from core.config.sections import PolicySettings
 from core.errors import ConfigError
+from core.fragments import RUNNING_RETURN
 from core.models.interface import Backend, Data, Trainer
 from core.models.native import NativeModel, NativeTrainer
 from core.models.spec import ModelSpec
@@ -21,6 +22,7 @@ from core.references import name_of
 from core.replay.batches import Wants
 from core.seeds import Seeds
 from core.spaces import Spaces
+from native import STEP
 
 
 @dataclass
@@ -105,11 +107,9 @@ class Algorithm(ABC):
         if unknown := set(self.settings.keep_outputs) - outputs.keys():
             message = f"policy.keep_outputs has {', '.join(unknown)}, but acting gives {', '.join(outputs)}"
             raise ConfigError(message, "policy.keep_outputs")
-        return (
-            self.choice
-            | self.model.memory
-            | {f"output[{n!r}]": outputs[n] for n in self.settings.keep_outputs}
-        )
+        kept = {f"output[{name!r}]": outputs[name] for name in self.settings.keep_outputs}
+        running = {RUNNING_RETURN: Field("float32")} if "returns" in self.model.moments else {}
+        return merged(self.choice, self.model.memory, kept, running)
 
     @abstractmethod
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
@@ -130,7 +130,8 @@ class Algorithm(ABC):
         """Moments move only after an update, so it sees observations as the published weights did."""
         yield from self.update(trainer, batch)
         if leaves := self.model.standardized:
-            flat = [batch.host[leaf.name].reshape(-1, leaf.space.size) for leaf in leaves]
+            steps = batch.host["mark"] == STEP if "mark" in batch.host else slice(None)
+            flat = [batch.host[leaf.name][steps].reshape(-1, leaf.space.size) for leaf in leaves]
             trainer.observe("observation", np.concatenate(flat, axis=1))
 
     def digest(self, trainer: Trainer, fragment: Batch, gradient: Array) -> None:

@@ -13,11 +13,12 @@ from core.algorithms.base import Batch, sequences_in
 from core.columns import Array, Columns
 from core.config.fields import Count, Flag, Whole
 from core.errors import ConfigError
+from core.fragments import RUNNING_RETURN
 from core.models import moments
 from core.models.interface import Trainer
 from core.replay.batches import Rounds
 from core.spaces import Spaces
-from native import STEP, returns
+from native import STEP
 
 Lag = Annotated[Whole, Field(le=256)]  # rounds by which collecting may run ahead of training
 Steps = Annotated[Count, Field(lt=2**48)]
@@ -31,7 +32,7 @@ class RoundSettings(ActorCriticSettings):
     normalize_advantage: Flag = True
     """over the round"""
     normalize_rewards: Flag = False
-    """divide them by the running deviation of discounted returns"""
+    """divide them by the running deviation of the episodes' discounted returns so far"""
 
 
 class OnRounds(ActorCritic):
@@ -67,7 +68,7 @@ class OnRounds(ActorCritic):
         settings, mark = self.settings, batch.host["mark"]
         steps, reward = np.flatnonzero(mark == STEP), batch.host["reward"]
         if settings.normalize_rewards:  # by the deviation of discounted returns
-            seen = trainer.observe("returns", returns.monte_carlo(reward, mark, settings.gamma)[steps, None])
+            seen = trainer.observe("returns", batch.host[RUNNING_RETURN][steps, None])
             reward = np.clip(reward * moments.scale(seen), -moments.LIMIT, moments.LIMIT)
         targets = self.targets(trainer, batch, reward)
         if settings.normalize_advantage:

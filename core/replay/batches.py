@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from core.columns import Array, Columns, Field, Fields
+from core.columns import Array, Columns, Field, Fields, merged
 from core.replay.store import Store
 from native import STEP
 
@@ -42,7 +42,7 @@ class Transitions:
 
     def fields(self, step: Fields) -> Fields:
         ahead = {f"next_{name}": field for name, field in step.items() if name.startswith(_SEEN)}
-        return _unversioned(step) | ahead | _TARGETS
+        return merged(_unversioned(step), ahead, _TARGETS)
 
     def rows(self, batches: int) -> int:
         return batches * self.steps
@@ -87,7 +87,8 @@ class Sequences:
         return self.burn_in + self.span + self.n_step
 
     def fields(self, step: Fields) -> Fields:
-        return _unversioned(step) | _TARGETS | _MARK | {"ahead": Field("int64"), "restart": Field("bool")}
+        links = {"ahead": Field("int64"), "restart": Field("bool")}
+        return merged(_unversioned(step), _TARGETS, _MARK, links)
 
     def rows(self, batches: int) -> int:
         return batches * self.steps * self.length
@@ -135,7 +136,7 @@ class Rounds:
     window = span = 1
 
     def fields(self, step: Fields) -> Fields:
-        return _unversioned(step) | _MARK
+        return merged(_unversioned(step), _MARK)
 
     def rows(self, batches: int) -> int:
         return 2 * batches * self.steps  # at worst, every step has its own closing row
