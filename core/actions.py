@@ -24,7 +24,7 @@ class Actions:
         self.spans, start = {}, 0  # of each leaf, in a chosen action
         for name, _, leaf in (*self._choices, *self._boxes):
             self.spans[name] = slice(start, start := start + leaf.size)
-        self.sizes = np.concatenate([np.zeros(0, np.int64), *(leaf.space.counts for leaf in self._choices)])
+        self.sizes = np.array(space.groups, np.int64)
         self.groups, self.logits = len(self.sizes), int(self.sizes.sum())
         self.starts = np.cumsum(self.sizes) - self.sizes  # of each group, among the logits
         self.reals = sum(leaf.space.size for leaf in self._boxes)
@@ -64,6 +64,13 @@ class Actions:
         result = outputs.copy()
         result[:, : self.logits][mask.reshape(len(mask), -1) == 0] = FORBIDDEN
         return result
+
+    def forbidden(self, chosen: Array, mask: Array) -> Array:
+        """Which rows make a choice that their mask rules out, in a group where it allows another."""
+        allowed = mask.reshape(len(mask), -1) != 0
+        places = self.starts + chosen.reshape(len(chosen), -1)[:, : self.groups].astype(np.int64)
+        possible = np.logical_or.reduceat(allowed, self.starts, axis=1)
+        return np.asarray((possible & ~np.take_along_axis(allowed, places, 1)).any(1))
 
     def best(self, outputs: Array) -> Array:
         """The largest of each group, and the reals as they are."""

@@ -1,6 +1,17 @@
 """Errors whose message is all that a user needs, so commands print them without a traceback."""
 
 
+from typing import NamedTuple
+
+
+class Concern(NamedTuple):
+    """Something about a config that the plan warns of. A `grave` one refuses a new run, but not a resume."""
+
+    key: str  # the dotted setting that it is about
+    text: str
+    grave: bool = False
+
+
 class UsageError(ValueError):
     """Something that the user gave cannot be used. Exit status 2."""
 

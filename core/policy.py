@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from core import columns, references
+from core import columns, masks, references
 from core.algorithms.base import Algorithm, Explorer
 from core.columns import Array, Columns
 from core.envs.lanes import Lanes
 from core.models.backends import make_network
 from core.models.interface import Backend, Network
 from core.models.spec import STATE
+from native import FORBIDDEN
 
 
 def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
@@ -37,10 +38,16 @@ class Pilot:
         self._explore = algorithm.explore
         if own := getattr(algorithm.settings, "explore", None):
             self._explore = functools.partial(self._explore_by, references.resolve(own, "policy.explore"))
-        self.mask = lanes.observation[algorithm.mask] if algorithm.mask else None
+        self._users_choice = bool(own) or algorithm.overrides("explore") or algorithm.overrides("greedy")
+        self._users_model = model.settings.custom
+        self.mask = lanes.mask
+        if self.mask is not None:
+            algorithm.require_maskable()
         self._state = self.inputs.get(STATE)
 
     def _explore_by(self, function: Any, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
+        if self.algorithm.overrides("explore"):  # for whatever else it records
+            self.algorithm.explore(outputs, choice, explorer)
         chosen, (low, high) = np.asarray(function(outputs, explorer)), self.algorithm.actions.limits["action"]
         if chosen.shape != choice["action"].shape or not ((chosen >= low) & (chosen <= high)).all():
             raise ValueError(
@@ -50,7 +57,9 @@ class Pilot:
 
     def act(self, outputs: Columns, explorer: Explorer | None) -> Array:
         """For `Envs.step`, from the network's outputs for `inputs`. Greedily, without an explorer."""
-        algorithm = self.algorithm
+        algorithm, acting = self.algorithm, self.lanes.acting
+        if self._users_model and not acting.all():  # the others may show a terminal observation, or none
+            outputs = {name: np.where(acting[:, None], output, 0) for name, output in outputs.items()}
         for name, column in self._kept.items():
             column[:] = outputs[name]
         if self.mask is not None:
@@ -59,10 +68,19 @@ class Pilot:
         if explorer:
             self._explore(outputs, self.choice, explorer)
         chosen = self.choice["action"] if explorer else algorithm.greedy(outputs)
+        if self.mask is not None and self._users_choice:
+            self._require_allowed(chosen, self.mask)
         if self._state is not None:
             self.choice[STATE][:] = self._state
-            np.copyto(self._state, outputs[STATE], where=self.lanes.acting[:, None])
+            np.copyto(self._state, outputs[STATE], where=acting[:, None])
         return algorithm.actions.scaled(chosen) if algorithm.scales_actions else chosen
+
+    def _require_allowed(self, chosen: Array, mask: Array) -> None:
+        if (self.algorithm.actions.forbidden(chosen, mask) & self.lanes.acting).any():
+            raise ValueError(
+                "policy.explore, or the algorithm's own explore or greedy, chose an action that the mask"
+                f" forbids; leave out those whose first output is {FORBIDDEN:g}"
+            )
 
     def stepped(self) -> None:
         """Call after `Envs.step`."""
@@ -113,22 +131,29 @@ class Policy:
         """Call at the start of each episode: a recurrent policy forgets, and a mixture draws a member."""
         self._agent = self._agents[draw(self._shares, self._agents[0].explorer.rng)]
         self._pilot = Pilot(self._agent.algorithm, self._lanes)
-        self._own_mask = self._pilot.mask
 
     def act(self, observation: Any, *, mask: Any = None, deterministic: bool = True) -> Any:
         """The action for one observation, both as the environment has them.
 
-        `mask` is true for each choice that is allowed; one inside the observation is obeyed as well.
+        `mask` flags the choices that are allowed, in any form that an environment may give. One inside
+        the observation is obeyed as well. If training had it from elsewhere, it must be given.
         If not `deterministic`, the action is drawn as a collector would draw it.
         """
         pilot, actions = self._pilot, self._lanes.actions
+        if mask is None and self._lanes.spaces.mask_in_info:
+            raise ValueError(
+                "this policy was trained with a mask, and has not learned to avoid what that forbids; pass"
+                ' mask=info["action_mask"], or mask=env.action_masks()'
+            )
         for writer in self._writers:
             writer.write(observation, 0)
-        pilot.mask = self._own_mask
+        pilot.mask = self._lanes.mask
         if mask is not None:
-            flags = np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)
-            if flags.shape != (actions.logits,) or not ((flags == 0) | (flags == 1)).all():
-                raise ValueError(f"mask must have a flag for each action of {actions.space}")
+            self._agent.algorithm.require_maskable()
+            try:
+                flags = masks.flags(actions.space, mask, "this one")
+            except ValueError as error:
+                raise ValueError(f"mask must have a flag for each choice: {error}") from None
             pilot.mask = np.logical_and(flags[None], True if pilot.mask is None else pilot.mask.ravel())
             if not np.logical_or.reduceat(pilot.mask[0], actions.starts).all():
                 raise ValueError("mask must allow at least one action, and one that the observation allows")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from core import extras
 from core.errors import ConfigError
 
 _PACKAGES = ("actors", "core", "native")
@@ -32,7 +33,7 @@ def import_module(name: str, key: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the module is there, and its own import failed: the traceback says where
+            raise ConfigError(f"{key}: {extras.not_installed(name, error)}", key) from None
         raise ConfigError(
             f"{key}: there is no module {name!r}, installed or beside the config", key
         ) from None

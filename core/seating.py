@@ -65,9 +65,7 @@ class _Networked:
 class _Scripted:
     def __init__(self, script: Script, lanes: Lanes, agents: tuple[str, ...]) -> None:
         self._script, self._lanes, self._agents = script, lanes, agents
-        self._mask = (
-            lanes.observation[lanes.spaces.mask] if lanes.spaces.mask and lanes.actions.logits else None
-        )
+        self._mask = lanes.mask
         self._takes = (
             references.taken_by(script.function, dict.fromkeys(("agent", "mask", "actions")))
             if script.function

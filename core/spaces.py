@@ -11,6 +11,7 @@ import numpy as np
 
 from core.columns import Array, Columns, Field, Fields, allocate
 from core.errors import ConfigError
+from core.masks import INFO_KEYS, MASK, MaskReader
 from native.stepper import Writer
 
 if TYPE_CHECKING:
@@ -59,6 +60,12 @@ class Space:
                 return tree("Tuple", dict(enumerate(space.spaces)))
             case spaces.Dict():
                 return tree("Dict", space.spaces)
+        if type(space).__module__.startswith("gym."):
+            raise ConfigError(
+                f"{name} space comes from the old `gym` package; declare it with gymnasium.spaces, or"
+                " convert the environment with Shimmy",
+                "env",
+            )
         raise ConfigError(
             f"{name} is a {type(space).__name__} space, which Repertory cannot serve; wrap the environment"
             " to use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict",
@@ -116,6 +123,24 @@ class Space:
         return high - low + 1
 
     @functools.cached_property
+    def groups(self) -> tuple[int, ...]:
+        """Of an action space: the sizes of its groups of choices."""
+        if self.parts:
+            return tuple(size for _, part in self.parts for size in part.groups)
+        return () if self.kind == "Box" else tuple(self.counts.tolist())
+
+    @property
+    def mask(self) -> "Space | None":
+        """Of an observation space: the part of it that says which actions are allowed."""
+        return dict(self.parts).get(MASK)
+
+    @property
+    def unmasked(self) -> "Space":
+        """Of an observation space: without its mask, unless it has nothing else."""
+        others = tuple(part for part in self.parts if part[0] != MASK)
+        return dataclasses.replace(self, parts=others) if others else self
+
+    @functools.cached_property
     def bounds(self) -> tuple[Array, Array]:
         low, high = (np.resize(np.array(bound, self.dtype), self.shape) for bound in (self.low, self.high))
         return low, high
@@ -161,7 +186,7 @@ def _flat(bound: Any) -> tuple[float, ...]:
     return tuple((values[:1] if (values == values[0]).all() else values).tolist())
 
 
-MASK = "action_mask"
+FLAGS = f"info[{MASK!r}]"  # the column of a mask that is not simply one flat leaf of the observation
 CENTRAL = "info['central']"  # the column of what a centralised critic sees; no environment's `info` holds it
 
 
@@ -179,7 +204,7 @@ class Spaces:
         return cls(*map(Space.from_json, data))
 
     def difference(self, expected: "Spaces", *, exactly: bool = False) -> str | None:
-        """Unless `exactly`, the bounds of a Box may differ: they change no shape."""
+        """Unless `exactly`, the bounds of a Box may differ, since they change no shape, and a mask may be new."""
         for name in ("observation", "action"):
             found, wanted = getattr(self, name), getattr(expected, name)
             if (found.fields(), str(found)) != (wanted.fields(), str(wanted)):
@@ -189,7 +214,7 @@ class Spaces:
                 return (
                     f"the environment's {name} space is {found.to_gymnasium()}, not {wanted.to_gymnasium()}"
                 )
-        if exactly and self.mask != expected.mask:
+        if (exactly and self.mask != expected.mask) or (expected.mask and not self.mask):
             return f"the environment's mask is {self.mask or 'absent'}, not {expected.mask or 'absent'}"
         return None
 
@@ -200,10 +225,18 @@ class Spaces:
 
     @property
     def mask(self) -> str | None:
-        """The column that says which actions are allowed."""
-        return next(
-            (name for part in ("observation", "info") if (name := f"{part}[{MASK!r}]") in self.seen), None
-        )
+        """The column that has a flag for each choice."""
+        names = (FLAGS, f"observation[{MASK!r}]") if self.action.groups else ()
+        return next((name for name in names if name in self.seen), None)
+
+    @property
+    def mask_in_info(self) -> bool:
+        """Whether there is a mask that the observation does not show."""
+        return self.mask == FLAGS and not self.observation.mask
+
+    def with_flags(self) -> "Spaces":
+        """With a column for a mask that is in `info`, or in parts."""
+        return self.keeping(MASK, Space("MultiBinary", "bool", (sum(self.action.groups),), (0,), (1,)))
 
     def keeping(self, key: str, space: Space) -> "Spaces":
         """With one more entry in `info`."""
@@ -215,14 +248,21 @@ class Spaces:
         return self.observation.blank(rows) | (self.info.blank(rows, "info") if self.info else {})
 
     def writers(self, columns: Columns, *, batched: bool = False, final: bool = False) -> list[Writer]:
-        """As `Space.writers`. What `info` lacks is 0. A mask may be lacking only at a `final` step."""
+        """As `Space.writers`. What `info` lacks is 0. A mask may be lacking only at a `final` step.
+
+        A `batched` one may lack some rows' masks too, since only the caller knows which are to act.
+        """
         writers = self.observation.writers(columns, batched=batched)
-        if not self.mask and any(leaf.space.categorical for leaf in self.action.leaves()):
-            writers[0].unexpected = MASK
+        if self.action.groups and not self.mask:
+            writers[0].unexpected = INFO_KEYS
         for name, path, _ in self.info.leaves("info") if self.info else ():
             if name == CENTRAL:
                 continue
             column = columns[name][None] if batched else columns[name]
-            missing = np.full_like(column[0], path == (MASK,)) if final or path != (MASK,) else None
-            writers.append(Writer(name, path, column, from_info=True, missing=missing))
+            if name == self.mask:
+                reader = MaskReader(self.action, bool(self.observation.mask), required=not (final or batched))
+                writers.append(Writer(name, (), column))
+                writers[-1].read = functools.partial(reader.batch, column.shape[1]) if batched else reader
+            else:
+                writers.append(Writer(name, path, column, from_info=True, missing=np.zeros_like(column[0])))
         return writers

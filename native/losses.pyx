@@ -73,7 +73,7 @@ def dqn(q, sizes, action, reward, discount, weight, next_choice, next_target, pr
                 taken += value[first + a[i * count + k]]
                 ahead += target[best]
                 first += group[k]
-            error = taken - (r[i] + d[i] * ahead)
+            error = taken - (r[i] + (d[i] * ahead if d[i] else 0))
             size[i] = fabsf(error)
             loss += w[i] * (0.5 * error * error if size[i] < delta else delta * (size[i] - 0.5 * delta))
             chosen += taken

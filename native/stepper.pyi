@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 OUTSIDE: Final[int]
 STEPPING: Final[int]
 RESETTING: Final[int]
+ONE_REWARD: Final[str]
 
 class Writer:
-    unexpected: str | None
+    unexpected: tuple[str, ...]
+    read: Callable[[Any, Any], Any] | None
     def __init__(
         self,
         name: str,

@@ -17,6 +17,11 @@ cpdef enum:  # what `activity` says
     STEPPING = 1
     RESETTING = 2
 
+ONE_REWARD = (
+    "not one number. Add up the rewards of several objectives in a wrapper;"
+    " for a reward for each agent, use PettingZoo's interface"
+)
+
 
 cdef inline cnp.ndarray as_array(value, int dtype):
     return cnp.PyArray_FROM_OTF(value, dtype, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
@@ -28,9 +33,11 @@ cdef class Writer:
 
     `path` leads to the leaf. If `low` and `high` are given, the leaf holds integers in [low, high).
     With `from_info`, the path starts at `info`, and `missing` stands in for what is not there.
+    With `read`, the leaf is what that function makes of the observation and `info`.
     """
 
-    cdef public str unexpected  # a key that `info` must not have, since it had none at launch
+    cdef public tuple unexpected  # keys that `info` must not have, since it had none at launch
+    cdef public object read
     cdef str name
     cdef tuple path
     cdef cnp.ndarray column, low, high
@@ -39,7 +46,7 @@ cdef class Writer:
     cdef object missing
 
     def __cinit__(self, str name, tuple path, column, low=None, high=None, from_info=False, missing=None):
-        self.from_info, self.missing = from_info, missing
+        self.from_info, self.missing, self.unexpected = from_info, missing, ()
         self.name, self.path, self.column = name, path, plain(column, "column", True)
         self.size = row_bytes(self.column)
         self.count = self.size // cnp.PyArray_ITEMSIZE(self.column)
@@ -73,9 +80,14 @@ cdef class Writer:
     cpdef write(self, observation, Py_ssize_t row, info=None):
         if not 0 <= row < cnp.PyArray_DIM(self.column, 0):
             raise IndexError(f"no row {row}")
-        if self.unexpected is not None and isinstance(info, dict) and info.get(self.unexpected) is not None:
-            raise ValueError(f"info has {self.unexpected} only after a step; reset() must return it too")
-        if self.from_info:
+        for key in self.unexpected:
+            if isinstance(info, dict) and info.get(key) is not None:
+                raise ValueError(
+                    f"info has {key} only after a step, or only here; every reset() must return it too"
+                )
+        if self.read is not None:
+            observation = self.read(observation, info)
+        elif self.from_info:
             observation = info
         try:
             for key in self.path:
@@ -84,7 +96,7 @@ cdef class Writer:
             if self.missing is None:
                 raise ValueError(f"{self.name} is missing") from None
             observation = self.missing
-        if self.from_info and type(observation) is tuple:  # as Gymnasium gives a MultiDiscrete's mask
+        if self.from_info and type(observation) is tuple:
             observation = np.hstack(observation)
         cdef int dtype = cnp.PyArray_TYPE(self.column)
         cdef cnp.ndarray leaf = as_array(observation, dtype)
@@ -112,10 +124,23 @@ cdef class Writer:
 
 
 cpdef double checked_reward(reward) except? -1:
-    cdef double value = reward.item() if cnp.PyArray_Check(reward) else reward
+    cdef double value
+    try:
+        value = reward.item() if cnp.PyArray_Check(reward) else reward
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"the reward is {reward!r:.60}, {ONE_REWARD}") from None
     if not isfinite(<float>value):
         raise ValueError(f"the reward is {value}")
     return value
+
+
+cdef inline bint checked_flag(flag, str name) except -1:
+    """A list of flags would be true whatever it held."""
+    if flag is False:
+        return False
+    if isinstance(flag, (list, tuple, dict)) or (cnp.PyArray_Check(flag) and flag.size != 1):
+        raise ValueError(f"{name} is {flag!r:.60}, not one flag; for several agents, use PettingZoo's interface")
+    return flag
 
 
 cpdef dict numbers_in(info):
@@ -205,7 +230,7 @@ cdef class Stepper:
             self.reward[i] = value = checked_reward(reward)
             self.total[i] += value
             self.length[i] += 1
-            if terminated or truncated:
+            if checked_flag(terminated, "terminated") | checked_flag(truncated, "truncated"):
                 self.write(self.final, observation, i, info)
                 self.end[i] = TERMINATED if terminated else TRUNCATED
                 self.finished.append((i, self.total[i], self.length[i], numbers_in(info)))

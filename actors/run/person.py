@@ -11,7 +11,7 @@ from core.actions import Actions
 from core.columns import Array
 from core.config import document
 from core.errors import UsageError
-from core.spaces import MASK
+from core.masks import MASK
 
 
 def _shown(observation: Any) -> str:

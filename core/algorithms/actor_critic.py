@@ -5,7 +5,8 @@ its gradient is the plain policy gradient. So the four differ only in what they 
 """
 
 import math
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -21,7 +22,7 @@ from core.models.interface import Data, Trainer
 from core.models.native import NativeModel
 from core.models.spec import STATE, ModelSpec
 from core.spaces import CENTRAL, Spaces
-from native import FORBIDDEN, STEP, actions, losses
+from native import FORBIDDEN, STEP, TERMINATED, actions, losses
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
@@ -44,7 +45,11 @@ class ActorCriticSettings(PolicySettings):
 
 class ActorCritic(Algorithm):
     settings: ActorCriticSettings
+    starts_from: ClassVar[Mapping[str, str]] = {"log_std": "log_std"}
+    loss_methods = ("loss", "log_prob_and_entropy")
+    derived = ("advantage", "old_value", "target", "restart", "clip", "groups")
     value_clip: float | None = None
+    records_value = False  # when it acts, so that an update need not compute it again
 
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces, unroll: int = 1) -> None:
         super().__init__(settings, spaces)
@@ -73,7 +78,7 @@ class ActorCritic(Algorithm):
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         space, rng, policy = self.actions, explorer.rng, outputs["policy"]
         action, log_prob, rows = choice["action"], choice["log_prob"], len(policy)
-        if "value" in choice:
+        if self.records_value:
             choice["value"][:] = outputs["value"][:, 0]
         if not space.reals:
             actions.categorical(policy, space.sizes, rng.random(action.size), action.reshape(-1), log_prob)
@@ -92,16 +97,26 @@ class ActorCritic(Algorithm):
     def appraise(self, trainer: Trainer, batch: Batch, *, policy: bool = False) -> tuple[Array, Array]:
         """Every row's value now, and with `policy` its action's log-probability now, else as it was."""
         host, ends = batch.host, np.flatnonzero(batch.host["mark"] != STEP)
-        if "value" in host and not policy:
+        # A terminal observation has no value, and a user's module need not cope with it: it gets the one before.
+        terminal = host["mark"] == TERMINATED
+        rows = np.arange(len(terminal)) - terminal
+        if self.records_value and not policy:
             outputs, value = {}, host["value"].copy()
         else:
-            outputs = trainer.predict(batch.data, ("value", *self.model.acting) if policy else ("value",))
+            data = trainer.take(batch.data, rows) if self.model.settings.custom else batch.data
+            outputs = trainer.predict(data, ("value", *self.model.acting) if policy else ("value",))
             value = outputs["value"][:, 0]
         if STATE in outputs or not outputs:  # nothing was recorded for a closing row
             state = {STATE: outputs[STATE][ends - 1]} if outputs else {}
-            closing = trainer.take(batch.data, ends) | trainer.put(state)
+            closing = trainer.take(batch.data, rows[ends]) | trainer.put(state)
             value[ends] = trainer.predict(closing, ("value",))["value"][:, 0]
-        return value, self._taken(outputs, host).log_prob if policy else host["log_prob"]
+        value[terminal] = 0
+        return value, self._log_prob(trainer, outputs, batch) if policy else host["log_prob"]
+
+    def _log_prob(self, trainer: Trainer, outputs: Columns, batch: Batch) -> Array:
+        if not self.overrides("log_prob_and_entropy") or self.native_obstacle is None:
+            return np.asarray(self._taken(outputs, batch.host).log_prob)
+        return trainer.fetch(self.log_prob_and_entropy(trainer.put(outputs), batch.data)[0].detach())
 
     def _taken(self, outputs: Columns, batch: Data) -> losses.Taken:
         policy = self.actions.masked(outputs["policy"], batch[self.mask]) if self.mask else outputs["policy"]
@@ -129,7 +144,8 @@ class ActorCritic(Algorithm):
     def loss(self, model: Any, batch: Data) -> dict[str, Any]:
         outputs = model.run(batch)
         log_prob, entropy = self.log_prob_and_entropy(outputs, batch)
-        log_ratio, advantage, clip = log_prob - batch["log_prob"], batch["advantage"], batch["clip"]
+        before = batch["log_prob"] if self.compares_probabilities else log_prob.detach()
+        log_ratio, advantage, clip = log_prob - before, batch["advantage"], batch["clip"]
         ratio = log_ratio.exp()
         policy_loss = -(advantage * ratio).minimum(advantage * ratio.clamp(1 - clip, 1 + clip)).mean()
         value = outputs["value"][:, 0]

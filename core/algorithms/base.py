@@ -1,8 +1,8 @@
 """What an algorithm provides. It never sees the transport, and imports PyTorch only inside its loss."""
 
-import math
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -66,7 +66,16 @@ class Algorithm(ABC):
     Settings: ClassVar[type[PolicySettings]]
     keeps_target: ClassVar[bool] = False
 
-    model: ModelSpec
+    # Constants of the model that start from a setting, and that setting.
+    starts_from: ClassVar[Mapping[str, str]] = {}
+    # Methods that only the PyTorch loss calls, so that overriding one takes the updates to PyTorch.
+    loss_methods: ClassVar[tuple[str, ...]] = ("loss",)
+    # Columns that `update` adds to a batch.
+    derived: ClassVar[tuple[str, ...]] = ()
+    # The loss sets an action's probability against the one that it was chosen with.
+    compares_probabilities: ClassVar[bool] = False
+
+    mask: str | None = None  # the column that has a flag for each choice
     choice: Fields  # what `explore` records for each step: `action`, and anything the update needs
     wants: Wants
     scales_actions = False  # its reals lie in [-1, 1], which stands for their bounds
@@ -77,10 +86,31 @@ class Algorithm(ABC):
         self.settings, self.spaces, self.actions = settings, spaces, Actions(spaces.action)
         if reason := self.cannot_serve(self.actions):
             raise ConfigError(self._refusal(reason), "policy.algorithm")
-        self.mask = spaces.mask if self.actions.logits else None
-        if self.mask and (size := math.prod(spaces.seen[self.mask].shape)) != self.actions.logits:
-            message = f"{self.mask} has {size} flags, but {spaces.action} has {self.actions.logits} choices"
-            raise ConfigError(message, "env")
+        self.mask = spaces.mask
+
+    @property
+    def model(self) -> ModelSpec:
+        return self._model_spec
+
+    @model.setter
+    def model(self, spec: ModelSpec) -> None:
+        self._model_spec = dataclasses.replace(spec, masked=self.mask is not None)
+
+    def require_maskable(self) -> None:
+        """A mask is written over the first columns of the first acting output, so those must be the choices."""
+        name, (logits, reals) = self.model.acting[0], (self.actions.logits, self.actions.reals)
+        if (width := self.model.widths[name]) not in (logits, logits + reals, logits + 2 * reals):
+            raise ConfigError(
+                f"a mask needs the first output for acting to have a column for each of {logits} choices, but"
+                f" {name!r} has {width}; put such a head first, or give the flags under another key than"
+                " action_mask and apply them in your model",
+                "policy.algorithm",
+            )
+
+    def overrides(self, method: str) -> bool:
+        """Whether this method is a user's own, rather than a built-in algorithm's."""
+        function = getattr(self, method)
+        return not str(getattr(function, "__module__", "")).startswith("core.algorithms.")
 
     @classmethod
     def cannot_serve(cls, actions: Actions) -> str | None:
@@ -149,8 +179,10 @@ class Algorithm(ABC):
     @property
     def native_obstacle(self) -> str | None:
         """Why updates need PyTorch, if they do. A kernel stands only for the loss written beside it."""
-        owner = next(c for c in type(self).__mro__ if vars(c).keys() & {"loss", "native_loss"})
-        return self.model.native_obstacle or (None if "native_loss" in vars(owner) else "a custom loss")
+        methods = {"native_loss", *self.loss_methods}
+        owner = next(vars(each) for each in (self, *type(self).__mro__) if vars(each).keys() & methods)
+        patched = not self.overrides("native_loss") and any(map(self.overrides, self.loss_methods))
+        return self.model.native_obstacle or ("a custom loss" if patched or "native_loss" not in owner else None)
 
     def trainer(self, backend: Backend, seeds: Seeds, team: Team | None = None) -> Trainer:
         spec, target = self.model, self.keeps_target

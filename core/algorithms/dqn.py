@@ -72,6 +72,7 @@ class DQN(Algorithm):
 
     Settings = DQNSettings
     keeps_target = True
+    derived = ("groups",)
     settings: DQNSettings
     wants: Replayed
 
@@ -123,20 +124,23 @@ class DQN(Algorithm):
                 group.gather(1, own[:, None])[:, 0] for group, own in zip(groups(q), choices, strict=True)
             )
 
+        in_sequences = isinstance(self.wants, Sequences)  # which hold their own next observations
+        batch = model.without_terminals(batch) if in_sequences else batch
         online = values(model.run(batch))
-        with torch.no_grad():
-            if "ahead" in batch:  # sequences, which hold their own next observations
+        with torch.no_grad(), model.evaluating():
+            if in_sequences:
                 rows = torch.arange(len(online), device=online.device) + batch["ahead"]
                 ahead = values(model.target.run(batch))[rows]
                 mask = batch[self.mask][rows] if self.mask else None
                 chooser = online[rows] if self.settings.double else ahead
             else:
-                ahead, mask = values(model.target(batch["next_observation"])), batch.get(f"next_{self.mask}")
-                chooser = model(batch["next_observation"], ["q"])["q"] if self.settings.double else ahead
+                seen, mask = model.next_observation(batch), batch.get(f"next_{self.mask}")
+                ahead = values(model.target(seen))
+                chooser = model(seen, ["q"])["q"] if self.settings.double else ahead
             if mask is not None:
                 chooser = chooser.masked_fill(mask.flatten(1) == 0, FORBIDDEN)
             best = [group.argmax(1) for group in groups(chooser)]
-            target = batch["reward"] + batch["discount"] * total(ahead, best)
+            target = batch["reward"] + batch["discount"] * total(ahead, best).where(batch["discount"] != 0, 0)
         q = total(online, batch["action"].reshape(len(online), -1).unbind(1))
         loss = (
             batch["weight"]

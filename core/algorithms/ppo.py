@@ -31,13 +31,17 @@ class PPOSettings(RoundSettings):
 
 class PPO(OnRounds):
     Settings = PPOSettings
+    compares_probabilities = True
     settings: PPOSettings
 
     def __init__(self, settings: PPOSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces, settings.rollout_steps, settings.epochs)
         self.value_clip = settings.value_clip
         # At lag 0 the critic is the same when it trains as when it acts, where its encoder runs anyway.
-        if not (settings.lag or self.model.plain or self.model.memory or self.model.extras):
+        self.records_value = not (
+            settings.lag or self.model.plain or self.model.memory or self.model.extras or self.overrides("explore")
+        )
+        if self.records_value:
             self.model = dataclasses.replace(self.model, acting=(*self.model.acting, "value"))
             self.choice["value"] = columns.Field("float32")
 

@@ -4,8 +4,8 @@ One loss holds the critics', the actor's and the temperature's, each reaching on
 """
 
 import math
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -60,6 +60,9 @@ class SACSettings(PolicySettings):
 class SAC(Algorithm):
     Settings = SACSettings
     keeps_target = scales_actions = squashes = True
+    starts_from: ClassVar[Mapping[str, str]] = {"log_temperature": "temperature"}
+    loss_methods = ("loss", "_sample")
+    derived = ("noise", "next_noise", "groups")
     settings: SACSettings
 
     def __init__(self, settings: SACSettings, spaces: Spaces) -> None:
@@ -126,12 +129,12 @@ class SAC(Algorithm):
             return torch.cat([critic.head(name, encoded, action) for name in self._critics], 1)
 
         log_temperature = model.constants["log_temperature"][0]
-        temperature, seen = log_temperature.detach().exp(), batch["next_observation"]
-        with torch.no_grad():
-            action, log_prob = self._sample(model, model.encoder(seen), batch["next_noise"])
-            ahead = values(model.target, model.target.encoder(seen), action).amin(1) - temperature * log_prob
-            target = batch["reward"] + batch["discount"] * ahead
-        encoded = model.encoder(batch["observation"])
+        temperature, seen = log_temperature.detach().exp(), model.next_observation(batch)
+        with torch.no_grad(), model.evaluating():
+            action, log_prob = self._sample(model, model.encode(seen), batch["next_noise"])
+            ahead = values(model.target, model.target.encode(seen), action).amin(1) - temperature * log_prob
+            target = batch["reward"] + batch["discount"] * ahead.where(batch["discount"] != 0, 0)
+        encoded = model.encode(batch["observation"])
         q = values(model, encoded, batch["action"])
         error = q - target[:, None]
         loss = 0.5 * (batch["weight"] * error.square().sum(1)).mean()
@@ -159,6 +162,7 @@ class SAC(Algorithm):
         temperature = math.exp(model.forward("log_temperature", observation[:1])[0, 0])
         action, log_prob = actions.squashed(model.forward("policy", seen), batch["next_noise"])
         ahead = values(model.target, seen, action).min(0) - temperature * log_prob
+        ahead[batch["discount"] == 0] = 0
         q = values(model, observation, batch["action"])
         error = q - (batch["reward"] + batch["discount"] * ahead)
         slopes, batch["priority"][:] = error * batch["weight"] / rows, np.abs(error).mean(0)

@@ -1,9 +1,12 @@
-"""`env.kwargs` given from Python, saved so that the environment gets the same types back.
+"""`env.kwargs` and their like: copied for each environment, and saved so that it gets the same types back.
 
 A tuple that returned as a list would never equal a position, say, and nothing would complain.
 """
 
+import copy
+import dataclasses
 import os
+import types
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,22 @@ class Unsaved:
     """Stands for an object that plain values cannot describe. It must be given again."""
 
     name: str
+
+
+def copied(value: Any) -> Any:
+    """With its data copied, so that what one user changes no other sees. Any other object stays itself."""
+    if isinstance(value, np.ndarray | set | bytearray):
+        return copy.copy(value)
+    if type(value) is tuple:
+        return tuple(map(copied, value))
+    record = isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(type(value))
+    if not (isinstance(value, dict | list) or (record and hasattr(value, "__dict__"))):
+        return value
+    duplicate = copy.copy(value)
+    items = vars(duplicate) if record else duplicate
+    for key in range(len(items)) if isinstance(items, list) else list(items):
+        items[key] = copied(items[key])
+    return duplicate
 
 
 def encode(value: Any) -> Any:

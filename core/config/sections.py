@@ -1,6 +1,7 @@
 """Every setting but the algorithms' own. Their docstrings make the schema and docs/config.md."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -37,6 +38,7 @@ from core.references import name_of
 
 UNSET: Any = {}  # a section that is all defaults; pydantic validates a copy into the section's class
 DEFAULT_POLICY = "default"
+REVISIONS = (2, 1)  # of the default network, newest first
 
 
 class Wrapper(Section):
@@ -108,14 +110,14 @@ def _sampler(value: Any) -> Any:
 
 class ModelSettings(Section):
     hidden: list[Count] | None = None
-    """the layers of each output's own MLP: `[64, 64]`, `[]` after convolutions, and `[256, 256]` for SAC"""
+    """the layers of each output's own MLP: `[64, 64]`, `[]` after a lone image, and `[256, 256]` for SAC"""
     activation: Literal["relu", "tanh", "elu", "gelu", "silu", "identity"] | None = None
     """`relu`, `tanh` or `identity`; in PyTorch also `elu`, `gelu` or `silu`. DQN and SAC take `relu`, the
     others `tanh`"""
     conv: list[Annotated[list[Whole], Field(min_length=3, max_length=4), AfterValidator(_layer)]] | None = (
         None
     )
-    """`[[channels, kernel, stride, padding], ...]` for each 3-D Box, with the padding optional, or `[]` for
+    """`[[channels, kernel, stride, padding], ...]` for each image, with the padding optional, or `[]` for
     none. By default the Nature CNN from 36 pixels a side, and below that two padded 3x3 layers of 32"""
     conv_features: Count | None = None
     """the layer after the convolutions: 512, or 128 for a board"""
@@ -127,6 +129,8 @@ class ModelSettings(Section):
     """`module:callable` or a registered name, in place of the encoder"""
     factory: Reference | None = None
     """the same, in place of the whole model"""
+    revision: Literal[1, 2] | Auto = "auto"
+    """of the default network. `auto` is the newest, unless saved weights are of an earlier one"""
 
     @property
     def custom(self) -> bool:
@@ -164,6 +168,9 @@ class PolicySettings(Section):
     """entries of `info` to store, each with its shape: `{lives: []}`"""
     keep_outputs: Patterns = Field(default_factory=list)
     """outputs of the acting network to store"""
+
+    def at_revision(self, revision: int) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update={"revision": revision})})
 
     def replay_defaults(self) -> dict[str, Any]:
         """Where this algorithm's differ from `ReplaySettings`."""
@@ -511,6 +518,16 @@ class Config(Section):
     def entry(self, policy: str) -> Policy:
         """An independent agent's policy is named `entry.agent`."""
         return self.all_policies[policy.partition(".")[0]]
+
+    def at_revisions(self, revisions: Mapping[str, int]) -> Self:
+        """With `model.revision` set in those of `all_policies`."""
+        if not self.policies:
+            return self.model_copy(update={"policy": self.policy.at_revision(revisions[DEFAULT_POLICY])})
+        changed = {
+            name: own.model_copy(update={"settings": own.settings.at_revision(revisions[name])})
+            for name, own in self.policies.items()
+        }
+        return self.model_copy(update={"policies": changed})
 
     @property
     def judges(self) -> list[str]:

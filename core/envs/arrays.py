@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from core import masks
 from core.columns import Array
 from core.envs.lanes import Source, calling
 from core.envs.lineup import Lineup
@@ -26,7 +27,8 @@ class ArrayEnvs(ManyEnvs):
         self._places = {p: np.array([places[agent] for agent in own]) for p, own in lineup.agents.items()}
         spaces = next(iter(lineup.spaces.values()))  # all agents have the same
         self._seen = {name: column for name, column in spaces.blank(count).items() if name != CENTRAL}
-        self._writers = spaces.writers(self._seen, batched=True, final=True)
+        self._writers = spaces.writers(self._seen, batched=True)
+        self._needs_mask = spaces.mask_in_info
         self._open, self._took_part = np.zeros((2, len(envs), count), np.bool_)
         self._pending, self._earned = np.zeros((2, len(envs), count))
 
@@ -70,6 +72,8 @@ class ArrayEnvs(ManyEnvs):
         return 1, numbers_in(info) if over else None
 
     def _hand_out(self, index: int, observations: Any, info: Any, acting: Array, end: Array) -> None:
+        if self._needs_mask:
+            masks.require_given(info, acting, len(acting))
         for writer in self._writers:
             writer.write(observations, 0, info)
         opened, pending = self._open[index], self._pending[index]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from core.errors import Concern
 from core.spaces import Spaces
 
 
@@ -16,6 +17,7 @@ class EnvFacts:
     vectorisable: bool = False  # its id has a vector implementation, which is not in use
     seats: dict[str, str] = field(default_factory=dict)  # by agent, in an environment of several
     state_size: int | None = None  # of its global state, if it has one
+    concerns: tuple[Concern, ...] = ()
 
     def difference(self, expected: Mapping[str, Spaces], *, exactly: bool = False) -> str | None:
         if self.agents.keys() != expected.keys():

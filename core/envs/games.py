@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from core.envs.wrappers import holder
 from core.errors import ConfigError
+from core.masks import ASKED
 from native import TERMINATED, TRUNCATED
 
 SOLE_AGENT = "agent"
@@ -109,6 +111,7 @@ class Cycle(Game):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.spaces = _spaces(env, env.possible_agents)
+        self._ask = getattr(holder(env, ASKED), ASKED, None)  # for the mask of whoever is to act
 
     def reset(self, seed: int | None) -> Turn:
         self.env.reset(seed=seed)
@@ -127,6 +130,8 @@ class Cycle(Game):
                 raise ValueError(f"{agent} has ended, but step(None) did not remove it")
             observations[agent], rewards[agent], terminated, truncated, infos[agent] = env.last()
             if not (terminated or truncated):
+                if callable(self._ask):
+                    infos[agent] = {**infos[agent], ASKED: self._ask()}
                 return Turn(observations, infos, (agent,), rewards, ended)
             ended[agent] = _ending(terminated, truncated)
             env.step(None)

@@ -36,6 +36,7 @@ class Lanes:
         self.actions = Actions(spaces.action)
         self.observation = spaces.blank(count)  # where `acting`
         self.final = spaces.blank(count)  # where an episode ended
+        self.mask = self.observation[spaces.mask] if spaces.mask else None
         self.reward = np.zeros(count, np.float32)
         self.end = np.zeros(count, np.int8)  # 0, TERMINATED, TRUNCATED or LOST
         self.acting = np.zeros(count, np.bool_)
@@ -45,6 +46,7 @@ class Source(Protocol):
     """Makes environment number `index`, and gives it a new seed at every call."""
 
     first: int  # the number, on this host, of index 0
+    by_lives: bool  # an Atari game's lost life ends an episode, for learning; known once one has been made
 
     def make(self, index: int) -> Any: ...
     def seed(self, index: int) -> int: ...

@@ -14,7 +14,7 @@ from core.envs.facts import EnvFacts
 from core.envs.lanes import Lanes
 from core.errors import ConfigError
 from core.models import features
-from core.spaces import CENTRAL, Space, Spaces
+from core.spaces import CENTRAL, FLAGS, Space, Spaces
 
 _NAMED = 12  # agents, in a message
 
@@ -28,6 +28,11 @@ class Lineup:
     played: bool = False  # there are players, so seats and agents differ
     teams: bool = False  # the sides were given, not just guessed from there being two seats
     ours: tuple[int, ...] = (0, 1)  # the sides that have a policy in training
+    masks_in_view: bool = False  # a critic of its `team` sees masks too, as the first revision's did
+
+    def in_view(self, policy: str) -> Space:
+        """What a critic of the team sees of this policy's observations."""
+        return _in_view(self.spaces[policy], self.masks_in_view)
 
     def lanes(self, envs: int) -> dict[str, Lanes]:
         return {policy: Lanes(self.spaces[policy], envs * len(own)) for policy, own in self.agents.items()}
@@ -43,6 +48,10 @@ class Lineup:
         if not self.sides:
             agents = _listed(self.by_agent)
             raise ConfigError(f"{key} needs a game of two sides; divide {agents} with env.sides", key)
+
+
+def _in_view(spaces: Spaces, masks: bool) -> Space:
+    return spaces.observation if masks or not spaces.mask else spaces.observation.unmasked
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -99,11 +108,11 @@ def _sides(config: Config, facts: EnvFacts) -> dict[str, int]:
     return sides and sides | {agent: sides[seat] for agent, seat in facts.seats.items()}
 
 
-def _central_size(critic: str, facts: EnvFacts) -> int:
+def _central_size(critic: str, facts: EnvFacts, masks: bool) -> int:
     if not facts.seats:
         raise ConfigError(f"policy.critic is {critic}, but there is only one agent", "policy.critic")
     if critic == "team":
-        return sum(features.width(spaces.observation) for spaces in facts.agents.values())
+        return sum(features.width(_in_view(spaces, masks)) for spaces in facts.agents.values())
     if not facts.state_size:
         raise ConfigError("the environment has no state(); policy.critic can be team", "policy.critic")
     return facts.state_size
@@ -111,23 +120,30 @@ def _central_size(critic: str, facts: EnvFacts) -> int:
 
 def line_up(config: Config, facts: EnvFacts) -> Lineup:
     agents, spaces, critics = _assign(config, list(facts.agents)), {}, {}
+    everyones = (policy.settings for policy in config.all_policies.values())
+    masks = any(getattr(s, "critic", None) == "team" and s.model.revision == 1 for s in everyones)
     for name, own in agents.items():
         spaces[name], policy = facts.agents[own[0]], config.entry(name)
         if other := next((agent for agent in own if facts.agents[agent] != spaces[name]), None):
-            message = f"agents {own[0]} and {other} have different spaces, so they cannot share a policy"
-            raise ConfigError(message, f"policies.{name}")
+            raise ConfigError(
+                f"agents {own[0]} and {other} have different spaces, so they cannot share a policy. Give each"
+                f" kind its own, as in policies: {{first: {{agents: [{own[0]}]}}, second: {{agents: [{other}]}}}},"
+                " or set independent: true on an entry of policies",
+                f"policies.{name}",
+            )
         for key, shape in policy.settings.keep_info.items():
-            if f"info[{key!r}]" in (CENTRAL, *spaces[name].seen):
+            if f"info[{key!r}]" in (CENTRAL, FLAGS, *spaces[name].seen):
                 raise ConfigError(
                     f"policy.keep_info cannot have {key}, which is Repertory's own", "policy.keep_info"
                 )
             spaces[name] = spaces[name].keeping(key, Space("Box", "float32", tuple(shape), (0,), (0,)))
         if (critic := getattr(policy.settings, "critic", "own")) != "own" and not policy.script:
-            central = Space("Box", "float32", (_central_size(critic, facts),), (0,), (0,))
+            central = Space("Box", "float32", (_central_size(critic, facts, masks),), (0,), (0,))
             spaces[name], critics[name] = spaces[name].keeping("central", central), critic
     sides, entries = _sides(config, facts), {name: config.entry(name) for name in agents}
     trained = (
         a for name, own in agents.items() if not (entries[name].script or entries[name].frozen) for a in own
     )
     ours = tuple(sorted({sides.get(agent, 0) for agent in trained}))
-    return Lineup(agents, spaces, sides, critics, config.env.player is not None, bool(config.env.sides), ours)
+    played, teams = config.env.player is not None, bool(config.env.sides)
+    return Lineup(agents, spaces, sides, critics, played, teams, ours, masks)

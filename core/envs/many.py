@@ -35,7 +35,7 @@ class ManyEnvs(Envs):
         self._restarted = np.zeros(len(members), np.bool_)  # at this tick
         self._by_state = [policy for policy, critic in lineup.critics.items() if critic == "state"]
         self._by_team = [policy for policy, critic in lineup.critics.items() if critic == "team"]
-        self._features = {policy: Features(spaces.observation) for policy, spaces in lineup.spaces.items()}
+        self._features = {policy: Features(lineup.in_view(policy)) for policy in lineup.spaces}
 
     @abstractmethod
     def _begin(self, index: int, seed: int | None) -> None:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from core.columns import Array
+from core.envs.atari import Lives
 from core.envs.lanes import Envs, Lanes, Source
 from core.spaces import Spaces
 from native import LOST
@@ -17,6 +20,7 @@ class SingleEnvs(Envs):
         self._resting: set[int] = set()
         self._lanes = lanes = Lanes(spaces, len(envs))
         self.lanes = {policy: lanes}
+        self._lives = Lives(lanes) if source.by_lives else None
         observation, final = spaces.writers(lanes.observation), spaces.writers(lanes.final, final=True)
         self._stepper = Stepper(
             envs,
@@ -56,5 +60,7 @@ class SingleEnvs(Envs):
                     steps -= 1
                 first = index + 1
             else:
+                if self._lives:
+                    self._lives.count(np.array([env.unwrapped.ale.lives() for env in self._members]))
                 self.proven = True
                 return steps

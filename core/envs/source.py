@@ -12,7 +12,7 @@ import gymnasium
 from core import extras, references, registry
 from core.config import arguments
 from core.config.sections import EnvSettings
-from core.envs import atari
+from core.envs import atari, mistakes, wrappers
 from core.envs.arrays import has_arrays
 from core.envs.games import Solo, as_game
 from core.envs.legacy import Legacy, is_legacy
@@ -22,7 +22,6 @@ from core.errors import ConfigError
 from core.seeds import Seeds
 
 _PETTINGZOO = ("classic", "mpe", "sisl", "butterfly")
-_EXTRAS = {"MuJoCo": "mujoco", "Box2D": "box2d"}  # by what Gymnasium says is not installed
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class EnvSource:
     first: int = 0  # the number, on this host, of index 0
     filmed: bool = False
     paired: bool = False  # neighbours play the two games of a match, so they are the same variant
+    by_lives: bool = False  # an Atari game's lost life ends an episode, for learning; set by `make`
     _seeded: collections.Counter[int] = field(default_factory=collections.Counter)
 
     def seed(self, index: int) -> int:
@@ -73,30 +73,50 @@ class EnvSource:
 
     def make(self, index: int) -> Any:
         """A `Game`, unless it is a Gymnasium environment or has the array interface."""
-        env = self._make(index)
-        if not all(hasattr(env, name) for name in ("reset", "step")):
-            raise ConfigError(
-                f"env.factory returned a {type(env).__name__}, not an environment", "env.factory"
-            )
-        env = Legacy(env) if is_legacy(env) else env
-        for each in self.settings.wrappers:
-            env = references.resolve(each.wrapper, "env.wrappers")(env, **each.kwargs)
+        env = self._wrapped(index)
         batched = isinstance(env, gymnasium.vector.VectorEnv) or has_arrays(env)
         game = None if batched else as_game(env)
         if self.settings.player is None:
-            return game or env
+            return game or wrappers.with_asked_masks(env)
         if batched:
             raise ConfigError("env.player cannot take a seat in a vector or array environment", "env.player")
         return Players(game or Solo(env), self._player)
+
+    def _wrapped(self, index: int) -> Any:
+        env, asked = self._bare(index)
+        mistakes.require_servable(env)
+        env = Legacy(env) if is_legacy(env) else wrappers.with_seeded_pool(env)
+        for each in self.settings.wrappers:
+            name, given = references.name_of(each.wrapper), {"env.wrappers": each.kwargs}
+            with mistakes.explained(name, "env.wrappers", given):
+                env = references.resolve(each.wrapper, "env.wrappers")(env, **arguments.copied(each.kwargs))
+        env, wrapped = atari.without_life_endings(env)
+        self.by_lives = (asked or wrapped) and self.role == "collector"
+        return wrappers.unnormalized(env) if self.role == "evaluator" else env
+
+    def _bare(self, index: int) -> tuple[Any, bool]:
+        """And whether it is an Atari game whose arguments ask for an episode to end at each lost life."""
+        settings, given = self.settings, self._arguments(index)
+        kwargs = {name: value for own in given.values() for name, value in own.items()}
+        name, key = (settings.id, "env.id") if settings.id else (settings.factory, "env.factory")
+        by_lives = atari.asks_for_lives(kwargs)
+        with mistakes.explained(references.name_of(name), key, given):
+            env = self._make(index, arguments.copied(kwargs))
+            if by_lives and atari.is_vector(env) and not atari.is_atari(settings.id):  # made by other means
+                env.close()
+                env = self._make(index, arguments.copied(atari.for_whole_games(kwargs)))
+        return env, by_lives and (atari.is_atari(settings.id) or atari.is_vector(env))
 
     def _player(self, seat: str, observation_space: Any, action_space: Any) -> Any:
         factory = references.resolve(self.settings.player, "env.player")
         spaces = {"observation_space": observation_space, "action_space": action_space}
         offered = {"seat": seat, "training": self.role == "collector", **spaces}
-        return factory(**references.taken_by(factory, offered) | self.settings.player_kwargs)
+        kwargs = self.settings.player_kwargs
+        with mistakes.explained(references.name_of(factory), "env.player", {"env.player_kwargs": kwargs}):
+            return factory(**references.taken_by(factory, offered) | arguments.copied(kwargs))
 
-    def _make(self, index: int) -> Any:
-        settings, kwargs = self.settings, self._kwargs(index)
+    def _make(self, index: int, kwargs: dict[str, Any]) -> Any:
+        settings = self.settings
         for module in settings.imports:
             references.import_module(module, "env.imports")
         if self.factory is None:
@@ -112,41 +132,33 @@ class EnvSource:
         }
         return self.factory(**references.taken_by(self.factory, offered) | kwargs)
 
-    def _kwargs(self, index: int) -> dict[str, Any]:
+    def _arguments(self, index: int) -> dict[str, dict[str, Any]]:
+        """By the setting that gives them. A later one overrides an earlier."""
         settings = self.settings
-        kwargs = settings.kwargs
-        if settings.variants:
-            kwargs = (
-                kwargs | settings.variants[(self.first + index) // (1 + self.paired) % len(settings.variants)]
-            )
+        given = {"env.kwargs": settings.kwargs}
+        if variants := settings.variants:
+            given["env.variants"] = variants[(self.first + index) // (1 + self.paired) % len(variants)]
         if self.role == "evaluator":
-            kwargs = kwargs | settings.evaluation_kwargs
-        for name, value in kwargs.items():
+            given["env.evaluation_kwargs"] = settings.evaluation_kwargs
+        in_force = {name: (f"{key}.{name}", own[name]) for key, own in given.items() for name in own}
+        for key, value in in_force.values():
             if arguments.incomplete(value):
-                key = f"env.kwargs.{name}"
                 raise ConfigError(f"{key} was a Python object, which is not saved; give it again", key)
-        return kwargs
+        return given
 
     def _registered(self, name: str, kwargs: dict[str, Any]) -> Any:
         vector = self.settings.vector
         if atari.is_atari(name):
             extras.require("ale_py", name, "atari")
-            if vector := vector is not False:
-                kwargs = atari.arguments(kwargs, self.role)
+            vector = vector is not False
+            kwargs = atari.arguments(kwargs, self.role) if vector else atari.for_whole_games(kwargs)
         elif ":" in name:
             references.import_module(name.partition(":")[0], "env.id")
         if (env := _from_pettingzoo(name.rpartition(":")[2], kwargs)) is not None:
             return env
-        try:
-            if vector is True:
-                return gymnasium.make_vec(name, self.count, "vector_entry_point", **kwargs)
-            return gymnasium.make(name, **kwargs)
-        except gymnasium.error.Error as error:
-            absent = isinstance(error, gymnasium.error.DependencyNotInstalled)
-            extra = next((extra for word, extra in _EXTRAS.items() if absent and word in str(error)), None)
-            raise ConfigError(
-                f"env.id: {extras.missing(name, extra) if extra else error}", "env.id"
-            ) from None
+        if vector is True:
+            return gymnasium.make_vec(name, self.count, "vector_entry_point", **kwargs)
+        return gymnasium.make(name, **kwargs)
 
 
 def _from_pettingzoo(name: str, kwargs: dict[str, Any]) -> Any:

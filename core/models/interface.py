@@ -64,10 +64,10 @@ class Trainer(Protocol):
         """
 
     def gradient(self, data: Data, out: Array, **scalars: float) -> None:
-        """Writes the gradient of the loss to the start of `out`, flat, and changes nothing."""
+        """Writes the gradient of the loss to the start of `out`, flat, and then the buffers as it left them."""
 
     def apply(self, gradient: Any, lr: float) -> None:
-        """The rest of a step, on a row of `Data` that came from `gradient`."""
+        """The rest of a step, on a row of `Data` that came from `gradient`, whose buffers it takes too."""
 
     def copy_to_target(self, share: float = 1) -> None:
         """Moves the target that share of the way to the model."""
@@ -81,7 +81,8 @@ class Trainer(Protocol):
     def weights(self) -> Weights:
         """The current weights, valid until the next step. Raises rather than return NaN."""
 
-    def load_weights(self, weights: Mapping[str, Array]) -> None: ...
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        """Into the model and its target. What is not among them stays as it is in the model."""
 
     def state(self) -> Columns:
         """A copy of `weights/*`, `target/*` and Adam's `adam/*`, the same on both backends."""

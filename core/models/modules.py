@@ -1,5 +1,6 @@
 """The models as PyTorch modules: the reference for the native backend, and the only form of the rest."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -11,11 +12,14 @@ from torch import Tensor, nn
 from core import references
 from core.columns import Field, Fields
 from core.errors import ConfigError
-from core.models import features, moments
+from core.masks import MASK
+from core.models import custom, features, moments
+from core.models.images import Convolutions
 from core.models.interface import Data
-from core.models.spec import STATE, Convolutions, ModelSpec, channels_last
+from core.models.spec import STATE, ModelSpec
 from core.seeds import Seeds
 from core.spaces import CENTRAL, Space
+from native import TERMINATED
 
 _ACTIVATIONS = {
     "relu": nn.ReLU,
@@ -52,14 +56,15 @@ class Image(nn.Module):
 
     def __init__(self, leaf: Space, convolutions: Convolutions, orthogonal: bool) -> None:
         super().__init__()
-        self.scale, self.channels_last = features.scale(leaf), channels_last(leaf)
-        channels, *sides = (leaf.shape[2], *leaf.shape[:2]) if self.channels_last else leaf.shape
+        self.scale, self.axis, sides = convolutions.scale, convolutions.axis, convolutions.sides(leaf)
+        if min(sides) < 1:
+            raise ConfigError(f"policy.model.conv leaves nothing of a {leaf} image", "policy.model.conv")
+        height, width = leaf.shape[self.axis : self.axis + 2]
+        self.planes = (channels := leaf.size // (height * width), height, width)
         self.layers = nn.Sequential()
         for out, kernel, stride, padding in ([*layer, 0][:4] for layer in convolutions.layers):
             self.layers.extend([nn.Conv2d(channels, out, kernel, stride, padding), nn.ReLU(inplace=True)])
-            channels, sides = out, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-            if min(sides) < 1:
-                raise ConfigError(f"policy.model.conv leaves nothing of a {leaf} image", "policy.model.conv")
+            channels = out
         wide = nn.Linear(channels * math.prod(sides), convolutions.features)
         self.layers.extend([nn.Flatten(), wide, nn.ReLU(inplace=True)])
         for layer in self.layers:
@@ -68,8 +73,8 @@ class Image(nn.Module):
                 nn.init.zeros_(layer.get_parameter("bias"))
         self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         _, kernel, stride, padding = [*convolutions.layers[0], 0][:4]
-        fits = not (self.channels_last or padding or any(size % 4 for size in (kernel, *leaf.shape[1:])))
-        self.in_tiles = fits and stride == 4 and leaf.dtype == "uint8"
+        fits = not (padding or any(size % 4 for size in (kernel, height, width)))
+        self.in_tiles = fits and self.axis == len(leaf.shape) - 2 and stride == 4 and leaf.dtype == "uint8"
 
     def _first_in_tiles(self, x: Tensor) -> Tensor:
         """The first convolution, with each 4x4 tile of pixels as more channels, and a stride of 1.
@@ -84,20 +89,20 @@ class Image(nn.Module):
         return nn.functional.conv2d(tiles.float(), weight, first.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.movedim((self.axis + 1, self.axis + 2), (-2, -1)).reshape(-1, *self.planes)
         if self.in_tiles and not torch.compiler.is_exporting():
             x = self._first_in_tiles(x)
             for layer in itertools.islice(self.layers, 1, None):
                 x = layer(x)
             return x
-        x = x.permute(0, 3, 1, 2) if self.channels_last else x
         x = x.contiguous(memory_format=torch.channels_last)  # while it is still bytes
-        encoded: Tensor = self.layers(x.float() if self.scale == 1 else x.float().mul_(self.scale))
+        encoded: Tensor = self.layers(x.float() if self.scale == 1 else x.to(torch.float32, copy=True).mul_(self.scale))
         return encoded
 
 
 class Encoder(nn.ModuleList):
     def __init__(self, spec: ModelSpec) -> None:
-        leaves = spec.observation.leaves()
+        leaves = spec.encoded.leaves()
         super().__init__(
             Image(leaf, layers, spec.gains is not None) if (layers := spec.convolutions(leaf)) else Flat(leaf)
             for _, _, leaf in leaves
@@ -152,28 +157,25 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, seeds: Seeds) -> None:
         super().__init__()
         self.spec, self.whole = spec, spec.settings.factory is not None
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seeds.child("modules").integer())
+        with custom.seeded(seeds.child("modules").integer()):
             if self.whole:
-                factory = references.resolve(spec.settings.factory, "policy.model.factory")
-                self.module = factory(spec.observation.to_gymnasium(), dict(spec.heads))
+                arguments = spec.observation.to_gymnasium(), dict(spec.heads)
+                self.module = _built(spec.settings.factory, "policy.model.factory", *arguments)
+                self._check_outputs(spec)
             else:
                 self._build(spec, seeds)
-            self.added = nn.ModuleDict(spec.modules() if spec.modules else {})
+            self.added = nn.ModuleDict(custom.unshared(spec.modules) if spec.modules else {})
         starts = [(name, torch.tensor(start, dtype=torch.float32)) for name, start in spec.constants.items()]
         self.constants, self.moments = nn.ParameterDict(starts), nn.Module()
         for name, field in spec.moment_fields.items():
             self.moments.register_buffer(name, torch.zeros(field.shape))
         self._standardized = [(leaf.name, leaf.space.size) for leaf in spec.standardized]
-        if self.whole:
-            self._check_outputs(spec)
 
     def _build(self, spec: ModelSpec, seeds: Seeds) -> None:
         if spec.settings.encoder is None:
             self.encoder: nn.Module = Encoder(spec)
         else:
-            factory = references.resolve(spec.settings.encoder, "policy.model.encoder")
-            self.encoder = factory(spec.observation.to_gymnasium())
+            self.encoder = _built(spec.settings.encoder, "policy.model.encoder", spec.observation.to_gymnasium())
         encoded = _try_out(self.encoder, spec.observation)
         if not isinstance(encoded, Tensor) or encoded.ndim != 2:
             raise ConfigError("the encoder must return a tensor [rows, features]", "policy.model.encoder")
@@ -191,9 +193,9 @@ class Model(nn.Module):
         self.load_state_dict({name: torch.from_numpy(array) for name, array in initial.items()}, strict=False)
 
     def _check_outputs(self, spec: ModelSpec) -> None:
-        outputs = _try_out(self, spec.observation)
+        outputs = self._named(_try_out(self.module, spec.observation))
         for head, width in spec.heads.items():
-            if head not in outputs or outputs[head].shape != (2, width):
+            if getattr(outputs.get(head), "shape", None) != (2, width):
                 raise ConfigError(
                     f"the model must return a dict whose {head!r} is a tensor [rows, {width}]",
                     "policy.model.factory",
@@ -238,10 +240,9 @@ class Model(nn.Module):
     ) -> dict[str, Tensor]:
         heads = self.spec.heads
         if self.whole:
-            result = self.module(observation)
-            outputs = dict(result) if isinstance(result, Mapping) else {next(iter(heads)): result}
+            outputs = self._named(self.module(self._own(observation)))
         else:
-            encoded, outputs = self.encoder(observation), {}
+            encoded, outputs = self.encode(observation), {}
             if self.spec.settings.recurrent:
                 outputs[STATE] = self.memory(encoded, state, restart)
                 encoded = torch.cat([encoded, outputs[STATE][:, : self.memory.size]], 1)
@@ -251,6 +252,42 @@ class Model(nn.Module):
         for name in self.spec.constants:
             outputs[name] = self.constants[name].expand(next(iter(outputs.values())).shape[0], -1)
         return outputs
+
+    def _named(self, result: Any) -> dict[str, Any]:
+        return dict(result) if isinstance(result, Mapping) else {next(iter(self.spec.heads)): result}
+
+    def _own(self, observation: Any) -> Any:
+        """A user's module gets a copy, since it may change its input in place."""
+        return custom.each_leaf(torch.clone, observation) if self.spec.settings.custom else observation
+
+    def encode(self, observation: Any) -> Any:
+        return self.encoder(self._own(observation))
+
+    def evaluating(self) -> contextlib.AbstractContextManager[None]:
+        """For a pass that is not trained on: without dropout, and leaving running statistics alone."""
+        return custom.evaluating(self) if self.spec.users_code else contextlib.nullcontext()
+
+    def next_observation(self, batch: Data) -> Any:
+        """Of transitions. Where it counts for nothing, a user's module gets the step's own in its place.
+
+        After a termination there may be nothing to attend to, say, and the module need not cope with that.
+        """
+        if not self.spec.settings.custom:
+            return batch["next_observation"]
+        counts = batch["discount"] != 0
+
+        def choose(ahead: Tensor, now: Tensor) -> Tensor:
+            return torch.where(counts.reshape(-1, *[1] * (now.ndim - 1)), ahead, now)
+
+        return custom.each_leaf(choose, batch["next_observation"], batch["observation"])
+
+    def without_terminals(self, batch: Data) -> Data:
+        """Of sequences. For a user's module, each terminal observation is replaced by its sequence's first."""
+        if not self.spec.settings.custom:
+            return batch
+        rows = torch.arange(len(batch["mark"]), device=batch["mark"].device)
+        rows = torch.where(batch["mark"] == TERMINATED, rows - rows % self.spec.unroll, rows)
+        return batch | {"observation": custom.each_leaf(lambda leaf: leaf[rows], batch["observation"])}
 
     def head(self, name: str, encoded: Tensor, extra: Tensor | None = None) -> Tensor:
         output: Tensor = self.heads[name](encoded if extra is None else torch.cat([encoded, extra], 1))
@@ -263,6 +300,11 @@ class Model(nn.Module):
         return next((group for group, outputs in groups.items() if output in outputs), next(iter(groups)))
 
     def fields(self) -> Fields:
+        for name, value in self.state_dict().items():
+            if not isinstance(value, Tensor) or value.dtype == torch.bfloat16:
+                kind = value.dtype if isinstance(value, Tensor) else type(value).__name__
+                message = f"{name} in the model's state dict is a {kind}, which cannot be shared or saved"
+                raise ConfigError(f"{message}; make it a float32 parameter or buffer", "policy.model")
         return {
             name: Field(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
             for name, tensor in self.state_dict().items()
@@ -272,9 +314,15 @@ class Model(nn.Module):
 def _try_out(module: nn.Module, space: Space) -> Any:
     """The module's output for two blank observations, leaving its running statistics as they were."""
     blank = {name: torch.from_numpy(column) for name, column in space.blank(2).items()}
-    modes = {child: child.training for child in module.modules()}
-    with torch.no_grad():
-        output = module.eval()(space.tree(blank.__getitem__))
-    for child, training in modes.items():
-        child.training = training
-    return output
+    observation = space.tree(blank.__getitem__)
+    if space.mask:
+        observation[MASK] = custom.each_leaf(torch.ones_like, observation[MASK])
+    with torch.no_grad(), custom.evaluating(module):
+        return module(observation)
+
+
+def _built(reference: Any, key: str, *arguments: Any) -> nn.Module:
+    module = custom.unshared(lambda: references.resolve(reference, key)(*arguments))
+    if not isinstance(module, nn.Module):
+        raise ConfigError(f"{key} must return a torch.nn.Module, not a {type(module).__name__}", key)
+    return module

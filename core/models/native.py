@@ -24,7 +24,7 @@ _CACHED_ROWS = 256  # whose activations stay in cache
 
 
 def plain_fields(spec: ModelSpec) -> Fields:
-    return spec.head_fields(features.width(spec.observation))
+    return spec.head_fields(features.width(spec.encoded))
 
 
 class NativeModel:
@@ -35,7 +35,7 @@ class NativeModel:
     def __init__(self, spec: ModelSpec, weights: Weights | None = None, *, trained: bool = False) -> None:
         self.weights = weights or Weights(plain_fields(spec))
         self.flat = self.weights.bytes.view(np.float32)
-        inputs, start = features.width(spec.observation), 0
+        inputs, start = features.width(spec.encoded), 0
         shapes = {name: spec.sizes(name, inputs) for name in spec.heads}
         shapes |= {name: [0, len(values)] for name, values in spec.constants.items()}
         self.spans = {
@@ -68,7 +68,7 @@ class _Standardizer:
 
     def __init__(self, spec: ModelSpec, weights: Weights) -> None:
         self._moments, covered = weights.arrays["moments.observation"], spec.standardized
-        leaves = spec.observation.leaves()
+        leaves = spec.encoded.leaves()
         self._covered = np.repeat(
             [leaf in covered for leaf in leaves], [features.width(f.space) for f in leaves]
         )
@@ -91,7 +91,7 @@ class _Standardizer:
 class NativeNetwork:
     def __init__(self, spec: ModelSpec) -> None:
         self._model, self._acting = NativeModel(spec), spec.acting
-        self._features = features.Features(spec.observation)
+        self._features = features.Features(spec.encoded)
         self.weights = self._model.weights
         self._standardize = _Standardizer.of(spec, self.weights)
 
@@ -139,13 +139,13 @@ class NativeTrainer:
             self._groups[group] = [buffer[span] for buffer in (model.flat, model.gradient, first, second)]
         self._steps = dict.fromkeys(self._groups, 0)
         self._features = {
-            name: (features.Features(spec.observation, name), list(spec.observation.fields(name)))
+            name: (features.Features(spec.encoded, name), list(spec.encoded.fields(name)))
             for name in _OBSERVATIONS
         }
         self._standardize = _Standardizer.of(spec, model.weights)
         self._sums: dict[str, list[float]] = collections.defaultdict(list)
         self.load_weights(
-            spec.initial_heads(features.width(spec.observation), seeds.child("heads").generator())
+            spec.initial_heads(features.width(spec.encoded), seeds.child("heads").generator())
         )
 
     def pin(self, memory: Array) -> None:
@@ -264,7 +264,7 @@ class NativeTrainer:
         return self._model.weights
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
-        self._model.weights.assign(weights)
+        self._model.weights.assign(self._model.weights.arrays | dict(weights))
         self._refresh()
         if "target/" in self._parts:
             self.copy_to_target()

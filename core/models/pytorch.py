@@ -139,16 +139,14 @@ class TorchTrainer:
 
     def predict(self, data: Data, heads: Sequence[str]) -> Columns:
         rows, size = len(next(iter(data.values()))), max(min(self._settings.batch_size, 4096), 256)
-        model, columns = self._model.eval(), {name: c for name, c in data.items() if name != "restart"}
-        with torch.no_grad(), self._device.computing(), self._device.precision():
+        model, columns = self._model, {name: c for name, c in data.items() if name != "restart"}
+        with torch.no_grad(), self._device.computing(), self._device.precision(), model.evaluating():
             parts = [
                 model.run(model.batch({name: c[start : start + size] for name, c in columns.items()}), heads)
                 for start in range(0, rows, size)
             ]
             names = [*heads, *self._spec.memory]
-            result = {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in names}
-        model.train()
-        return result
+            return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in names}
 
     def _backward(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
         self._optimizer.zero_grad()
@@ -219,15 +217,23 @@ class TorchTrainer:
             results = self._backward(tuple(self._groups), data)
             self._count(list(results), torch.stack(list(results.values())))
             parts = (torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters.values())
-            flat = torch.cat([part.reshape(-1) for part in parts])
+            flat = torch.cat([part.detach().reshape(-1).float() for part in (*parts, *self._buffers())])
             out[: len(flat)] = flat.cpu().numpy()
+
+    def _buffers(self) -> list[Tensor]:
+        """Those that are part of the weights. Looked up afresh, since a module may rebind them."""
+        return [buffer for name, buffer in self._model.named_buffers() if name in self._mirrors["weights/"].weights.arrays]
 
     def apply(self, gradient: Tensor, lr: float) -> None:
         with self._device.computing():
             gradients = [torch.empty_like(parameter) for parameter in self._parameters.values()]
-            _spread(gradient, gradients)
+            buffers = self._buffers()
+            sent = [torch.empty_like(buffer, dtype=torch.float32) for buffer in buffers]
+            _spread(gradient, [*gradients, *sent])
             for parameter, own in zip(self._parameters.values(), gradients, strict=True):
                 parameter.grad = own
+            for buffer, new in zip(buffers, sent, strict=True):  # what did not change loses no precision
+                buffer.copy_(torch.where(new == buffer.float(), buffer, new.to(buffer.dtype)))
             self._count(["grad_norm"], self._descend(self._begin(lr))[None])
 
     def copy_to_target(self, share: float = 1) -> None:
@@ -264,6 +270,10 @@ class TorchTrainer:
             return self._mirrors["weights/"].download()
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
+        own = self._mirrors["weights/"]
+        if not own.weights.arrays.keys() <= weights.keys():
+            with self._device.computing():
+                weights = own.download().copy() | dict(weights)
         for mirror in self._mirrors.values():
             self._upload(mirror, weights)
 
@@ -294,6 +304,8 @@ class TorchTrainer:
             torch.set_rng_state(torch.tensor(state["random/torch"]))
         with self._device.computing():
             for name, parameter in self._parameters.items():
+                if f"adam/first/{name}" not in state:  # it was frozen until now
+                    continue
                 taken = float(self._steps[self._model.group_of(name)])
                 # `empty_like` keeps the parameter's memory format, which the fused kernel assumes.
                 self._optimizer.state[parameter] = {

@@ -5,35 +5,19 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from core.columns import Columns, Field, Fields
 from core.config.sections import ModelSettings
 from core.errors import ConfigError
+from core.models import images
 from core.spaces import Leaf, Space
 from native.mlp import ACTIVATIONS
 
 STATE = "state"  # of a recurrent model: one of its inputs, and of its outputs
 ONE_GROUP = "all"
-
-
-class Convolutions(NamedTuple):
-    layers: list[list[int]]  # channels, kernel, stride, and perhaps padding
-    features: int  # of the wide layer that follows
-
-
-_NATURE_CNN = Convolutions([[32, 8, 4], [64, 4, 2], [64, 3, 1]], 512)
-_BOARD_CNN = Convolutions([[32, 3, 1, 1], [32, 3, 1, 1]], 128)
-_NATURE_MIN_SIDE = 36
-_BOARD_MIN_SIDE = 3
-
-
-def channels_last(leaf: Space) -> bool:
-    """The sides are the two axes that are equal, or else the channels are the shorter end."""
-    first, middle, last = leaf.shape
-    return first == middle if middle in (first, last) and first != last else last < first
 
 
 @dataclass(frozen=True)
@@ -56,8 +40,12 @@ class ModelSpec:
     unroll: int = 1  # in training, so many rows make one sequence
     burn_in: int = 0  # of which the first only warm up the state
     modules: Callable[[], Mapping[str, Any]] | None = None  # makes more PyTorch modules to train, by name
+    masked: bool = False  # a mask is in force, so it is no input of the default encoder; `Algorithm` sets it
 
     def __post_init__(self) -> None:
+        names = [*self.heads, *self.constants, *self.memory]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ConfigError(f"the model has two outputs named {twice!r}; rename one", "policy.algorithm")
         if self.settings.factory is not None and (self.settings.recurrent or self.extras):
             message = "policy.model.factory cannot serve here, since heads take more than the observation"
             raise ConfigError(f"{message}; use policy.model.encoder", "policy.model.factory")
@@ -69,12 +57,13 @@ class ModelSpec:
         modules: Callable[[], Mapping[str, Any]] | None = None,
     ) -> "ModelSpec":
         """With more to train, for a loss of one's own. `modules` become the model's `added`."""
+        earlier = self.modules
         return dataclasses.replace(
             self,
             heads={**self.heads, **(heads or {})},
             constants={**self.constants, **(constants or {})},
             gains=self.gains and dict.fromkeys(heads or {}, 1.0) | self.gains,
-            modules=modules or self.modules,
+            modules=(lambda: {**earlier(), **modules()}) if earlier and modules else modules or earlier,
         )
 
     @property
@@ -104,38 +93,46 @@ class ModelSpec:
     def trained(self) -> dict[str, tuple[str, ...]]:
         return self.groups or {ONE_GROUP: tuple(self.widths)}
 
-    def convolutions(self, leaf: Space) -> Convolutions | None:
-        if leaf.kind not in ("Box", "MultiBinary") or len(leaf.shape) != 3 or self.settings.conv == []:
-            return None
-        side = min(leaf.shape[:2] if channels_last(leaf) else leaf.shape[1:])
-        if side < _BOARD_MIN_SIDE and self.settings.conv is None:
-            return None
-        default = _NATURE_CNN if side >= _NATURE_MIN_SIDE else _BOARD_CNN
-        return Convolutions(
-            self.settings.conv or default.layers, self.settings.conv_features or default.features
-        )
+    @property
+    def encoded(self) -> Space:
+        """What the default encoder sees of the observation."""
+        return self.observation.unmasked if self.masked and self.settings.revision != 1 else self.observation
+
+    def convolutions(self, leaf: Space) -> images.Convolutions | None:
+        return images.convolutions(leaf, self.encoded, self.settings)
 
     @property
     def convolutional(self) -> bool:
-        leaves = self.observation.leaves()
-        return not self.settings.custom and any(self.convolutions(leaf.space) for leaf in leaves)
+        return not self.settings.custom and any(self.convolutions(leaf.space) for leaf in self.encoded.leaves())
 
     @property
     def standardized(self) -> list[Leaf]:
-        """The leaves that `moments` cover: floats, but for images."""
-        leaves = self.observation.leaves() if "observation" in self.moments else []
-        return [leaf for leaf in leaves if leaf.space.dtype.startswith("float") and len(leaf.space.shape) < 3]
+        """The leaves that `moments` cover: floats, but for images and the mask."""
+        leaves = self.encoded.leaves() if "observation" in self.moments else []
+        return [leaf for leaf in leaves if leaf.space.dtype.startswith("float") and not self._is_image(leaf.space)]
+
+    def _is_image(self, leaf: Space) -> bool:
+        convolved = not self.settings.custom and self.convolutions(leaf) is not None
+        flattened = self.settings.revision != 1 and not (self.settings.custom or convolved)
+        return convolved or (len(leaf.shape) > 2 and not flattened)
 
     @property
     def hidden(self) -> list[int]:
+        """An image's own wide layer is enough, unless other inputs must be combined with it."""
         if self.settings.hidden is not None:
             return self.settings.hidden
-        return [] if self.convolutional and not self.extras else list(self.default_hidden)
+        alone = len(self.encoded.leaves()) == 1 or self.settings.revision == 1
+        return [] if self.convolutional and alone and not self.extras else list(self.default_hidden)
+
+    @property
+    def users_code(self) -> bool:
+        """Whether some module in it is a user's own."""
+        return self.settings.custom or self.modules is not None
 
     @property
     def plain(self) -> bool:
         """Whether it is only MLPs on the flattened observation."""
-        return not (self.settings.custom or self.convolutional or self.settings.recurrent or self.modules)
+        return not (self.users_code or self.convolutional or self.settings.recurrent)
 
     @property
     def native_obstacle(self) -> str | None:
