@@ -1,10 +1,12 @@
 """What the commands share: their parser, and how errors become exit statuses."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 
-from actors.run.display import say
+from actors.run.streams import drain, tell
+from actors.runtime.text import clipped
 from core.errors import RunError, UsageError
 
 
@@ -21,10 +23,18 @@ def execute(
     try:
         return command(options.parse_intermixed_args(argv))
     except UsageError as error:
-        say(str(error), sys.stderr)
+        tell(clipped(str(error)), sys.stderr)
+        return 2
+    except OSError as error:
+        if error.filename is None:
+            raise
+        tell(clipped(f"{error.filename}: {error.strerror}"), sys.stderr)
         return 2
     except RunError as error:
-        say(str(error), sys.stderr)
+        tell(str(error), sys.stderr)
         return 1
     except KeyboardInterrupt as interruption:
         return 128 + int(getattr(interruption, "number", 2))
+    finally:
+        with contextlib.suppress(KeyboardInterrupt):
+            drain()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from actors import _command
-from actors.run.display import say
+from actors.run.streams import say
 
 _KINDS = ("algorithms", "envs", "models", "configs")
 _MODELS = {

@@ -13,7 +13,7 @@ from actors.run.shared import Subscription
 from actors.run.simulators import Simulators
 from actors.run.track import GradientTrack, Track
 from actors.runtime.actor import handles
-from actors.runtime.messages import SUPERVISOR, Address, Fault
+from actors.runtime.messages import Address
 from core.algorithms.base import Explorer
 from core.columns import Columns
 from core.envs.build import build
@@ -107,7 +107,7 @@ class Collector(Role):
 
     def _fault(self, cause: str) -> None:
         log.error("%s", cause)
-        self.port.send(SUPERVISOR, Fault(cause))
+        self.report_fault(cause)
 
     def joined(self, peer: Address) -> None:
         if peer.role != "inference":

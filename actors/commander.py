@@ -1,9 +1,12 @@
 """The supervisor of a run: it applies the stop rules, and passes what it hears to the monitor."""
 
+import os
+import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from actors.protocol import Conclude, Concluded, Evaluated, HostReport, Hosts, Spent, Standings
+from actors.protocol import Conclude, Concluded, Evaluated, HostReport, Hosts, Rescued, Spent, Standings
 from actors.run.plan import Plan
 from actors.runtime.actor import Port, handles
 from actors.runtime.host import Host
@@ -33,6 +36,7 @@ class Commander(Supervisor):
         self._plan, self._listener, self._stop_requested = plan, listener, stop_requested
         self._ending: Status = "stopped"
         self._concluding = False
+        self.rescued: Path | None = None  # the run directory that was made for the final checkpoint
 
     @property
     def status(self) -> Status:
@@ -79,6 +83,15 @@ class Commander(Supervisor):
         self._listener.evaluated(result)
         if result.score.solved:
             self._end("solved")
+
+    @handles(Rescued)
+    def _on_rescued(self, learner: Address, message: Rescued) -> None:
+        self.rescued = Path(os.fsdecode(message.run_dir))
+        text = (
+            f"{message.cause}, so the final checkpoint was saved in {self.rescued}\n"
+            f"to continue: repertory launch --resume {shlex.quote(str(self.rescued))}"
+        )
+        self.failure = f"{self.failure}\n{text}" if self.failure else text
 
     @handles(Hosts)
     def _on_hosts(self, gateway: Address, message: Hosts) -> None:

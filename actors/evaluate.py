@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from actors import _command
-from actors.run.display import say, score
+from actors.run.display import score
+from actors.run.streams import say
 from core.errors import UsageError
 
 

@@ -46,9 +46,8 @@ class Gateway(Role):
         self._boards = Boards(plan, self.shared)
         arrays = sum(map(most_bytes, self.shared.fragments(first)[0]))
         assert plan.listen
-        self._door = Door(
-            plan.listen, Key.read(plan.key_file), wire.HEADER_BYTES + arrays, 1000 + 8 * len(self._free)
-        )
+        key = Key.read(plan.home() / plan.key_file.name if plan.claim else plan.key_file)
+        self._door = Door(plan.listen, key, wire.HEADER_BYTES + arrays, 1000 + 8 * len(self._free))
         self.port.watch(self._door)
         self.port.every(_BEAT_SECONDS, self._beat)
         self.proven = True

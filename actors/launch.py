@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from actors import _command
-from actors.run.display import say
+from actors.run.streams import tell
 from core.errors import RunError, UsageError
 
 
@@ -57,7 +57,7 @@ def _launch(arguments: argparse.Namespace) -> int:
     if failures:
         raise RunError("\n".join(failures))
     if arguments.sweep and not arguments.check:
-        say(
+        tell(
             f"\nto compare them: repertory report {shlex.quote(str(result.run_dir.parent))} --out report.html"
         )
     return 0

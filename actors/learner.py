@@ -170,8 +170,7 @@ class Learner(Role):
         self._archivist.conclude()
 
     def finish(self) -> None:
-        self._archivist.save(final=True)
-        self.port.settle()  # so that a hook finds the checkpoint, and cannot cost it
+        self._archivist.save_final()  # first, so that a hook finds the checkpoint, and cannot cost it
         for hooks in self._hooks:
             hooks.call("after_run")
 

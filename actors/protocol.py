@@ -161,6 +161,13 @@ class Wrote(Message, frozen=True):
     error: str | None
 
 
+class Rescued(Message, frozen=True):
+    """Learner to commander: the final checkpoint could not be saved in the run directory, for `cause`."""
+
+    cause: str
+    run_dir: bytes  # a new one, which holds it
+
+
 class Conclude(Message, frozen=True):
     """Commander to learner: train no more, and have the last weights scored."""
 
@@ -213,5 +220,5 @@ class Unlinked(Message, frozen=True):
 MESSAGES = (
     Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Advance, Trained, Snapshot,
     Rank, Ranked, Standings, Evaluate, Scored, Evaluated, Spent, Conclude, Concluded,
-    Allow, Paused, Write, Wrote, Hosts, Roster, Linked, Noticed, Unlinked,
+    Allow, Paused, Write, Wrote, Rescued, Hosts, Roster, Linked, Noticed, Unlinked,
 )  # fmt: skip

@@ -1,6 +1,7 @@
 """Owns a table for each policy, and paces the run: collectors step on grants, the learner on batches."""
 
 import collections
+import logging
 import math
 import time
 from collections.abc import Mapping
@@ -31,6 +32,8 @@ from core.replay import snapshot
 from core.replay.batches import Replayed, Rounds
 from core.replay.store import no_tails
 from core.replay.table import Draw, Table
+
+log = logging.getLogger(__name__)
 
 _COSTLY_SECONDS = 600
 
@@ -65,14 +68,20 @@ class Replay(Role):
         self._paused = True
         self._changed = self._spent = self._saving = self._published = False
         self._born: float | None = time.monotonic()
-        self._path = Folder(self.plan.run_dir).replay
         self._make_tables()
-        if self._kept and self._path.exists():
-            try:
-                snapshot.restore(self._kept, self._rng, self._path)
-            except CheckpointError as error:
-                self.notify(f"{error}; replay starts empty")
-                self._make_tables()
+        if self._kept:
+            self._restore()
+
+    def _restore(self) -> None:
+        try:
+            if (path := Folder(self.plan.home()).replay).exists():
+                snapshot.restore(self._kept, self._rng, path)
+            elif self.tally.env_steps:  # after a failure, the user has just been told of a loss
+                tell = log.warning if self.port.address.incarnation else self.notify
+                tell(f"checkpoint.replay is true, but there is no snapshot at {path}; replay starts empty")
+        except (CheckpointError, OSError) as error:
+            self.notify(f"{error}; replay starts empty")
+            self._make_tables()
 
     def _make_tables(self) -> None:
         self._rng = self.seeds.generator()
@@ -265,7 +274,12 @@ class Replay(Role):
                 self.notify(f"replay could not be saved: {error}")
 
         self._saving = True
-        self.port.offload(snapshot.prepare(self._kept, self._rng, self._path), done)
+        try:
+            (folder := Folder(self.plan.home())).path.mkdir(exist_ok=True)
+        except OSError as error:
+            done(error)
+        else:
+            self.port.offload(snapshot.prepare(self._kept, self._rng, folder.replay), done)
 
     def gauges(self) -> Mapping[str, float]:
         gauges: dict[str, float] = {}

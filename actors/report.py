@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from actors import _command
-from actors.run.display import say
+from actors.run.streams import say
 from core.errors import UsageError
 
 

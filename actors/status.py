@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from actors import _command
 from actors.run import display
 from actors.run.directory import RunDirectory
-from actors.run.display import doing, host_line, league_lines, outcome, say
+from actors.run.display import doing, host_line, league_lines, outcome
+from actors.run.streams import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:

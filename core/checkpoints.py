@@ -76,9 +76,10 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
     if manifest.pop("league") and checkpoint.league:
         manifest["league"] = checkpoint.league.standings()
         arrays |= prefixed(_LEAGUE, checkpoint.league.arrays())
-    text = json.dumps(manifest)
-    metadata = {"repertory_format": str(FORMAT), "manifest": text, "sha256": _digest(text, arrays)}
+    # Opened before the slow part, during which `path` could become another run's.
     with files.replacing(path) as file:
+        text = json.dumps(manifest)
+        metadata = {"repertory_format": str(FORMAT), "manifest": text, "sha256": _digest(text, arrays)}
         file.write(safetensors.numpy.save(arrays, metadata))
 
 
@@ -125,6 +126,7 @@ class Folder:
         return sorted(((int(number), path) for number, path in paths if number.isdigit()), reverse=True)
 
     def add(self, checkpoint: Checkpoint, keep: int) -> None:
+        self.path.mkdir(exist_ok=True)
         older = self._numbered()
         path = self.path / f"{older[0][0] + 1 if older else 0:06d}-step-{checkpoint.env_steps}"
         write(checkpoint, path)
@@ -153,11 +155,14 @@ class Folder:
         for path in self.path.glob(".*-step-*.partial"):
             path.unlink(missing_ok=True)
 
+    def present(self) -> list[Path]:
+        """Those that a run could continue from, the most preferred first."""
+        return [path for path in (self.latest, *dict(self._numbered()).values(), self.best) if path.exists()]
+
     def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest checkpoint that is whole, naming those that are not. None if there are none at all."""
-        paths = [path for path in (self.latest, *dict(self._numbered()).values(), self.best) if path.exists()]
         problems = []
-        for path in paths:
+        for path in self.present():
             try:
                 checkpoint = read(path)
             except CheckpointError as error:
@@ -180,6 +185,7 @@ class Folder:
 
     def replace_best(self, checkpoint: Checkpoint, *, beaten: bool) -> None:
         """One that was not `beaten`, because the scores are not comparable, is kept under another name."""
+        self.path.mkdir(exist_ok=True)
         if not beaten and self.best.exists():
             self.best.replace(self.path / f"best-until-{checkpoint.env_steps}")
         write(checkpoint, self.best)

@@ -1,10 +1,55 @@
-"""Writes that leave either the old file or the new one, whenever the writer dies."""
+"""Paths that users give, and writes that leave either the old file or the new one."""
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+_NAME_BYTES, _PATH_BYTES = 255, 3900  # the system's limits, less room for the names of a run's own files
+
+
+def absolute(given: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Raises `ValueError` for what could name no file."""
+    try:
+        path = Path(given).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("should not begin with the ~ of a user who does not exist") from None
+    if b"\0" in (raw := os.fsencode(path)):
+        raise ValueError("should not hold a null character")
+    if len(raw) > _PATH_BYTES or max(map(len, raw.split(b"/"))) > _NAME_BYTES:
+        raise ValueError(f"should have at most {_PATH_BYTES:,} bytes, and {_NAME_BYTES} in each name")
+    return path
+
+
+def require_writable(folder: Path) -> None:
+    """Raises the `OSError` that writing in it would, once it had been made. Leaves nothing behind."""
+    existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    with tempfile.TemporaryFile(dir=existing) as file:
+        file.write(b".")
+
+
+def tail(path: Path, size: int) -> bytes:
+    """Its last bytes, or none if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - size, 0))
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def append(path: Path, data: bytes) -> None:
+    """All of it, or on a full disk none."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.truncate(path, size) if size else path.unlink()
+        raise
 
 
 def partial_path(path: Path) -> Path:

@@ -10,9 +10,9 @@ from actors.on_ray.jobs import Head
 from actors.on_ray.resources import Demand
 from actors.on_ray.shipment import Shipment
 from actors.run.directory import RunDirectory, write_json
-from actors.run.display import say
 from actors.run.session import Result
 from actors.run.signals import Interrupted, Signals
+from actors.run.streams import tell
 from core.config.explain import located
 from core.config.load import Loaded
 from core.errors import ConfigError
@@ -79,7 +79,7 @@ class Launcher:
                 self.directory.path if self.directory else Path("runs").absolute(), berths
             )
             if not self.quiet:
-                say(f"on Ray: {demand}\n")
+                tell(f"on Ray: {demand}\n")
             placement = Placement(head, demand, shipment, self.signals)
             ended = placement.run(berths)
         if ended.result and ended.result.status == "stopped" and placement.failure:

@@ -11,7 +11,7 @@ import ray
 from actors.on_ray.jobs import Begun, Ended
 from actors.on_ray.resources import Resources
 from actors.on_ray.runner import News, Runner
-from actors.run.display import say
+from actors.run.streams import tell
 
 _WAIT_SECONDS = 0.1
 _SLOW_SECONDS = 10
@@ -38,7 +38,7 @@ class Placed:
 
     def _print(self, text: str, *, error: bool) -> None:
         for line in text.splitlines() if error or not self._quiet else ():
-            say(line if self.name == "the head" else f"{self.name}: {line}", sys.stderr if error else None)
+            tell(line if self.name == "the head" else f"{self.name}: {line}", sys.stderr if error else None)
 
     def _hear(self) -> None:
         try:
@@ -78,4 +78,4 @@ class Placed:
         for job in asked.values():
             if job._slow_at and time.monotonic() > job._slow_at:
                 job._slow_at = None
-                say(f"{job.name} is waiting for Ray to find {job._need}", sys.stderr)
+                tell(f"{job.name} is waiting for Ray to find {job._need}", sys.stderr)

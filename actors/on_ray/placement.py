@@ -17,8 +17,8 @@ from actors.on_ray.jobs import Begun, Ended, Group, Head
 from actors.on_ray.placed import Placed
 from actors.on_ray.resources import Demand
 from actors.on_ray.shipment import Shipment
-from actors.run.display import say
 from actors.run.signals import Interrupted, Signals
+from actors.run.streams import tell
 from core.errors import RunError
 
 _LEAVING_SECONDS = 10
@@ -108,7 +108,7 @@ class Placement:
         lost = sum(now - then < held for each in self._seats for then in each.losses)
         seat.due = now if settings.placed + lost * settings.ray.collectors <= begun.room else now + held
         text = f"{seat.name} was lost and is being replaced: {how}"
-        say(text, sys.stderr)
+        tell(text, sys.stderr)
         with contextlib.suppress(OSError), (begun.run_dir / "logs/commander.log").open("a") as log:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
 

@@ -19,13 +19,13 @@ from actors.remote.foreman import Foreman
 from actors.remote.key import Key
 from actors.remote.notices import Outbox
 from actors.remote.sockets import Line
-from actors.run.display import say
-from actors.run.footprint import Footprint, reserve
+from actors.run.footprint import LEAST_FILES, Footprint, open_files, provided_for
 from actors.run.modes import InProcesses, open_processes
 from actors.run.plan import Plan
 from actors.run.planner import plan_as_given
 from actors.run.probe import probe
 from actors.run.signals import Signals
+from actors.run.streams import tell
 from actors.runtime.actor import Port
 from actors.runtime.host import Host
 from actors.runtime.machine import Machine
@@ -83,14 +83,14 @@ class Attachment:
     def run(self) -> None:
         """Until the run ends or a signal comes."""
         terms.require_own(self.overrides)
-        with self.signals.installed():
+        with open_files(LEAST_FILES), self.signals.installed():
             offer, notices = self._await_offer(0), Outbox()
             while farewell := self._serve(offer, notices):
                 if farewell.why == "refused":
                     raise RunError(f"the head refused this host: {farewell.text}")
                 if farewell.why == "rejoin":
                     raise RunError(f"the head has been out of reach for {self.patience:g} s")
-                say(farewell.text or "the run has ended")
+                tell(farewell.text or "the run has ended")
                 if farewell.why == "ended":
                     if not self.wait:
                         return
@@ -107,7 +107,7 @@ class Attachment:
                     raise
                 text = f"{error}; waiting" if isinstance(error, UsageError) else f"waiting for {self.address}"
                 if text != told:
-                    say(told := text)
+                    tell(told := text)
                 time.sleep(0.5)
 
     def _serve(self, offer: wire.Offer, notices: Outbox) -> Unlinked | None:
@@ -116,8 +116,7 @@ class Attachment:
         with contextlib.closing(Arena()) as arena, open_processes(config, arena) as mode:
             plan = self._plan(config, offer, mode)
             if not (same_source := plan.source == offer.source):
-                say("warning: the source of the environment differs here from the head's")
-            reserve(plan, arena)
+                tell("warning: the source of the environment differs here from the head's")
             self.signals.patient = True
 
             def make(port: Port, host: Host) -> Foreman:
@@ -128,11 +127,12 @@ class Attachment:
                     notices=notices,
                     same_source=same_source,
                     patience=math.inf if self.wait else self.patience,
-                    say=say,
+                    say=tell,
                     stop_requested=lambda: self.signals.received is not None,
                 )
 
-            foreman = mode.supervise(plan, make, self.logs)
+            with provided_for(plan, arena):
+                foreman = mode.supervise(plan, make, self.logs and self.logs.absolute)
         if foreman.failure:
             raise RunError(foreman.failure)
         return None if self.signals.received else foreman.farewell

@@ -98,6 +98,7 @@ class Foreman(Supervisor):
 
     def _beat(self) -> None:
         if not (relay := self._linked_relay()):
+            self._means.update(wire.sendable(self._means.take()))  # or their names could pile up
             return
         members = [
             wire.Member(

@@ -5,7 +5,6 @@ bound that can be known without the run's plan; `checks` does the rest.
 """
 
 import functools
-import itertools
 import operator
 import re
 from typing import Annotated, Any, Literal
@@ -157,9 +156,11 @@ class Beat(Packet, frozen=True):
 
 
 def sendable(metrics: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
-    """Those that a `Beat` may carry."""
+    """Those that a `Beat` may carry. If they are too many, those that users' code has named come last."""
     fit = (item for item in metrics.items() if re.match(_METRIC, item[0]) and abs(item[1][0]) <= 1e300)
-    return dict(itertools.islice(fit, _MOST_METRICS))
+    return dict(
+        sorted(fit, key=lambda item: item[0].startswith(("user/", "collector/info/")))[:_MOST_METRICS]
+    )
 
 
 class Leave(Packet, frozen=True):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from actors.reporting.charts import chart, colour_of
 from actors.reporting.runs import Record, mean_curve
-from actors.run.display import printable, score
+from actors.run.display import score
+from actors.run.streams import printable
 from core.intervals import half_interval
 
 Groups = Mapping[str, Sequence[Record]]

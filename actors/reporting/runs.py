@@ -1,21 +1,28 @@
 """Runs as they lie on disk, grouped where only their seeds differ. None of their code is imported."""
 
+import array
 import collections
 import contextlib
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from actors.run.curves import MOST_NAMES, named_by_user
 from actors.run.directory import RunDirectory
+from core import files
 from core.columns import Array
 from core.errors import UsageError
 from core.intervals import student
 
 _POINTS = 120
+_KEPT = 512  # points of a curve, at the most, from which those are drawn
+_EVENT_BYTES = 1 << 16
 _COUNTERS = ("env_steps", "agent_steps", "updates", "seconds", "evaluator/env_steps")
 
 
@@ -36,28 +43,64 @@ def _dotted(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from _dotted(item, f"{prefix}{key}.")
 
 
-def _lines(path: Path) -> list[str]:
-    return path.read_text(errors="replace").splitlines() if path.is_file() else []
+def _events(logs: Path) -> list[str]:
+    parts = (files.tail(logs / name, _EVENT_BYTES) for name in ("commander.log.1", "commander.log"))
+    return b"".join(parts)[-_EVENT_BYTES:].decode(errors="replace").splitlines()
+
+
+class _Curve:
+    """Any number of points in bounded memory: neighbours are averaged, but the two ends stay exact."""
+
+    def __init__(self) -> None:
+        self._fresh = array.array("d")  # env steps and value, in turn
+        self._kept = np.zeros((0, 3))  # [points, (env steps, value, weight)]
+
+    def add(self, steps: float, value: float) -> None:
+        self._fresh.extend((steps, value))
+        if len(self._fresh) >= 2 * _KEPT:
+            self.points()
+
+    def points(self) -> Array:
+        fresh, self._fresh = np.reshape(self._fresh, (-1, 2)), array.array("d")
+        kept = np.concatenate([self._kept, np.column_stack([fresh, np.ones(len(fresh))])])
+        kept = kept[np.argsort(kept[:, 0], kind="stable")]
+        if len(kept) > _KEPT:
+            steps, values, weights = kept[1:-1].T
+            # A power of two, so that each wider bin is made of whole earlier ones.
+            width = 2.0 ** math.ceil(math.log2(max(steps[-1] - steps[0], 1) / (_KEPT - 4)))
+            _, bins = np.unique(steps // width, return_inverse=True)
+            totals = np.bincount(bins, weights)
+            means = (np.bincount(bins, each * (weights / totals[bins])) for each in (steps, values))
+            kept = np.vstack([kept[0], np.column_stack([*means, totals]), kept[-1]])
+        self._kept = kept
+        return kept[:, :2].copy()
 
 
 def _curves(path: Path) -> dict[str, Array]:
-    points = collections.defaultdict(list)
-    for line in _lines(path):
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # cut short by a kill
-            row = json.loads(line)
-            steps = float(row.get("evaluator/env_steps", row["env_steps"]))
+    curves: dict[str, _Curve] = {}
+    decoder = msgspec.json.Decoder(dict[str, float])
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            try:
+                row = decoder.decode(line)
+                steps = row.get("evaluator/env_steps", row["env_steps"])
+            except (msgspec.MsgspecError, ValueError, KeyError):  # cut short by a kill
+                continue
             for name in row.keys() - _COUNTERS:
-                points[name].append((steps, float(row[name])))
-    return {name: np.array(sorted(own, key=lambda point: point[0])) for name, own in points.items()}
+                if name not in curves and len(curves) < MOST_NAMES * (2 if named_by_user(name) else 4):
+                    curves[name] = _Curve()
+                if curve := curves.get(name):
+                    curve.add(steps, row[name])
+    return {name: curve.points() for name, curve in curves.items()}
 
 
 def read_runs(paths: Sequence[Path]) -> list[Record]:
     folders: list[Path] = []
     for path in paths:
         inside = sorted(
-            config.parent for config in path.glob("*/config.yaml") if (config.parent / "checkpoints").is_dir()
+            config.parent for config in path.glob("*/config.yaml") if RunDirectory(config.parent).holds_run
         )
-        if not (found := [path] if (path / "checkpoints").is_dir() else inside):
+        if not (found := [path] if RunDirectory(path).holds_run else inside):
             raise UsageError(f"{path} is not a run directory, and holds none")
         folders += found
     return [
@@ -65,8 +108,8 @@ def read_runs(paths: Sequence[Path]) -> list[Record]:
             str(folder),
             dict(_dotted((directory := RunDirectory.existing(folder)).read_config())),
             directory.read_status(),
-            _curves(folder / "metrics.jsonl"),
-            _lines(directory.logs / "commander.log"),
+            _curves(directory.metrics),
+            _events(directory.logs),
         )
         for folder in {folder.resolve(): folder for folder in folders}.values()
     ]

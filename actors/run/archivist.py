@@ -1,20 +1,27 @@
 """The learner's dealings with disk and with the evaluator, neither of which may hold up training."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 
-from actors.protocol import Concluded, Evaluate, Evaluated, Ranked, Scored, Snapshot, Wrote
+from actors.protocol import Concluded, Evaluate, Evaluated, Ranked, Rescued, Scored, Snapshot, Wrote
+from actors.run.claim import GoneError, rescue
+from actors.run.directory import RunDirectory
 from actors.run.ladder import Ladder
 from actors.run.role import Role
 from actors.runtime.messages import SUPERVISOR
-from core import checkpoints
-from core.checkpoints import Checkpoint
+from core.checkpoints import Checkpoint, Folder
+from core.config import document
 from core.fragments import first_version
 from core.models.weights import Weights
+
+_LOOK_SECONDS = 0.5
 
 
 def _next_multiple(count: int, every: int | None) -> float:
@@ -32,9 +39,14 @@ class Archivist:
             else None
         )
         self._port, self._tally, self._config = learner.port, learner.tally, learner.plan.config
-        self._folder = checkpoints.Folder(learner.plan.run_dir)
-        self._folder.sweep()
-        self._best = self._folder.best_score(learner.plan.resolved)
+        self._best: float | None = None
+        self._unsaved_best: Checkpoint | None = None  # to be tried again at the end
+        self._stands = False  # `latest` is on disk, as far as is known
+        with contextlib.suppress(OSError):
+            self._folder.sweep()
+            self._best = self._folder.best_score(learner.plan.resolved)
+            self._stands = self._folder.latest.exists()
+        self._port.every(_LOOK_SECONDS, self._replace_if_removed)
         self._candidate: Checkpoint | None = None
         self._versions = itertools.count(first_version(self._port.address.incarnation))
         self._scored_updates: int | None = None
@@ -42,6 +54,10 @@ class Archivist:
         self._writing = 0
         self._concluding = False
         self._schedule()
+
+    @property
+    def _folder(self) -> Folder:
+        return Folder(self._learner.plan.home())
 
     def _capture(self) -> Checkpoint:
         return dataclasses.replace(
@@ -64,9 +80,7 @@ class Archivist:
         seconds, steps, updates = self._due
         due = time.monotonic() >= seconds or self._tally.env_steps >= steps or self._tally.updates >= updates
         if due and not self._writing:
-            self.save()
-            if replay := self._learner.peers.get("replay"):
-                self._port.send(replay, Snapshot())
+            self._save_with_replay()
         steps, updates = self._next_score
         if self._tally.env_steps >= steps or self._tally.updates >= updates:
             self._offer()
@@ -80,21 +94,56 @@ class Archivist:
             _next_multiple(tally.updates, settings.every_updates),
         )
 
+    def _add(self, checkpoint: Checkpoint) -> None:
+        self._folder.add(checkpoint, self._config.checkpoint.keep)
+        self._stands = True
+
     def save_as_asked(self) -> None:
-        job = functools.partial(self._folder.add, self._capture(), self._config.checkpoint.keep)
+        job = functools.partial(self._add, self._capture())
         self._write(job, lambda error: self._port.send(SUPERVISOR, Wrote(str(error) if error else None)))
 
-    def save(self, final: bool = False) -> None:
+    def save(self) -> None:
         def done(error: BaseException | None) -> None:
-            if error and final:
-                raise error
-            if error:
-                self._learner.notify(
-                    f"a checkpoint could not be saved, and the one before it stands: {error}"
-                )
+            if error and not isinstance(error, GoneError):  # for which the run is about to stop
+                before = ", and the one before it stands" if self._stands else ""
+                self._learner.notify(f"a checkpoint could not be saved{before}: {error}")
 
         self._schedule()
-        self._write(functools.partial(self._folder.add, self._capture(), self._config.checkpoint.keep), done)
+        self._write(functools.partial(self._add, self._capture()), done)
+
+    def _save_with_replay(self) -> None:
+        self.save()
+        if replay := self._learner.peers.get("replay"):
+            self._port.send(replay, Snapshot())
+
+    def _replace_if_removed(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._stands and not self._writing and not self._folder.latest.exists():
+                self._learner.notify(f"{self._folder.latest} was removed; a new checkpoint is being saved")
+                self._stands, self._best = False, self._folder.best_score(self._learner.plan.resolved)
+                self._save_with_replay()
+
+    def save_final(self) -> None:
+        """In a new run directory, if the run's own will not take it."""
+        plan, checkpoint = self._learner.plan, self._capture()
+
+        def fill(folder: Folder) -> None:
+            folder.add(checkpoint, self._config.checkpoint.keep)
+            if self._unsaved_best:
+                folder.replace_best(self._unsaved_best, beaten=self._best is not None)
+
+        def found(run_dir: Path) -> None:
+            RunDirectory(run_dir).write_config(document.dump(plan.resolved))
+            fill(Folder(run_dir))
+
+        self._port.settle()
+        try:
+            fill(self._folder)
+        except OSError as error:
+            cause = (
+                str(error) if isinstance(error, GoneError) else f"cannot write to {plan.run_dir} ({error})"
+            )
+            self._port.send(SUPERVISOR, Rescued(cause, os.fsencode(rescue(plan.run_dir, found))))
 
     def _write(self, job: Callable[[], None], then: Callable[[BaseException | None], None]) -> None:
         def done(error: BaseException | None) -> None:
@@ -134,21 +183,18 @@ class Archivist:
         best = self._best is None or score.score >= self._best
 
         def done(error: BaseException | None) -> None:
-            if error and score.solved:
-                raise error
             if error:
                 self._learner.notify(f"the best checkpoint could not be saved: {error}")
+                self._unsaved_best = candidate
             elif best:
-                self._best = score.score
+                self._best, self._unsaved_best = score.score, None
             self._candidate, self._scored_updates = None, candidate.updates
             self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, score, best and not error))
             if self._concluding:
                 self.conclude()
 
         if best:
-            self._write(
-                functools.partial(self._folder.replace_best, candidate, beaten=self._best is not None), done
-            )
+            self._write(lambda: self._folder.replace_best(candidate, beaten=self._best is not None), done)
         else:
             done(None)
 

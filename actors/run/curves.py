@@ -1,71 +1,82 @@
 """Metrics on disk: `metrics.jsonl` and TensorBoard events, both indexed by env steps."""
 
 import contextlib
+import io
 import json
 import math
+import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from core import files
 
+MOST_NAMES = 1000  # of the metrics that users' code names
+
+
+def named_by_user(name: str) -> bool:
+    return name.startswith("user/") or "/info/" in name
+
+
+class _Row(msgspec.Struct):
+    env_steps: int
+
 
 class Curves:
-    def __init__(self, run_dir: Path, env_steps: int) -> None:
-        """What an earlier launch logged past `env_steps` was lost with it, so it leaves the curves."""
-        self._path, self._run_dir = run_dir / "metrics.jsonl", run_dir
-        self._events: Any = None
-        self._purge_from = env_steps + 1 if self._path.exists() else None
-        if self._path.exists():
-            self._set_aside(env_steps)
+    """No file is kept open, so that every write goes to where `run_dir` says that the run is now."""
 
-    def _set_aside(self, env_steps: int) -> None:
-        lost = []
-        with self._path.open("rb") as old, files.replacing(self._path) as new:
+    def __init__(self, run_dir: Callable[[], Path]) -> None:
+        self._run_dir, self._purge_from = run_dir, 0
+        self._events = (
+            f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"  # read in order of name
+        )
+
+    def write(self, env_steps: int, values: Mapping[str, float]) -> None:
+        values = {name: value for name, value in values.items() if math.isfinite(value)}
+        files.append(
+            self._run_dir() / "metrics.jsonl", f"{json.dumps({'env_steps': env_steps, **values})}\n".encode()
+        )
+        self._write_events(env_steps, values)
+
+    def set_aside(self, env_steps: int) -> None:
+        """What an earlier launch logged past `env_steps` was lost with it, so it leaves the curves."""
+        path, decoder = self._run_dir() / "metrics.jsonl", msgspec.json.Decoder(_Row)
+        if not path.exists():
+            return
+        self._purge_from = env_steps + 1
+        with path.open("rb") as old, files.replacing(path) as new, contextlib.ExitStack() as stack:
+            lost = None
             for line in old:
                 try:
-                    kept = line.endswith(b"\n") and json.loads(line)["env_steps"] <= env_steps
-                except (ValueError, LookupError, TypeError):  # cut short by a kill or a full disk
+                    kept = line.endswith(b"\n") and decoder.decode(line).env_steps <= env_steps
+                except (msgspec.MsgspecError, ValueError):  # cut short by a kill or a full disk
                     kept = False
                 if kept:
                     new.write(line)
                 else:
-                    lost.append(line.rstrip(b"\n") + b"\n")
-            if lost:
-                with (self._run_dir / "metrics.abandoned.jsonl").open("ab") as file:
-                    file.writelines(lost)
-
-    def write(self, env_steps: int, values: Mapping[str, float]) -> None:
-        values = {name: value for name, value in values.items() if math.isfinite(value)}
-        with self._path.open("a") as file:
-            file.write(json.dumps({"env_steps": env_steps, **values}) + "\n")
-        self._write_events(env_steps, values)
+                    lost = lost or stack.enter_context(path.with_name("metrics.abandoned.jsonl").open("ab"))
+                    lost.write(line.rstrip(b"\n") + b"\n")
 
     def _write_events(self, step: int, values: Mapping[str, float]) -> None:
-        # TensorBoard's own writer, which needs no PyTorch. Imported late, to keep it out of start-up.
+        # TensorBoard's own records, which need no PyTorch. Imported late, to keep them out of start-up.
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.compat.proto.summary_pb2 import Summary
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        if self._events is None:
-            self._events = EventFileWriter(str(self._run_dir / "tensorboard"), flush_secs=5)
-            start = SessionLog(status=SessionLog.START)
-            self._events.add_event(
-                Event(wall_time=time.time(), step=self._purge_from or 0, session_log=start)
-            )
+        now, records = time.time(), io.BytesIO()
         summary = Summary(
             value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
         )
-        try:
-            self._events.add_event(Event(wall_time=time.time(), step=step, summary=summary))
-        except OSError:
-            # its thread has died; the next write starts a new file
-            self._events = None
-            self._purge_from = step
-            raise
-
-    def close(self) -> None:
-        if self._events is not None:
-            with contextlib.suppress(OSError):
-                self._events.close()
+        events = [Event(wall_time=now, step=step, summary=summary)]
+        (folder := self._run_dir() / "tensorboard").mkdir(exist_ok=True)
+        if not (folder / self._events).exists():
+            start = SessionLog(status=SessionLog.START)
+            events[:0] = [
+                Event(wall_time=now, file_version="brain.Event:2"),
+                Event(wall_time=now, step=self._purge_from, session_log=start),
+            ]
+        for event in events:
+            RecordWriter(records).write(event.SerializeToString())
+        files.append(folder / self._events, records.getvalue())

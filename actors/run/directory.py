@@ -10,20 +10,30 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from actors.run.claim import Claim
 from core import files
 from core.checkpoints import Folder
-from core.errors import ConfigError, UsageError
+from core.errors import CheckpointError, ConfigError, UsageError
 
 _OURS = ("config.yaml", "checkpoints", "metrics.jsonl", "summary.json", "status.json")
 _COUNTERS = ("env_steps", "agent_steps", "updates", "seconds", "best_return", "restarts")
+_RECORD_BYTES = 1 << 20
+
+
+def default_path(name: str) -> str:
+    return f"runs/{name[:50]}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
 class RunDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        try:
+            self.path = files.absolute(path)
+        except ValueError as error:
+            raise ConfigError(f"the run directory {os.fspath(path)!r:.80} {error}", "run_dir") from None
         self.config = self.path / "config.yaml"
         self.summary = self.path / "summary.json"
         self.status = self.path / "status.json"
+        self.metrics = self.path / "metrics.jsonl"
         self.key = self.path / "cluster.key"
         self.logs = self.path / "logs"
         self.profile = self.path / "profile"
@@ -35,13 +45,17 @@ class RunDirectory:
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunDirectory":
         directory = cls(path)
-        if not (directory.config.is_file() and directory.checkpoints.path.is_dir()):
+        if not directory.holds_run:
             raise UsageError(f"{path} is not a run directory")
         return directory
 
+    @property
+    def holds_run(self) -> bool:
+        return self.config.is_file() and any((self.path / name).exists() for name in _OURS[1:])
+
     @classmethod
     def fresh(cls, name: str) -> "RunDirectory":
-        stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = default_path(name)
         for attempt in itertools.count(1):
             directory = cls(stem if attempt == 1 else f"{stem}-{attempt}")
             with contextlib.suppress(FileExistsError), directory._writable():
@@ -50,10 +64,39 @@ class RunDirectory:
                 break
         return directory
 
-    def require_unused(self) -> None:
+    def require_writable(self) -> None:
+        """Writes nothing, like the other `require` methods."""
+        with self._writable():
+            files.require_writable(self.path)
+
+    def require_idle(self) -> None:
+        self.require_writable()
         if self.alive:
             raise ConfigError(f"{self.path} is in use by a run that is still going", "run_dir")
+
+    def require_unused(self) -> None:
+        self.require_idle()
         self.require_empty()
+
+    def require_resumable(self) -> None:
+        """A run without a checkpoint may start over only if that loses no training."""
+        self.require_idle()
+        if not self.checkpoints.present() and (reached := self.reached())["updates"]:
+            raise CheckpointError(
+                f"{self.checkpoints.path} holds no checkpoint, though the run had trained for"
+                f" {reached['env_steps']:,} env steps; put one back as {self.checkpoints.latest}, or launch"
+                f" {self.config} to start a new run"
+            )
+
+    def reached(self) -> dict[str, int]:
+        """The highest `env_steps` and `updates` that the last launch left any record of."""
+        texts = [files.tail(path, _RECORD_BYTES) for path in (self.status, self.summary, self.metrics)]
+        reached = {"env_steps": 0, "updates": 0}
+        for text in (texts[0], texts[1], *texts[2].splitlines()[-2:]):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                record = json.loads(text)
+                reached = {name: max(count, int(record[name])) for name, count in reached.items()}
+        return reached
 
     def require_empty(self) -> None:
         if found := next((name for name in _OURS if (self.path / name).exists()), None):
@@ -72,7 +115,7 @@ class RunDirectory:
             raise ConfigError(f"cannot write to {self.path}: {error.strerror}", "run_dir") from None
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[Claim]:
         """The system drops the lock when its holder dies, however it dies."""
         with self._writable():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -87,7 +130,7 @@ class RunDirectory:
                         raise UsageError(f"{self.path} is in use by a run that is still going") from None
                     time.sleep(0.02)
             os.utime(self._lock)  # a status from before this is an earlier launch's
-            yield
+            yield Claim.of(self._lock, file.fileno())
 
     @property
     def alive(self) -> bool:
@@ -100,8 +143,10 @@ class RunDirectory:
             pass
         return False
 
-    def begin(self, config_text: str) -> None:
+    def begin(self, config_text: str, *, profile: bool = False) -> None:
         with self._writable():
+            if profile:
+                self.profile.mkdir(exist_ok=True)
             self.logs.mkdir(exist_ok=True)
             self.checkpoints.path.mkdir(exist_ok=True)
             self.stop_request.unlink(missing_ok=True)

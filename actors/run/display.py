@@ -1,32 +1,14 @@
 """What a run prints: nothing, plain lines, or a live panel on a terminal."""
 
-import contextlib
-import re
 import sys
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
+
+from actors.run.streams import stalled, tell
 
 if TYPE_CHECKING:  # `status` and `stop` start faster without it
     from core.config.sections import Config
-
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def say(text: str, file: TextIO | None = None) -> None:
-    """Prints text that may come from users' files and errors. A closed pipe does not end a run."""
-    file = file or sys.stdout
-    with contextlib.suppress(OSError):
-        print(
-            printable(text).encode(file.encoding or "utf-8", "replace").decode(file.encoding or "utf-8"),
-            file=file,
-            flush=True,
-        )
-
-
-def printable(text: str) -> str:
-    """Control characters are shown, so that they cannot steer the terminal."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def score(value: float | None) -> str:
@@ -83,7 +65,7 @@ class Display:
         pass
 
     def announce(self, text: str) -> None:
-        say(text, sys.stderr)
+        tell(text, sys.stderr)
 
     def show(self, status: Mapping[str, Any]) -> None:
         pass
@@ -97,17 +79,24 @@ class Lines(Display):
         self._seconds, self._due = seconds, time.monotonic() + seconds
 
     def say(self, text: str) -> None:
-        say(text)
+        tell(text)
 
     def show(self, status: Mapping[str, Any]) -> None:
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._due and not stalled():
             self._due = time.monotonic() + self._seconds
             busy = ", ".join(f"{actor['name']} {actor['busy']:.0%}" for actor in status["actors"][:8])
-            say(f"{counters(status)}, training return {score(status['mean_return'])} | busy: {busy}")
+            tell(f"{counters(status)}, training return {score(status['mean_return'])} | busy: {busy}")
+
+
+def _on_terminal() -> bool:
+    try:
+        return sys.stdout.isatty()
+    except (AttributeError, ValueError):  # there is none, or it is closed
+        return False
 
 
 def for_stdout(config: "Config", live: bool) -> Display:
-    if not (live and sys.stdout.isatty()):
+    if not (live and _on_terminal()):
         return Lines(config.metrics.print_seconds)
     from actors.run.panel import Panel
 

@@ -1,9 +1,12 @@
-"""How much memory a run will need, apart from what its environments use themselves."""
+"""How much memory and how many open files a run will need, apart from what its environments use themselves."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from actors.run.plan import Plan
 from actors.run.shared import regions
+from actors.runtime import descriptors
 from actors.runtime.memory import Arena
 from core import columns
 from core.errors import ConfigError
@@ -11,6 +14,8 @@ from core.models.weights import weights_nbytes
 
 _PROCESS = 40 << 20
 _TORCH = 260 << 20
+LEAST_FILES = 40  # in any process
+_FILES_PER_PEER, _FILES_PER_SIMULATOR = 4, 3
 _MODEL_COPIES = 16  # weights, gradient, moments and target, a checkpoint and a candidate of them, and readers
 
 
@@ -18,12 +23,33 @@ def size(count: float) -> str:
     return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
 
 
-def reserve(plan: Plan, arena: Arena) -> None:
+@contextlib.contextmanager
+def open_files(count: int, spare: int = 0) -> Iterator[None]:
+    """Room for so many more, and for the `spare` ones if the hard limit allows."""
+    held, (_, hard) = descriptors.held(), descriptors.limits()
+    if held + count > hard:
+        raise ConfigError(
+            f"the run needs {count:,} open files besides the {held:,} that this process holds, but the hard"
+            f" limit is {hard:,}; raise it (ulimit -Hn), or lower collector.count"
+        )
+    with descriptors.room(count + spare):
+        yield
+
+
+@contextlib.contextmanager
+def provided_for(plan: Plan, arena: Arena) -> Iterator[None]:
+    """Claims shared memory and open files, or refuses the run. Actors inherit the launcher's limit."""
     count = regions(plan).size
     try:
         arena.reserve(count)
     except OSError as error:
         raise ConfigError(f"cannot reserve {size(count)} of shared memory: {error.strerror}") from None
+    envs, serial = plan.groups * plan.envs, plan.config.cluster.mode == "serial"
+    simulators = envs * (plan.config.collector.manager == "subprocess") * (plan.collectors if serial else 1)
+    peers = 0 if serial else sum(len(unit.actors) for unit in plan.units)
+    needed = LEAST_FILES + max(_FILES_PER_PEER * peers, _FILES_PER_SIMULATOR * simulators)
+    with open_files(needed, spare=needed + 2 * plan.guests):
+        yield
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,10 @@ class Learning:
     def __init__(self, learner: Role, pupil: Pupil) -> None:
         self._learner, self._trainer = learner, pupil.trainer
         self.policy: str = pupil.plan.name
-        self.run_dir: Path = learner.plan.run_dir
+
+    @property
+    def run_dir(self) -> Path:
+        return self._learner.plan.home()
 
     @property
     def updates(self) -> int:

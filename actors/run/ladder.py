@@ -1,7 +1,6 @@
 """The learner's side of a league: it takes snapshots, has the evaluator rank them, and publishes the pool."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable
 
@@ -64,9 +63,8 @@ class Ladder:
             for name, state in whole.policies.items()
         }
         alone = dataclasses.replace(whole, policies=policies, league=None, env_steps=member.env_steps)
-        self._learner.port.offload(
-            functools.partial(Folder(self._learner.plan.run_dir).add_snapshot, alone, member.number), done
-        )
+        home = self._learner.plan.home
+        self._learner.port.offload(lambda: Folder(home()).add_snapshot(alone, member.number), done)
 
     def _adopt(self, league: League) -> None:
         self.league, shares = league, np.zeros(self._settings.pool, np.float32)

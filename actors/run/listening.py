@@ -3,6 +3,7 @@
 import dataclasses
 import shlex
 import socket
+import tempfile
 from pathlib import Path
 
 from actors.remote import sockets
@@ -12,16 +13,23 @@ from core.config.endpoint import Endpoint
 from core.errors import ConfigError, UsageError
 
 
-def settled(plan: Plan) -> Plan:
-    """With its port chosen. Refuses a port that is taken, and a lasting key that cannot be read."""
+def settled(plan: Plan, kept: Path | None) -> Plan:
+    """With its port chosen. Refuses a port that is taken, and a key that cannot be read or made.
+
+    `kept` is the key of a run that is being resumed.
+    """
     cluster = plan.config.cluster
     if not cluster.listen:
         return plan
-    if cluster.key and Path(cluster.key).exists():
-        try:
-            Key.read(Path(cluster.key))
-        except UsageError as error:
-            raise ConfigError(f"cluster.key: {error}", "cluster.key") from None
+    try:
+        if (key := Path(cluster.key) if cluster.key else kept) and key.exists():
+            Key.read(key)
+        elif key:
+            tempfile.TemporaryFile(dir=key.parent).close()
+    except UsageError as error:
+        raise ConfigError(f"cluster.key: {error}", "cluster.key") from None
+    except OSError as error:
+        raise ConfigError(f"cannot write the key {key}: {error.strerror}", "cluster.key") from None
     return dataclasses.replace(plan, listen=sockets.settle(Endpoint.parse(cluster.listen)))
 
 

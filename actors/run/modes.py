@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -16,12 +15,15 @@ from actors.run.probe import Findings
 from actors.run.shared import Shared
 from actors.runtime import process
 from actors.runtime.actor import Port
+from actors.runtime.causes import cause_of
 from actors.runtime.host import Host
+from actors.runtime.logs import Log, LogHandler
 from actors.runtime.memory import Arena
 from actors.runtime.messages import Codec
 from actors.runtime.process_host import AnySupervisor, ProcessHost
 from actors.runtime.processes import ChildError, Processes
 from actors.runtime.serial import DeadlockError, SerialDriver
+from actors.runtime.text import clipped
 from actors.runtime.watchdog import Limit, Limits
 from core.config.sections import Config
 from core.errors import RunError, UsageError
@@ -32,11 +34,12 @@ _IMPORT_SECONDS = 60  # allowed to the probe, besides `env.reset_timeout`
 _PROBE_FAILED = "the environment or the model could not be built."
 
 MakeCommander = Callable[[Port, Host], Commander]
+Place = Callable[[], Path]  # says where a folder is now
 
 
 class Mode(Protocol):
     def probe(self, probe: Callable[[], Findings]) -> Findings: ...
-    def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None: ...
+    def run(self, plan: Plan, make: MakeCommander, profile: bool) -> None: ...
 
 
 @contextlib.contextmanager
@@ -50,8 +53,18 @@ def open_mode(config: Config, arena: Arena) -> Iterator[Mode]:
 
 @contextlib.contextmanager
 def open_processes(config: Config, arena: Arena) -> Iterator["InProcesses"]:
-    with contextlib.closing(Processes(arena, _PRELOAD)) as processes:
+    try:
+        processes = Processes(arena, _PRELOAD)
+    except OSError as error:
+        raise UsageError(str(error)) from None
+    with contextlib.closing(processes):
         yield InProcesses(config, arena, processes)
+
+
+def _within(plan: Plan, name: str) -> Place:
+    """Without the plan itself, which holds users' objects, since this goes to the keeper."""
+    assert plan.claim
+    return functools.partial(plan.claim.find, name)
 
 
 def _cast(plan: Plan, arena: Arena) -> process.Stage:
@@ -61,9 +74,8 @@ def _cast(plan: Plan, arena: Arena) -> process.Stage:
 
 
 @contextlib.contextmanager
-def _logging_to(path: Path, level: str) -> Iterator[None]:
-    handler, loggers = logging.FileHandler(path), [logging.getLogger(name) for name in ("actors", "core")]
-    handler.setFormatter(logging.Formatter(process.LOG_FORMAT))
+def _logging_to(log: Log, level: str) -> Iterator[None]:
+    handler, loggers = LogHandler(log.write), [logging.getLogger(name) for name in ("actors", "core")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.addHandler(handler)
@@ -86,16 +98,16 @@ class _Serial:
             return probe()
         except UsageError:
             raise
-        except Exception as error:
-            raise RunError(f"{_PROBE_FAILED} It raised:\n{traceback.format_exc().rstrip()}") from error
+        except (Exception, SystemExit) as error:
+            raise RunError(f"{_PROBE_FAILED} It raised:\n{cause_of(error)}") from error
 
-    def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None:
+    def run(self, plan: Plan, make: MakeCommander, profile: bool) -> None:
         driver = SerialDriver(_cast(plan, self._arena), Codec(MESSAGES))
         commander = make(driver.port, driver)
         try:
             with (
-                _logging_to(plan.run_dir / "logs/serial.log", plan.config.metrics.log_level),
-                process.profiled(profile and profile / "serial.prof"),
+                _logging_to(Log(_within(plan, "logs"), "serial"), plan.config.metrics.log_level),
+                process.profiled(_within(plan, "profile") if profile else None, "serial"),
             ):
                 driver.run(commander)
         except DeadlockError as error:
@@ -110,19 +122,18 @@ class InProcesses:
         try:
             return self._processes.call(probe, self._config.env.reset_timeout + _IMPORT_SECONDS, UsageError)
         except ChildError as error:
-            raise RunError(f"{_PROBE_FAILED} {error}") from None
+            raise RunError(f"{_PROBE_FAILED} {clipped(str(error))}") from None
 
-    def run(self, plan: Plan, make: MakeCommander, profile: Path | None) -> None:
-        self.supervise(plan, make, plan.run_dir / "logs", profile)
+    def run(self, plan: Plan, make: MakeCommander, profile: bool) -> None:
+        self.supervise(plan, make, _within(plan, "logs"), _within(plan, "profile") if profile else None)
 
     def supervise(
         self,
         plan: Plan,
         make: Callable[[Port, Host], AnySupervisor],
-        logs: Path | None,
-        profile: Path | None = None,
+        logs: Place | None,
+        profile: Place | None = None,
     ) -> AnySupervisor:
-        """Without `logs`, they last only as long as the processes."""
         env, supervision = self._config.env, self._config.supervision
         limits = Limits(
             calls={
@@ -133,6 +144,5 @@ class InProcesses:
             busy=Limit(supervision.busy_timeout, "supervision.busy_timeout"),
         )
         plan = dataclasses.replace(plan, scratch=self._processes.sockets)
-        logs = logs or plan.scratch
         program = process.Program(functools.partial(_cast, plan), MESSAGES, logs, profile)
         return ProcessHost(self._processes, program, Shared(plan, self._arena).pulse, limits).run(make)

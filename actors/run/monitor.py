@@ -11,16 +11,20 @@ import msgspec
 from actors.commander import Commander
 from actors.protocol import Evaluated, HostReport
 from actors.run import listening
-from actors.run.curves import Curves
+from actors.run.claim import GoneError
+from actors.run.curves import MOST_NAMES, Curves, named_by_user
 from actors.run.directory import RunDirectory, write_json
 from actors.run.display import Display
 from actors.run.plan import Plan
 from actors.run.shared import Tally
 from actors.run.usage import Load
+from actors.runtime.logs import Log
 from actors.runtime.messages import Address, Means, Report
 from actors.runtime.supervisor import Child
+from actors.runtime.text import encodable, shortened
 
 _STATUS_SECONDS = 0.5
+_LONGEST_NAME = 200
 _NOT_IN_SUMMARY = ("actors", "mean_return", "last_return", "listen", "hosts", "league", "stages")
 
 
@@ -35,9 +39,10 @@ def _remote_actors(host: HostReport) -> list[dict[str, Any]]:
 class Monitor:
     commander: Commander
 
-    def __init__(self, plan: Plan, directory: RunDirectory, tally: Tally, display: Display) -> None:
-        self._plan, self.directory, self.tally, self._display = plan, directory, tally, display
-        self._curves = Curves(directory.path, tally.env_steps)
+    def __init__(self, plan: Plan, config_text: str, tally: Tally, display: Display) -> None:
+        self._plan, self._config_text, self.tally, self._display = plan, config_text, tally, display
+        self.directory = directory = RunDirectory(plan.run_dir)  # where it was last found
+        self._events, self._curves = Log(lambda: self._here().logs, "commander"), Curves(plan.home)
         self._restarts_before = directory.read_status()["restarts"]
         self._best = directory.checkpoints.best_score(plan.resolved)
         self.metrics: dict[str, float] = {}
@@ -48,7 +53,24 @@ class Monitor:
         self._pids: dict[str, int | None] = {}
         self._recent, self._shown, self.whole = Load(), Load(), Load()  # `whole` is from the first update on
         self._logged = time.monotonic(), tally.env_steps
-        self._disk_failed = False
+        self._users_names: set[str] = set()
+        self._disk_failed = self._names_refused = False
+        with self._despite_the_disk():
+            self._curves.set_aside(tally.env_steps)
+
+    def _here(self) -> RunDirectory:
+        """Raises `OSError` if it has gone."""
+        if (path := self._plan.home()) != self.directory.path:
+            self.directory = RunDirectory(path)
+            self.announce(f"the run directory has been moved; now writing to {path}")
+        return self.directory
+
+    def must_stop(self) -> bool:
+        """Whether `stop` has asked, or the directory has gone and there is a learner to save elsewhere."""
+        try:
+            return self._here().stop_request.exists()
+        except OSError as error:
+            return isinstance(error, GoneError) and self.commander.address_of("learner") is not None
 
     def watch(self, commander: Commander) -> None:
         self.commander = commander
@@ -77,19 +99,34 @@ class Monitor:
 
     def announce(self, text: str) -> None:
         self._display.announce(text)
-        with contextlib.suppress(OSError), (self.directory.logs / "commander.log").open("a") as file:
-            print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=file)
+        self._events.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {encodable(text)}\n".encode())
 
     @contextlib.contextmanager
     def _despite_the_disk(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            if not self._disk_failed:
+            if not (self._disk_failed or isinstance(error, GoneError)):
                 self._disk_failed = True
                 self.announce(f"cannot write metrics or status ({error}); training goes on")
 
+    def _has_room_for(self, name: str) -> bool:
+        if not named_by_user(name) or name in self._users_names:
+            return True
+        if len(self._users_names) < MOST_NAMES:
+            self._users_names.add(name)
+            return True
+        if not self._names_refused:
+            self._names_refused = True
+            self.announce(
+                f"{name} and further new metrics are left out: a run keeps {MOST_NAMES:,} names from"
+                " log_scalar and `info`, so put nothing that varies in a name"
+            )
+        return False
+
     def _write(self, values: dict[str, float]) -> None:
+        values = {shortened(name, _LONGEST_NAME): value for name, value in values.items()}
+        values = {name: value for name, value in values.items() if self._has_room_for(name)}
         self.metrics |= values
         counts = {"agent_steps": self.tally.agent_steps, "updates": self.tally.updates}
         with self._despite_the_disk():
@@ -156,17 +193,27 @@ class Monitor:
         status = self._status("running", self._shown)
         self._display.show(status)
         with self._despite_the_disk():
-            write_json(self.directory.status, status)
+            self._write_status(self._here(), status)
+
+    def _write_status(self, directory: RunDirectory, status: dict[str, Any]) -> None:
+        write_json(directory.status, status)
+        if not directory.config.exists():  # without which it could not be resumed
+            directory.write_config(self._config_text)
 
     def finish(self, word: str, failure: str | None) -> dict[str, Any]:
         """Writes the last metrics and status, and the summary, which it returns."""
         self._log()
-        self._curves.close()
-        self._best = self.directory.checkpoints.best_score(self._plan.resolved)
+        places = [RunDirectory(self.commander.rescued)] if self.commander.rescued else []
+        with contextlib.suppress(OSError):
+            places.append(self._here())
+        self._best = places[-1].checkpoints.best_score(self._plan.resolved) if places else None
         status: dict[str, Any] = self._status(word, self.whole) | {"error": failure}
         status["actors"] = [actor | {"state": "stopped", "waiting_on": None} for actor in status["actors"]]
         summary = {key: value for key, value in status.items() if key not in _NOT_IN_SUMMARY}
-        with self._despite_the_disk():
-            write_json(self.directory.summary, summary, durable=True)
-            write_json(self.directory.status, status)
+        for directory in places:
+            with self._despite_the_disk():
+                directory.stop_request.unlink(missing_ok=True)
+                write_json(directory.summary, summary, durable=True)
+                self._write_status(directory, status)
+        self.directory = places[0] if places else self.directory
         return summary

@@ -1,8 +1,9 @@
 """The live display. Everything is `Text`, never markup, so that names and errors print as they are."""
 
-import contextlib
+import io
+import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any, cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -10,30 +11,49 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from actors.run.display import Lines, doing, host_line, league_lines, printable, rate, score
+from actors.run import streams
+from actors.run.display import Lines, doing, host_line, league_lines, rate, score
 from core.config.sections import StopSettings
 
 _MOST_ACTORS = 12
+
+
+class _Terminal(io.TextIOBase):
+    """Standard output, which may be stopped or gone."""
+
+    def __init__(self) -> None:
+        self._file = sys.stdout
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._file.encoding
+
+    def isatty(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        streams.write(text, self._file)
+        return len(text)
 
 
 class Panel(Lines):
     def __init__(self, stop: StopSettings) -> None:
         super().__init__()
         self._stop = stop
-        self._live = Live(console=Console(), auto_refresh=False, transient=True)
+        self._live = Live(
+            console=Console(file=cast(IO[str], _Terminal())), auto_refresh=False, transient=True
+        )
 
     def announce(self, text: str) -> None:
-        with contextlib.suppress(OSError):
-            self._live.console.print(Text(printable(text), "yellow"), soft_wrap=True)
+        self._live.console.print(Text(streams.printable(text), "yellow"), soft_wrap=True)
 
     def show(self, status: Mapping[str, Any]) -> None:
-        with contextlib.suppress(OSError):  # the terminal may have gone
+        if not streams.stalled():
             self._live.start()
             self._live.update(self._render(status), refresh=True)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._live.stop()
+        self._live.stop()
 
     def _render(self, status: Mapping[str, Any]) -> RenderableType:
         budgets = {name: limit for name, limit in self._stop if limit and name != "mean_return"}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from actors.run.claim import Claim
 from actors.runtime.host import Unit
 from core import algorithms, fragments, references
 from core.actions import Actions
@@ -90,9 +91,11 @@ class Plan:
     vectorisable: bool = False  # `env.vector` could be turned on
     notes: tuple[str, ...] = ()
     # Known once the run has a directory:
-    run_dir: Path = Path()
+    run_dir: Path = Path()  # as it was at the launch: write to `home()`
+    claim: Claim | None = None
     scratch: Path = Path()  # the user's alone, and gone with the run
     steered: bool = False  # it trains only as far as `actors.Run` asks
+    resumed: bool = False  # from a checkpoint
     env_steps_before: int = 0
     started: float = field(default_factory=time.monotonic)  # less the seconds that earlier launches ran
     registered: Mapping[str, bytes] = field(default_factory=dict)  # the caller's Gymnasium specs, pickled
@@ -102,6 +105,10 @@ class Plan:
     launch: str = field(default_factory=lambda: uuid.uuid4().hex)
     attached: bool = False  # this is an attached host's part of the run
     stream: tuple[int, ...] = ()  # of that host's seeds
+
+    def home(self) -> Path:
+        """Where the run directory is now. Raises `OSError` if it has gone."""
+        return self.claim.find() if self.claim else self.run_dir
 
     def seconds(self) -> float:
         return time.monotonic() - self.started

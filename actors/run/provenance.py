@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.run.plan import Plan
+from core import files
 
 
 def _git(folder: Path) -> dict[str, Any] | None:
@@ -19,7 +20,7 @@ def _git(folder: Path) -> dict[str, Any] | None:
             command, capture_output=True, text=True, errors="replace", timeout=5, check=True
         ).stdout
 
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         top, commit = git("rev-parse", "--show-toplevel", "HEAD").splitlines()
         return {"folder": top, "commit": commit, "modified": bool(git("status", "--porcelain", "-uno"))}
     return None
@@ -40,8 +41,8 @@ def record(plan: Plan, home: Path) -> None:
         "command": sys.argv,
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "git": _git(home) or _git(Path.cwd()),
+        "git": _git(home) or _git(Path()),
         "packages": _packages(),
     }
-    with contextlib.suppress(OSError), (plan.run_dir / "provenance.jsonl").open("a") as file:
-        print(json.dumps(facts), file=file)
+    with contextlib.suppress(OSError):
+        files.append(plan.home() / "provenance.jsonl", f"{json.dumps(facts)}\n".encode())

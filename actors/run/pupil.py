@@ -1,6 +1,7 @@
 """One policy in training, in one learner."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,8 +12,10 @@ from actors.run.role import Role
 from core import columns
 from core.algorithms import base
 from core.checkpoints import Checkpoint, Folder, PolicyState
+from core.errors import CheckpointError
 from core.models.initial import starting_weights
 from core.models.team import Team
+from core.models.weights import Weights
 from native.sumtree import MAX_PRIORITY
 
 
@@ -22,7 +25,6 @@ class Pupil:
         if team and backend.device != "cpu":
             first = int(backend.device.partition(":")[2] or 0)
             backend = dataclasses.replace(backend, device=f"cuda:{first + team.rank}")
-        # Seeded alike in every incarnation: one that finds no checkpoint starts over from the same weights.
         self.trainer = self.algorithm.trainer(backend, learner.plan.seeds.child("policy", plan.name), team)
         self.trainer.pin(learner.shared.memory("batches", plan.name))
         self._slots = learner.shared.batches(plan.name)
@@ -73,12 +75,38 @@ def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], Chec
         team = Team(learner.port.address.number, count, plan.scratch / f"learners.{incarnation}", gpus)
     pupils = [Pupil(learner, policy, team) for policy in plan.policies]
     learner.seed_globals()
-    if checkpoint := Folder(plan.run_dir).newest(warn):
+    boards = [learner.shared.board("weights", policy.name) for policy in plan.policies]
+    checkpoint, problem = None, "there is no checkpoint"
+    try:
+        checkpoint = _own_checkpoint(learner, warn)
+    except (OSError, CheckpointError) as error:
+        problem = str(error)
+    if checkpoint:
         for pupil in pupils:
             pupil.restore(checkpoint.policies[pupil.plan.name])
+        if (lost := learner.tally.updates - checkpoint.updates) > 0:
+            warn(f"the learner goes back {lost:,} updates, to its checkpoint of update {checkpoint.updates:,}")
+    elif incarnation and all(board.version >= 0 for board in boards):
+        warn(f"{problem}; the learner goes on from the weights that it last published, with a new optimizer")
+        for pupil, board in zip(pupils, boards, strict=True):
+            weights = Weights(pupil.plan.weights)
+            board.read(weights.bytes)
+            pupil.trainer.load_weights(weights.arrays)
+    elif plan.resumed:
+        raise CheckpointError(f"cannot resume: {problem}")
     else:
         initial = starting_weights(plan.config, {policy.name: policy.weights for policy in plan.policies})
         for pupil in pupils:
             if pupil.plan.name in initial:
                 pupil.trainer.load_weights(initial[pupil.plan.name])
     return pupils, checkpoint
+
+
+def _own_checkpoint(learner: Role, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The newest, unless it is neither this launch's nor from before the point where that resumed."""
+    plan, folder = learner.plan, Folder(learner.plan.home())
+    if checkpoint := folder.newest(warn):
+        earlier = plan.resumed and checkpoint.env_steps <= plan.env_steps_before
+        if not earlier and json.dumps(checkpoint.config) != json.dumps(plan.resolved):
+            raise CheckpointError(f"the newest checkpoint in {folder.path} is another run's")
+    return checkpoint

@@ -37,6 +37,7 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
     return dataclasses.replace(
         plan,
         notes=(*plan.notes, *notes),
+        resumed=True,
         env_steps_before=checkpoint.env_steps,
         started=plan.started - checkpoint.seconds,
     )

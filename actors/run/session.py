@@ -16,10 +16,10 @@ import cloudpickle
 
 from actors.commander import Commander
 from actors.on_ray.berth import Berth
-from actors.run import display, listening, provenance, resuming
+from actors.run import display, listening, provenance, resuming, streams
 from actors.run.describe import describe
-from actors.run.directory import RunDirectory
-from actors.run.footprint import reserve
+from actors.run.directory import RunDirectory, default_path
+from actors.run.footprint import LEAST_FILES, open_files, provided_for
 from actors.run.modes import Mode, open_mode
 from actors.run.monitor import Monitor
 from actors.run.plan import Plan
@@ -33,11 +33,12 @@ from actors.runtime.actor import Port
 from actors.runtime.host import Host
 from actors.runtime.machine import Machine
 from actors.runtime.memory import Arena
+from core import files
 from core.checkpoints import Checkpoint
 from core.config import document
 from core.config.explain import located
 from core.config.load import Loaded, load_config
-from core.errors import ConfigError
+from core.errors import ConfigError, RunError, UsageError
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Session:
     ) -> None:
         self.signals, self._resume, self._began = Signals(), resume, time.monotonic()
         self._directory: RunDirectory | None = None
+        try:
+            Path.cwd()
+        except OSError:
+            raise UsageError("the working directory has been deleted; change to one that exists") from None
         if resume:
             assert not isinstance(source, Mapping)
             self._directory = RunDirectory.existing(source)
@@ -108,9 +113,14 @@ class Session:
                 plan = dataclasses.replace(
                     plan, started=self._began, registered=registered, steered=bool(self._orders)
                 )
-                plan = listening.settled(plan)
+                plan = listening.settled(
+                    plan, self._directory.key if self._directory and self._resume else None
+                )
                 plan = self._berth.settled(plan) if self._berth else plan
-                yield resuming.continued(plan, checkpoint) if checkpoint else plan, mode, arena
+                plan = resuming.continued(plan, checkpoint) if checkpoint else plan
+                plan = dataclasses.replace(plan, notes=(*plan.notes, *self._losses(checkpoint)))
+                with provided_for(plan, arena):
+                    yield plan, mode, arena
         except ConfigError as error:
             raise located(error, self._loaded.origins) from None
 
@@ -119,36 +129,61 @@ class Session:
             return self._directory.checkpoints.newest(self._display.announce)
         return None
 
-    def check(self) -> None:
-        if self._ray:
-            self._ray.check()
+    def _losses(self, checkpoint: Checkpoint | None) -> Iterator[str]:
+        if not (self._directory and self._resume):
             return
-        with self.signals.installed(), self._planned(self._checkpoint()) as (plan, _, _):
-            self._display.say(describe(plan))
+        if not checkpoint:
+            yield "the run has no checkpoint and had made no update, so it starts over"
+        elif (reached := self._directory.reached())["updates"] > checkpoint.updates:
+            yield f"the run had reached {reached['env_steps']:,} env steps; what came after the checkpoint is lost"
+
+    @contextlib.contextmanager
+    def _admitted(self) -> Iterator[None]:
+        """Refuses a directory that will not do, and leaves this process as it was."""
+        try:
+            with open_files(LEAST_FILES):
+                if self._directory and self._resume:
+                    self._directory.require_resumable()
+                elif self._directory:
+                    self._directory.require_unused()
+                else:
+                    RunDirectory(Path(default_path(self._loaded.name)).parent).require_writable()
+                yield
+        finally:
+            streams.drain()
+
+    def check(self) -> None:
+        with self._admitted():
+            if self._ray:
+                self._ray.check()
+                return
+            with self.signals.installed(), self._planned(self._checkpoint()) as (plan, _, _):
+                document.dump(plan.resolved)  # which refuses what could not be read back
+        streams.say(describe(plan))
 
     def run(self, profile: bool = False) -> Result:
-        if self._ray:
-            return self._ray.run(profile)
+        with self._admitted():
+            return self._ray.run(profile) if self._ray else self._run_here(profile)
+
+    def _run_here(self, profile: bool) -> Result:
         with self.signals.installed(), contextlib.ExitStack() as stack:
             directory = self._directory
-            if directory and self._resume:
-                stack.enter_context(directory.locked())
-            elif directory:
-                directory.require_unused()
+            claim = stack.enter_context(directory.locked()) if directory and self._resume else None
             checkpoint = self._checkpoint()
             # The processes go before the lock does, so that nothing is writing when a new launch takes it.
             lock = stack.enter_context(contextlib.ExitStack())
             plan, mode, arena = stack.enter_context(self._planned(checkpoint))
-            reserve(plan, arena)
+            config_text = document.dump(plan.resolved)
             self.signals.patient = True
             directory = directory or RunDirectory.fresh(self._loaded.name)
-            if not self._resume:
-                lock.enter_context(directory.locked())
+            if not claim:
+                claim = lock.enter_context(directory.locked())
                 directory.require_empty()
-            plan = dataclasses.replace(plan, run_dir=directory.path, key_file=directory.key)
-            earlier = directory.config.read_text() if self._resume else None
+            directory = RunDirectory(claim.find())
+            plan = dataclasses.replace(plan, run_dir=directory.path, claim=claim, key_file=directory.key)
+            earlier = directory.config.read_bytes() if self._resume else None
             listening.provide_key(plan)
-            directory.begin(document.dump(plan.resolved))
+            directory.begin(config_text, profile=profile)
             self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}{listening.invitation(plan)}")
             if self._berth:
                 self._berth.begun(plan)
@@ -157,17 +192,15 @@ class Session:
                 tally.env_steps, tally.agent_steps = checkpoint.env_steps, checkpoint.agent_steps
                 tally.updates = checkpoint.updates
             provenance.record(plan, self._loaded.home)
-            monitor = Monitor(plan, directory, tally, self._display)
-            result = self._supervise(plan, mode, directory, monitor, profile)
+            result = self._supervise(plan, mode, Monitor(plan, config_text, tally, self._display), profile)
             if earlier and result.error and result.env_steps == plan.env_steps_before:
-                directory.write_config(earlier)  # overrides that never worked are not kept
+                with contextlib.suppress(OSError), files.replacing(claim.find(directory.config.name)) as file:
+                    file.write(earlier)  # overrides that never worked are not kept
             return result
 
-    def _supervise(
-        self, plan: Plan, mode: Mode, directory: RunDirectory, monitor: Monitor, profile: bool
-    ) -> Result:
+    def _supervise(self, plan: Plan, mode: Mode, monitor: Monitor, profile: bool) -> Result:
         def stop_requested() -> bool:
-            return self.signals.received is not None or directory.stop_request.exists()
+            return self.signals.received is not None or monitor.must_stop()
 
         def make(port: Port, host: Host) -> Commander:
             parts = port, host, plan, monitor, stop_requested
@@ -175,24 +208,26 @@ class Session:
             self.monitor = monitor
             return commander
 
-        if profile:
-            directory.profile.mkdir(exist_ok=True)
         try:
-            mode.run(plan, make, directory.profile if profile else None)
+            mode.run(plan, make, profile)
         except Interrupted:
-            monitor.finish("stopped", None)
+            if self.monitor:
+                monitor.finish("stopped", None)
             raise
         except Exception as error:
-            monitor.finish("failed", f"the launcher raised {error!r}")
+            if self.monitor:
+                monitor.finish("failed", f"the launcher raised {error!r}")
+            if isinstance(error, OSError):  # the machine's doing, not a bug
+                raise RunError(f"the run cannot go on: {error}. Continue it with --resume") from error
             raise
         finally:
             self._display.close()
-            directory.stop_request.unlink(missing_ok=True)
         summary = monitor.finish(monitor.commander.status, monitor.commander.failure)
         self._display.say(display.outcome(summary))
         if profile:
-            self._display.say(f"profile: {write_profile(directory.profile, monitor.whole)}")
-        return Result(directory.path, **summary)
+            with contextlib.suppress(OSError):
+                self._display.say(f"profile: {write_profile(plan.home() / 'profile', monitor.whole)}")
+        return Result(monitor.directory.path, **summary)
 
 
 def _registered() -> dict[str, bytes]:

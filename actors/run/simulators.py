@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import signal
 import time
-import traceback
 from collections.abc import Mapping
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -16,6 +15,8 @@ from typing import Any
 import numpy as np
 
 from actors.run.plan import Plan
+from actors.runtime import offspring
+from actors.runtime.causes import cause_of, without_our_frames
 from actors.runtime.keeper import die_with_parent
 from actors.runtime.pulse import Pulse
 from actors.runtime.scalars import LOGGED
@@ -42,6 +43,7 @@ class _Simulator:
     shared: dict[str, Columns]  # by policy: its lanes' outcome, and their `chosen` actions
     rows: dict[str, slice]  # of the whole group's lanes
     activity: Array  # as in `Pulse`
+    marks: range
     lives: int = 0
     rebuilt: bool = False  # and has yet to answer
     process: Any = None
@@ -77,7 +79,10 @@ class Simulators(Stepped):
                 slice(index * own, (index + 1) * own),
             )
         own_source = dataclasses.replace(source, count=1, first=source.first + index)
-        return _Simulator(own_source, shared, rows, np.frombuffer(mmap.mmap(-1, 24), np.int64))
+        activity = np.frombuffer(mmap.mmap(-1, 24), np.int64)
+        # In serial mode this process is the caller's, and has no mark.
+        marks = offspring.own_marks(own_source.first) or offspring.new_marks()
+        return _Simulator(own_source, shared, rows, activity, marks)
 
     def _start(self, simulator: _Simulator) -> None:
         simulator.lives += 1
@@ -157,9 +162,7 @@ class Simulators(Stepped):
         return int(steps)
 
     def _replace(self, simulator: _Simulator, cause: str) -> None:
-        simulator.process.kill()
-        simulator.process.join()
-        simulator.pipe.close()
+        _end(simulator)
         if self.on_fault is None or not self.proven:
             raise EnvError(cause)
         self.on_fault(cause)
@@ -174,13 +177,20 @@ class Simulators(Stepped):
         deadline = time.monotonic() + _CLOSE_SECONDS
         for simulator in started:
             simulator.process.join(max(deadline - time.monotonic(), 0))
-            simulator.process.kill()
-            simulator.process.join()
-            simulator.pipe.close()
+            _end(simulator)
+
+
+def _end(simulator: _Simulator) -> None:
+    """With whatever its environment had started."""
+    simulator.process.kill()
+    simulator.process.join()
+    simulator.pipe.close()
+    offspring.kill(simulator.marks)
 
 
 def _simulate(pipe: Connection, source: EnvSource, plan: Plan, simulator: _Simulator, parent: int) -> None:
     die_with_parent(parent)
+    offspring.wear(simulator.marks)
     LOGGED.take()  # the collector's, copied by the fork
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # they are the launcher's to act on
         signal.signal(number, lambda *_: None)
@@ -202,10 +212,11 @@ def _simulate(pipe: Connection, source: EnvSource, plan: Plan, simulator: _Simul
     except (EOFError, BrokenPipeError):
         pass
     except BaseException as error:
-        cause = traceback.format_exception(error.__cause__ if isinstance(error, EnvError) else error)
+        wrapped = error.__cause__ if isinstance(error, EnvError) else None
+        cause = without_our_frames(cause_of(wrapped)) if wrapped else cause_of(error)
         if envs:
             envs.close()
-        pipe.send(f"\n{''.join(cause).rstrip()}")
+        pipe.send(f"\n{cause}")
         return
     if envs:
         envs.close()

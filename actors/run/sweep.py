@@ -3,11 +3,10 @@
 import itertools
 import math
 import re
-import time
 from pathlib import Path
 from typing import Any
 
-from actors.run.directory import RunDirectory
+from actors.run.directory import RunDirectory, default_path
 from core.config import document
 from core.config.load import load_config
 from core.errors import UsageError
@@ -32,10 +31,11 @@ def swept(source: str, overrides: dict[str, Any], arguments: list[str]) -> list[
         raise UsageError(f"a sweep takes each key once, and makes at most {_MOST_RUNS:,} runs")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     first, *_ = [load_config(source, overrides | point) for point in points]
-    folder = Path(first.config.run_dir or f"runs/{first.name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    folder = Path(first.config.run_dir or default_path(first.name))
     runs: dict[str, dict[str, Any]] = {}
     for number, point in enumerate(points):
-        name = re.sub(r"[^\w.=,+-]+", "_", ",".join(f"{key}={value}" for key, value in point.items()))[:120]
+        name = re.sub(r"[^\w.=,+-]+", "_", ",".join(f"{key}={value}" for key, value in point.items()))
+        name = name.encode()[:120].decode(errors="ignore")
         name = f"{name}-{number}" if name in runs else name
         RunDirectory(folder / name).require_unused()
         runs[name] = overrides | point | {"run_dir": str(folder / name)}

@@ -12,6 +12,8 @@ from actors.runtime.messages import SUPERVISOR, Address, Message
 from actors.runtime.pulse import Pulse
 from actors.runtime.transport import Mailbox
 
+_MEND_SECONDS = 0.5
+
 
 class Driver(Port):
     def __init__(self, address: Address, mailbox: Mailbox, pulse: Pulse | None = None) -> None:
@@ -41,6 +43,7 @@ class Driver(Port):
         mailbox, timers, pulse, clock = self._mailbox, self.timers, self._pulse, time.monotonic
         queue, express, sources = mailbox.queue_descriptor, mailbox.express_descriptor, self._sources
         poller = self._poller(sources)
+        self.every(_MEND_SECONDS, mailbox.mend)
         wait = 0.0
         while not actor.stopped:
             if pulse:

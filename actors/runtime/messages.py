@@ -3,9 +3,11 @@
 import functools
 import operator
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
+
+from actors.runtime.text import encodable
 
 
 class Address(NamedTuple):
@@ -83,6 +85,7 @@ class Fault(Message, frozen=True):
     """Worker to supervisor: a part of me failed and was rebuilt. It counts against the restart budget."""
 
     cause: str
+    processes: int = 0  # that my parts had started, and that were there when it failed
 
 
 class Notice(Message, frozen=True):
@@ -99,6 +102,16 @@ class Stop(Message, frozen=True):
     pass
 
 
+def _encodable(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return type(value)(*_encodable(msgspec.structs.astuple(value)))
+    if isinstance(value, dict):
+        return dict(_encodable(list(value.items())))
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return encodable(value) if isinstance(value, str) else value
+
+
 class Codec:
     """One frame a message: [sender, [type name, fields...]]. Anything else fails to decode."""
 
@@ -110,7 +123,10 @@ class Codec:
         self._decoder = msgspec.msgpack.Decoder(tuple[Address, known])  # type: ignore[valid-type]
 
     def encode(self, sender: Address, message: Message) -> bytes:
-        return self._encoder.encode((sender, message))
+        try:
+            return self._encoder.encode((sender, message))
+        except UnicodeEncodeError:
+            return self._encoder.encode((sender, _encodable(message)))
 
     def decode(self, frame: bytes) -> tuple[Address, Message]:
         return self._decoder.decode(frame)

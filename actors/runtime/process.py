@@ -6,7 +6,6 @@ import faulthandler
 import logging
 import os
 import signal
-import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -14,20 +13,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-import zmq
-
 from actors.runtime.actor import Actor
+from actors.runtime.causes import cause_of
 from actors.runtime.driver import Driver
 from actors.runtime.host import Cast, Unit
+from actors.runtime.logs import LogHandler
 from actors.runtime.memory import Arena
 from actors.runtime.messages import Address, Codec, Message
 from actors.runtime.pulse import Pulse
-from actors.runtime.transport import Mailbox
+from actors.runtime.text import clipped
+from actors.runtime.transport import Mailbox, new_context
 
 RAISED, RAISED_UNPROVEN = 70, 71  # exit statuses
-LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 INTERRUPT = signal.SIGUSR1
-LAST_WORDS = "--- the process is ending ---"  # in its log, before the traceback
+LAST_WORDS = "--- the process is ending ---"  # in its log, before the cause
 
 
 class Stage(Cast, Protocol):
@@ -42,8 +41,8 @@ class Program:
 
     stage: Callable[[Arena], Stage]
     messages: Sequence[type[Message]]
-    logs: Path
-    profile: Path | None = None  # a directory, for cProfile's figures
+    logs: Callable[[], Path] | None  # says where their folder is now
+    profile: Callable[[], Path] | None = None  # likewise, for cProfile's figures
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,9 @@ class Task:
     sockets: Path
 
     def __call__(self) -> int:
-        logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+        logging.basicConfig(level=logging.INFO, handlers=[LogHandler(_write_out)])
         logging.info("%s starts, as process %d", self.unit.name, os.getpid())
-        stage, context = self.program.stage(Arena(self.arena)), zmq.Context()
+        stage, context = self.program.stage(Arena(self.arena)), new_context()
         _interrupt_on_request(stage.pulse(self.unit.name))
         pairs = []
         for name in self.unit.actors:
@@ -76,7 +75,7 @@ class Task:
         threads = [threading.Thread(target=_serve, args=pair, daemon=True) for pair in pairs[1:]]
         for thread in threads:
             thread.start()
-        with profiled(self.program.profile and self.program.profile / f"{self.unit.name}.prof"):
+        with profiled(self.program.profile, self.unit.name):
             _serve(*pairs[0])
         for thread in threads:
             thread.join()
@@ -91,17 +90,24 @@ def _serve(driver: Driver, actor: Actor) -> None:
     driver.close()
 
 
-def log_last_words() -> None:
-    print(LAST_WORDS, traceback.format_exc(), sep="\n", file=sys.stderr, flush=True)
+def _write_out(data: bytes) -> None:
+    """To the keeper, whatever users' code has made of `sys.stderr`."""
+    with contextlib.suppress(OSError):
+        os.write(2, data)
+
+
+def log_last_words(error: BaseException) -> None:
+    whole = clipped("".join(traceback.format_exception(error)))
+    _write_out(f"{whole}{LAST_WORDS}\n{cause_of(error)}\n".encode())
 
 
 @contextlib.contextmanager
 def _ending_on_error(actor: Actor) -> Iterator[None]:
     try:
         yield
-    except BaseException:
+    except BaseException as error:
         try:
-            log_last_words()
+            log_last_words(error)
         finally:  # without closing environments, which may hang: the keeper kills what they started
             os._exit(RAISED if actor.proven else RAISED_UNPROVEN)
 
@@ -119,10 +125,11 @@ def _interrupt_on_request(pulse: Pulse) -> None:
 
 
 @contextlib.contextmanager
-def profiled(path: Path | None) -> Iterator[None]:
-    if path is None:
+def profiled(folder: Callable[[], Path] | None, name: str) -> Iterator[None]:
+    if folder is None:
         yield
         return
     with cProfile.Profile() as profile:
         yield
-    profile.dump_stats(path)
+    with contextlib.suppress(OSError):
+        profile.dump_stats(folder() / f"{name}.prof")

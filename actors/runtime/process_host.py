@@ -1,21 +1,21 @@
 """A `Host` whose units are processes, watched for hangs."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import zmq
-
 from actors.runtime.actor import Port
 from actors.runtime.driver import Driver
 from actors.runtime.host import Exit, Host, Unit
+from actors.runtime.logs import Log
 from actors.runtime.messages import SUPERVISOR, Codec
 from actors.runtime.process import Program, Task
 from actors.runtime.processes import Processes
 from actors.runtime.pulse import Pulse
 from actors.runtime.supervisor import Supervisor
-from actors.runtime.transport import Mailbox
+from actors.runtime.transport import Mailbox, new_context
 from actors.runtime.watchdog import Limits, Watchdog
 
 AnySupervisor = TypeVar("AnySupervisor", bound=Supervisor)
@@ -43,14 +43,15 @@ class ProcessHost:
         self._watchdogs[unit.name] = [Watchdog(pulse, self._limits) for pulse in pulses]
         processes, program = self._processes, self._program
         task = Task(program, unit, incarnation, processes.arena.descriptor, processes.sockets)
-        processes.start(unit.name, task, program.logs / f"{unit.name}.log")
+        processes.start(unit.name, task, Log(program.logs, unit.name) if program.logs else None)
 
     def run(self, make_supervisor: Callable[[Port, Host], AnySupervisor]) -> AnySupervisor:
         """Drives the supervisor on this thread, until it stops."""
-        context = zmq.Context()
-        mailbox = Mailbox(context, self._processes.sockets, SUPERVISOR, Codec(self._program.messages))
-        self._driver = Driver(SUPERVISOR, mailbox)
-        try:
+        context = new_context()
+        with contextlib.ExitStack() as stack:
+            stack.callback(context.destroy, linger=0)
+            mailbox = Mailbox(context, self._processes.sockets, SUPERVISOR, Codec(self._program.messages))
+            self._driver = stack.enter_context(contextlib.closing(Driver(SUPERVISOR, mailbox)))
             supervisor = make_supervisor(self._driver, self)
             self._driver.every(_WATCH_SECONDS, self._watch)
             supervisor.start()
@@ -59,14 +60,12 @@ class ProcessHost:
             for sender, message in mailbox.queued():  # last reports, overtaken by the news of an exit
                 supervisor.receive(sender, message)
             return supervisor
-        finally:
-            self._driver.close()
-            context.destroy(linger=0)
 
     def _watch(self) -> None:
         # If this process was suspended, the others may have been too: that time does not count.
         now = time.monotonic()
         seconds, self._watched = min(now - self._watched, 4 * _WATCH_SECONDS), now
+        self._processes.watch_keeper(seconds)
         for unit, watchdogs in self._watchdogs.items():
             if not (pid := self.pid(unit)):
                 continue

@@ -7,17 +7,20 @@ order that separate processes could produce, and a kill loses what the victim ha
 import bdb
 import collections
 import functools
+import logging
 import math
 import os
 import random
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from actors.runtime.actor import Actor, Callback, Port, Timers
+from actors.runtime.causes import cause_of
 from actors.runtime.host import Cast, Exit, Unit
 from actors.runtime.messages import SUPERVISOR, Address, Codec, Message
+
+log = logging.getLogger(__name__)
 
 
 class DeadlockError(RuntimeError):
@@ -133,10 +136,9 @@ class SerialDriver:
             move()
         except bdb.BdbQuit:
             raise
-        except (Exception, SystemExit):
-            self._end(
-                Exit(seat.unit, f"It raised:\n{traceback.format_exc().rstrip()}", not seat.actor.proven)
-            )
+        except (Exception, SystemExit) as error:
+            log.exception("%s raised", seat.address.name)
+            self._end(Exit(seat.unit, f"It raised:\n{cause_of(error)}", not seat.actor.proven))
         else:
             if seat.actor.stopped and all(
                 s.actor.stopped for s in self.seats.values() if s.unit == seat.unit

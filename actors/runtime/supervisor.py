@@ -9,6 +9,7 @@ from typing import Literal
 from actors.runtime.actor import Actor, Port, handles
 from actors.runtime.host import Exit, Host, Unit
 from actors.runtime.messages import Address, Fault, Hello, Joined, Left, Message, Notice, Report, Stop
+from actors.runtime.text import clipped
 
 State = Literal["starting", "restarting", "running", "waiting", "stopped"]
 
@@ -24,6 +25,7 @@ class Child:
     admitted: bool = False
     renewing: bool = False  # it is being killed through no fault of its own
     restarts: int = 0
+    processes: int | None = None  # that it had started, at the first `Fault` of this life
     failures: collections.deque[tuple[float, str]] = field(default_factory=collections.deque)
 
     @property
@@ -126,15 +128,27 @@ class Supervisor(Actor):
 
     @handles(Fault)
     def _on_fault(self, sender: Address, message: Fault) -> None:
-        if not self.stopping and self._within_budget(self._owners[sender.name], message.cause):
-            self.announce(f"{sender.name} rebuilt a part. {message.cause}")
+        child = self._owners[sender.name]
+        if self.stopping or not self._within_budget(child, message.cause):
+            return
+        self.announce(f"{sender.name} rebuilt a part. {message.cause}")
+        if sender.incarnation != child.incarnation or child.renewing:
+            return
+        if child.processes is None:
+            child.processes = message.processes
+        elif message.processes > child.processes:  # whose they are is unknown, so all must go
+            self.announce(
+                f"{sender.name} is being restarted, to end the processes that failed parts left behind."
+            )
+            self.renew(child.unit.name)
 
     def _exited(self, event: Exit) -> None:
-        child, cause = self.children[event.unit], event.cause or "It exited."
+        child, cause = self.children[event.unit], clipped(event.cause or "It exited.")
         was_admitted, was_ready, gone = child.admitted, bool(child.ready), child.addresses
         renewed = child.renewing
         child.alive, child.admitted, child.renewing, child.ready = False, False, False, {}
         child.incarnation += 1
+        child.processes = None
         for address in gone:
             self.port.forget(address)
             for other, watches in self._members():

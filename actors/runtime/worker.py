@@ -4,10 +4,13 @@ import time
 from collections.abc import Mapping
 from typing import ClassVar
 
+from actors.runtime import offspring
 from actors.runtime.actor import Actor, Port, handles
+from actors.runtime.causes import without_our_frames
 from actors.runtime.messages import (
     SUPERVISOR,
     Address,
+    Fault,
     Hello,
     Joined,
     Left,
@@ -19,6 +22,7 @@ from actors.runtime.messages import (
     Stop,
 )
 from actors.runtime.scalars import LOGGED
+from actors.runtime.text import clipped
 
 _REPORT_SECONDS = 0.25
 
@@ -66,7 +70,12 @@ class Worker(Actor):
             self._early.append((sender, message))  # it heard of us before we heard of it
 
     def notify(self, text: str) -> None:
-        self.port.send(SUPERVISOR, Notice(text))
+        self.port.send(SUPERVISOR, Notice(clipped(text)))
+
+    def report_fault(self, cause: str) -> None:
+        """A part has failed, and is about to be rebuilt."""
+        processes = len(offspring.find(offspring.own_marks()))
+        self.port.send(SUPERVISOR, Fault(clipped(without_our_frames(cause)), processes))
 
     @handles(Joined)
     def _on_joined(self, sender: Address, message: Joined) -> None:

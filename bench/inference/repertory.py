@@ -160,7 +160,7 @@ def run(workload: Workload, native: bool) -> Samples:
         stage = functools.partial(Stage, workload, Backend(native), regions, results)
         stage(arena).board.publish(0, weights.bytes)
         host = ProcessHost(
-            processes, Program(stage, MESSAGES, results), stage(arena).pulse, Limits({}, limit, limit)
+            processes, Program(stage, MESSAGES, None), stage(arena).pulse, Limits({}, limit, limit)
         )
         if failure := host.run(functools.partial(Coordinator, units=units)).failure:
             raise RuntimeError(failure)

@@ -1,7 +1,6 @@
 """The types that settings are declared with: strict, but reading numbers and flags as people write them."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -14,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from core import files
 from core.config import arguments
 from core.config.document import scalar
 from core.references import name_of
@@ -70,7 +70,7 @@ Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole)]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 # Absolute, so that the resolved config works from any folder.
-File = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+File = Annotated[Text, AfterValidator(lambda path: str(files.absolute(path)))]
 Arguments = Annotated[
     dict[str, Any],
     BeforeValidator(lambda value: {} if value is None else arguments.decode(value)),

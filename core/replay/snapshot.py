@@ -13,11 +13,11 @@ from core.errors import CheckpointError
 from core.references import name_of
 from core.replay.table import Table
 
-FORMAT = 1
+FORMAT = 2  # format 1 held every row of the capacity, written or not
 _CHUNK = 1 << 20
 
 
-def _describe(tables: Mapping[str, Table]) -> str:
+def _describe(tables: Mapping[str, Table], version: int = FORMAT) -> str:
     shapes = {
         name: [
             table.spec.step,
@@ -28,7 +28,7 @@ def _describe(tables: Mapping[str, Table]) -> str:
         ]
         for name, table in tables.items()
     }
-    return json.dumps({"format": FORMAT, "tables": shapes})
+    return json.dumps({"format": version, "tables": shapes})
 
 
 def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -> Callable[[], None]:
@@ -38,6 +38,7 @@ def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
     the file ends by saying how many, and `restore` leaves those out.
     """
     books = {name: table.bookkeeping() for name, table in tables.items()}
+    filled = {name: table.filled for name, table in tables.items()}
     random = json.dumps(rng.bit_generator.state)
 
     def write() -> None:
@@ -48,9 +49,9 @@ def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
                 for key, array in books[name].items():
                     _write(archive, f"{name}/state/{key}", array)
                 for index, column in enumerate(table.store.columns.values()):
-                    _write(archive, f"{name}/columns/{index}", column)
+                    _write(archive, f"{name}/columns/{index}", column[: filled[name]])
                 for index, film in enumerate(table.store.films.values()):
-                    _write(archive, f"{name}/frames/{index}", film.ring)
+                    _write(archive, f"{name}/frames/{index}", film.ring[: film.head])
                     _write(archive, f"{name}/frames/{index}/head", np.array([film.head]))
                 _write(archive, f"{name}/overwritten", table.store.ring.head - books[name]["ring/head"])
 
@@ -66,10 +67,11 @@ def _write(archive: zipfile.ZipFile, name: str, array: Array) -> None:
 
 
 def _read_into(archive: zipfile.ZipFile, name: str, array: Array) -> None:
-    raw = array.reshape(-1).view(np.uint8)
+    """Into as many of its first rows as were saved."""
     with archive.open(f"{name}.npy") as member:
         np.lib.format.read_magic(member)
-        np.lib.format.read_array_header_1_0(member)
+        (rows, *_), _, _ = np.lib.format.read_array_header_1_0(member)
+        raw = array[:rows].reshape(-1).view(np.uint8)
         for start in range(0, len(raw), _CHUNK):
             raw[start : start + _CHUNK] = np.frombuffer(member.read(_CHUNK), np.uint8)
 
@@ -78,7 +80,7 @@ def restore(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
     """Fills empty tables. After a `CheckpointError` they must be thrown away."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.read("tables.json").decode() != _describe(tables):
+            if archive.read("tables.json").decode() not in (_describe(tables), _describe(tables, 1)):
                 raise CheckpointError(f"{path} was saved with another capacity, sampler, n_step or spaces")
             for name, table in tables.items():
                 for index, column in enumerate(table.store.columns.values()):

@@ -157,16 +157,27 @@ class Table:
     def _live_rows(self) -> Array:
         return self._ring.find(np.arange(max(self._ring.head - self.spec.rows, 0), self._ring.head))[0]
 
+    @property
+    def filled(self) -> int:
+        """How many of the ring's first rows have ever been written."""
+        return min(self._ring.head, self.spec.rows)
+
+    def _by_row(self) -> Columns:
+        uses = {"uses": self._reuse.uses.copy()} if self._reuse else {}
+        return prefixed("ring/", self._ring.state()) | self._sampler.state() | uses
+
     def bookkeeping(self) -> Columns:
-        """A copy of everything but the store's columns."""
+        """A copy of everything but the store's columns, for the rows that are `filled`."""
         counts = {"counts": np.array([self.flow.inserted, self.version])}
         counts["owed"] = np.array([self.spec.limiter.samples(self.flow)], np.float64)
-        uses = {"uses": self._reuse.uses.copy()} if self._reuse else {}
-        return prefixed("ring/", self._ring.state()) | self._sampler.state() | uses | counts
+        return {name: array[: max(self.filled, 1)] for name, array in self._by_row().items()} | counts
 
     def restore(self, state: Mapping[str, Array], overwritten: int) -> None:
         """The inverse of `bookkeeping`, but for the oldest steps: `overwritten` rows were written since."""
-        ring = self._ring
+        ring, state = self._ring, dict(state)
+        for name, blank in self._by_row().items():
+            if name in state:
+                state[name] = np.concatenate([state[name], blank[len(state[name]) :]])
         ring.restore(under("ring/", state))
         self._sampler.restore(state)
         inserted, self.version = state["counts"].tolist()
