@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from actors._guest import Guest
 from actors.run.session import Result, Session
 from core.errors import RunError
 from core.policy import Policy
@@ -34,9 +35,12 @@ def train(
     Raises `ConfigError` before anything starts and `RunError` if the run fails. After Ctrl-C it
     saves, then raises `KeyboardInterrupt`.
     """
-    session = Session(config, with_objects(overrides, env, model, algorithm), resume=resume, quiet=quiet)
+    guest, settings = Guest(), with_objects(overrides, env, model, algorithm)
+    with guest.visit(computing=False):
+        session = Session(config, settings, resume=resume, quiet=quiet)
     try:
-        result = session.run()
+        with guest.visit(computing=session.config.cluster.mode == "serial"):
+            result = session.run()
     finally:
         if (number := session.signals.received) not in (None, signal.SIGINT):
             raise SystemExit(128 + (number or 0))
@@ -61,8 +65,9 @@ def load_policy(
     that it names only with `trust`. Pass `model` or `algorithm` again if `train` was given one that
     cannot be imported. The environment is never built.
     """
-    saved = Saved(path, with_objects({}, None, model, algorithm), trust=trust, with_env=False)
-    return Policy(saved.agents(name, np.random.default_rng()))
+    with Guest().visit(computing=True):
+        saved = Saved(path, with_objects({}, None, model, algorithm), trust=trust, with_env=False)
+        return Policy(saved.agents(name, np.random.default_rng()))
 
 
 def _copy_of(original: Any, *_: Any) -> Any:

@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from actors._api import with_objects
+from actors._guest import Guest
 from actors.run.session import Result, Session
 from actors.run.steering import Order
 from core.errors import ConfigError, RunError
 from core.saved import Saved
+from core.seeds import OwnGenerators
 
 
 class Run:
@@ -38,14 +40,17 @@ class Run:
         quiet: bool = True,
     ) -> None:
         self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
-        settings = with_objects(overrides, env, model, algorithm)
-        self._session = session = Session(config, settings, resume=resume, quiet=quiet, orders=self._orders)
+        self._guest, settings = Guest(), with_objects(overrides, env, model, algorithm)
+        with self._guest.visit(computing=False):
+            session = Session(config, settings, resume=resume, quiet=quiet, orders=self._orders)
+        self._session, self._serial = session, session.config.cluster.mode == "serial"
         if session.config.cluster.mode == "ray":
             raise ConfigError("actors.Run needs cluster.mode processes or serial; hosts can still attach")
         self._ended: futures.Future[Result] = futures.Future()
-        threading.Thread(target=self._live, name="repertory", daemon=True).start()
-        atexit.register(self._end)
-        self._ask(Order("start", futures.Future()))
+        with self._guest.visit(computing=self._serial):
+            threading.Thread(target=self._live, name="repertory", daemon=True).start()
+            atexit.register(self._end)
+            self._answer_to(Order("start", futures.Future()))
         assert session.monitor
         self._monitor, self.run_dir = session.monitor, session.monitor.directory.path
 
@@ -61,6 +66,10 @@ class Run:
         return result
 
     def _ask(self, order: Order) -> Any:
+        with self._guest.visit(computing=self._serial):
+            return self._answer_to(order)
+
+    def _answer_to(self, order: Order) -> Any:
         """None if the run ends first."""
         self._orders.put(order)
         futures.wait([order.answer, self._ended], return_when=futures.FIRST_COMPLETED)
@@ -90,12 +99,15 @@ class Run:
         """Scores the present weights, in this process. Returns what `evaluate --json` prints."""
         if episodes < 1:
             raise ValueError("episodes must be at least 1")
-        saved = Saved(self.save(), {}, trust=True, with_env=True, config=self._session.config)
-        return saved.evaluate(episodes, seed).summary()
+        latest = self.save()
+        with self._guest.visit(computing=False), OwnGenerators():  # not the run's, which would be reseeded
+            saved = Saved(latest, {}, trust=True, with_env=True, config=self._session.config)
+            return saved.evaluate(episodes, seed).summary()
 
     def _end(self) -> None:
-        self._session.signals.received = signal.SIGTERM
-        futures.wait([self._ended])
+        with self._guest.visit(computing=self._serial):
+            self._session.signals.received = signal.SIGTERM
+            futures.wait([self._ended])
         atexit.unregister(self._end)
 
     def stop(self) -> Result:

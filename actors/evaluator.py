@@ -4,26 +4,35 @@ Training never waits for it.
 """
 
 import collections
+import contextlib
+import itertools
+import logging
+import math
 import statistics
 from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
-from actors.protocol import Evaluate, Rank, Ranked, Scored
+from actors.protocol import Evaluate, PlayedOff, PlayOff, Rank, Ranked, Scored
 from actors.run.pool import Pool
 from actors.run.role import Role
 from actors.run.shared import Subscription
 from actors.runtime.actor import handles
 from actors.runtime.messages import Address
 from core.algorithms.base import Explorer
+from core.checkpoints import Folder
 from core.envs.build import build
 from core.envs.lanes import Envs
 from core.envs.source import EnvSource
-from core.evaluation import Evaluation, score
+from core.errors import UsageError
+from core.evaluation import Evaluation, score, side_by_side
 from core.models.backends import make_network
 from core.policy import Agent
-from core.saved import rivals
+from core.saved import Saved, rivals
 from core.seating import Mixture, Script, scripted
+from core.seeds import OwnGenerators, Seeds
+
+log = logging.getLogger(__name__)
 
 
 class Evaluator(Role):
@@ -43,12 +52,14 @@ class Evaluator(Role):
         self._rivals = rivals(config.judges, plan.lineup, self._rng)
         self._pool = Pool(plan, self.shared, self._rng) if config.league.opponents else None
         self._jobs: collections.deque[Iterator[None]] = collections.deque()
-        self.seed_globals()
+        self._played, self._generators = itertools.count(), OwnGenerators()  # serial mode shares a process
         most = max(config.evaluator.episodes, config.league.games if self._pool else 0)
-        source = EnvSource(config.env, "evaluator", self.seeds, min(config.evaluator.envs, most))
-        source.paired = bool(self._rivals)
-        # Here a failing environment is a crash: a score must not come from part of an episode.
-        self._envs = build(source, plan.lineup, self.pulse.activity)
+        count = side_by_side(config, most, paired=bool(self._rivals))
+        source = EnvSource(config.env, "evaluator", self.seeds, count, paired=bool(self._rivals))
+        with self._generators:
+            self.seed_globals()
+            # Here a failing environment is a crash: a score must not come from part of an episode.
+            self._envs = build(source, plan.lineup, self.pulse.activity)
 
     def close(self) -> None:
         if self._envs:
@@ -57,40 +68,85 @@ class Evaluator(Role):
     def left(self, peer: Address) -> None:
         self._jobs.clear()
 
-    @handles(Evaluate)
-    def _on_evaluate(self, learner: Address, message: Evaluate) -> None:
+    def _candidate(self, slots: Sequence[tuple[int, float]]) -> Mixture:
         for model in self._models:
             model.refresh()
         pool = self._pool
-        mixture: Mixture = [(share, pool.troupe(slot)) for slot, share in message.mixture] if pool else []
-        self._jobs.append(self._score(learner, mixture or [(1, self._troupe)]))
+        mixture: Mixture = [(share, pool.troupe(slot)) for slot, share in slots] if pool else []
+        return mixture or [(1, self._troupe)]
+
+    @handles(Evaluate)
+    def _on_evaluate(self, learner: Address, message: Evaluate) -> None:
+        self._jobs.append(self._score(learner, self._candidate(message.mixture), message.bar))
+
+    @handles(PlayOff)
+    def _on_play_off(self, learner: Address, message: PlayOff) -> None:
+        self._jobs.append(self._play_off(learner, self._candidate(message.mixture)))
 
     @handles(Rank)
     def _on_rank(self, learner: Address, message: Rank) -> None:
         self._jobs.append(self._rank(learner, message))
 
     def _play(
-        self, ours: Mixture, episodes: int, against: Sequence[Mixture]
+        self, ours: Mixture, episodes: int, against: Sequence[Mixture], common: Seeds | None = None
     ) -> Generator[None, None, Evaluation]:
+        """With `common` seeds, the same episodes every time, down to what opponents draw. Else fresh ones."""
         assert self._envs
-        most = self.plan.config.evaluator.max_steps
-        evaluation = Evaluation(self._envs, self.plan.lineup, ours, episodes, most, self._rng, against)
-        while not evaluation.done:
-            evaluation.tick()
+        seeds = common or self.seeds.child("fresh", next(self._played))
+        self._rng.bit_generator.state = seeds.generator().bit_generator.state
+        seeds.child("globals").seed_globals(gpus=False)
+        most, lineup = self.plan.config.evaluator.max_steps, self.plan.lineup
+        game = Evaluation(
+            self._envs, lineup, ours, episodes, most, self._rng, against, repeatable=bool(common)
+        )
+        while not game.done:
+            game.tick()
             yield
-        return evaluation
+        return game
 
-    def _score(self, learner: Address, ours: Mixture) -> Iterator[None]:
+    def _score(self, learner: Address, ours: Mixture, bar: float | None) -> Iterator[None]:
         goal, settings = self.plan.config.stop.mean_return, self.plan.config.evaluator
         # Of many scores, the first to pass is often a lucky one. The second is then the one reported.
-        for episodes in (settings.episodes, settings.confirm_episodes or 3 * settings.episodes):
+        for episodes in (settings.episodes, settings.confirming):
             evaluation = yield from self._play(ours, episodes, self._rivals)
             evaluation.judge()
             value = score(settings.metric, measures := evaluation.measures())
             if not (reached := goal is not None and value >= goal):
                 break
         self.proven = True
-        self.port.send(learner, Scored(value, measures, reached))
+        if reached:
+            self.port.send(learner, Scored(value, measures, solved=True, best=True, bar=None))
+            return
+        # Other episodes choose `best`, since the highest of many scores would flatter it.
+        merit = yield from self._merit(ours, settings.episodes, "common")
+        if bar is None:
+            bar = yield from self._merit(self._incumbent(), settings.episodes, "common")
+        self.port.send(learner, Scored(value, measures, solved=False, best=merit >= bar, bar=max(merit, bar)))
+
+    def _play_off(self, learner: Address, ours: Mixture) -> Iterator[None]:
+        """`best` has won among many on few episodes, which may have been luck."""
+        episodes = self.plan.config.evaluator.confirming
+        merit = yield from self._merit(ours, episodes, "play-off")
+        bar = yield from self._merit(self._incumbent(), episodes, "play-off")
+        self.port.send(learner, PlayedOff(merit >= bar))
+
+    def _merit(self, ours: Mixture | None, episodes: int, name: str) -> Generator[None, None, float]:
+        """The score on the set of episodes that has this name, which is the same throughout a run."""
+        if ours is None:
+            return -math.inf
+        evaluation = yield from self._play(ours, episodes, self._rivals, self.plan.seeds.child(name))
+        evaluation.judge()
+        return score(self.plan.config.evaluator.metric, evaluation.measures())
+
+    def _incumbent(self) -> Mixture | None:
+        try:
+            best = Saved(
+                Folder(self.plan.home()).best, {}, trust=True, with_env=True, config=self.plan.config
+            )
+            return best.mixture(self.plan.lineup, self._rng)
+        except (OSError, UsageError) as error:
+            log.warning("the best checkpoint cannot defend its place: %s", error)
+            return None
 
     def _rank(self, learner: Address, message: Rank) -> Iterator[None]:
         assert self._pool
@@ -111,5 +167,6 @@ class Evaluator(Role):
         return None if self._jobs else "learner for weights to score"
 
     def work(self) -> None:
-        if any(next(self._jobs[0], True) for _ in self.port.turn()):
-            self._jobs.popleft()
+        with self._generators if self.plan.config.cluster.mode == "serial" else contextlib.nullcontext():
+            if any(next(self._jobs[0], True) for _ in self.port.turn()):
+                self._jobs.popleft()

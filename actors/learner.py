@@ -12,6 +12,7 @@ from actors.protocol import (
     Batch,
     Conclude,
     Paused,
+    PlayedOff,
     Ranked,
     Ready,
     Scored,
@@ -159,6 +160,10 @@ class Learner(Role):
     @handles(Scored)
     def _on_scored(self, evaluator: Address, score: Scored) -> None:
         self._archivist.scored(score)
+
+    @handles(PlayedOff)
+    def _on_played_off(self, evaluator: Address, result: PlayedOff) -> None:
+        self._archivist.played_off(result)
 
     @handles(Ranked)
     def _on_ranked(self, evaluator: Address, result: Ranked) -> None:

@@ -121,12 +121,25 @@ class Evaluate(Message, frozen=True):
     """Score the weights on the candidate boards, or if there is one this mixture of the pool's slots."""
 
     mixture: list[tuple[int, float]]
+    bar: float | None  # what `best` makes of the common episodes; None if that has yet to be played
 
 
 class Scored(Message, frozen=True):
-    score: float  # by `evaluator.metric`
+    score: float  # by `evaluator.metric`, on fresh episodes, like `measures`
     measures: dict[str, float]
     solved: bool  # `stop.mean_return` was reached, and again on fresh episodes
+    best: bool  # it is solved, or did no worse than `best` on the common episodes
+    bar: float | None  # for the next `Evaluate`, once the winner is `best`
+
+
+class PlayOff(Message, frozen=True):
+    """Learner to evaluator: the last weights lost on the common episodes; compare the two on more."""
+
+    mixture: list[tuple[int, float]]
+
+
+class PlayedOff(Message, frozen=True):
+    won: bool  # by the last weights
 
 
 class Evaluated(Message, frozen=True):
@@ -219,6 +232,6 @@ class Unlinked(Message, frozen=True):
 
 MESSAGES = (
     Grant, Fragment, Seated, Unseated, Infer, Outputs, Ready, Batch, Advance, Trained, Snapshot,
-    Rank, Ranked, Standings, Evaluate, Scored, Evaluated, Spent, Conclude, Concluded,
+    Rank, Ranked, Standings, Evaluate, Scored, PlayOff, PlayedOff, Evaluated, Spent, Conclude, Concluded,
     Allow, Paused, Write, Wrote, Rescued, Hosts, Roster, Linked, Noticed, Unlinked,
 )  # fmt: skip

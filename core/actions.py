@@ -35,7 +35,7 @@ class Actions:
             for side in (0, 1)
         )
         finite = np.isfinite(low) & np.isfinite(high) & (np.maximum(-low, high) < 1e30)
-        self.bounded = bool(finite.all())
+        self.bounded, self.scalable = bool(finite.all()), bool(finite.any())
         low, high = np.where(finite, low, -1), np.where(finite, high, 1)
         self._middle = np.append(np.zeros(self.groups), (high + low) / 2)
         self._reach = np.append(np.ones(self.groups), (high - low) / 2)

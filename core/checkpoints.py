@@ -56,6 +56,12 @@ class Checkpoint:
         own: dict[str, Any] = self.config.get("policies", {}).get(policy.partition(".")[0], {})
         return shared | own if own.get("algorithm") in (None, shared["algorithm"]) else own
 
+    @property
+    def revisions(self) -> dict[str, int]:
+        """Of the default network, by entry of the config. The first release did not record them."""
+        models = {name.partition(".")[0]: self.settings_of(name)["model"] for name in self.policies}
+        return {entry: model.get("revision", 1) for entry, model in models.items()}
+
 
 def _digest(manifest: str, arrays: Columns) -> str:
     digest = hashlib.sha256(manifest.encode())

@@ -1,6 +1,5 @@
 """Errors whose message is all that a user needs, so commands print them without a traceback."""
 
-
 from typing import NamedTuple
 
 
@@ -10,6 +9,9 @@ class Concern(NamedTuple):
     key: str  # the dotted setting that it is about
     text: str
     grave: bool = False
+
+    def __str__(self) -> str:
+        return self.text if self.text.startswith(self.key) else f"{self.key}: {self.text}"
 
 
 class UsageError(ValueError):

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from core.config.sections import Config
 from core.envs.lanes import Envs, Episode
 from core.envs.lineup import Lineup
 from core.errors import ConfigError
 from core.intervals import half_interval
 from core.policy import Agent, Policy, draw
 from core.seating import Mixture, Seating, Troupe
+
+_RATES = {"win_rate": 1, "draw_rate": 0, "loss_rate": -1}  # by the sign of the margin
 
 
 class Evaluation:
@@ -23,6 +26,8 @@ class Evaluation:
     With `rivals`, each pair of episodes is a match against the next of them, once from each side
     and from the same seed, so that luck cancels. The return is then that of our side. A side that is
     all scripted or frozen is never ours.
+
+    If `repeatable`, every episode starts from a seed that follows from `rng` and its number alone.
     """
 
     def __init__(
@@ -34,13 +39,15 @@ class Evaluation:
         max_steps: int,
         rng: np.random.Generator,
         rivals: Sequence[Mixture] = (),
+        *,
+        repeatable: bool = False,
     ) -> None:
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.margins: list[float] = []  # our side's return, less theirs
         self._envs, self._ours, self._rivals, self._rng = envs, ours, rivals, rng
-        self._episodes, self._max_steps = episodes, max_steps
-        self._seating, self._sides = Seating(envs.lanes, lineup), lineup.ours
+        self._episodes, self._max_steps, self._repeatable = episodes, max_steps, repeatable
+        self._lineup, self._seating, self._sides = lineup, Seating(envs.lanes, lineup), lineup.ours
         self._others: dict[str, list[float]] = {}
         self._wave: dict[int, Episode] = {}
         self._playing: set[int] = set()
@@ -57,9 +64,15 @@ class Evaluation:
     def measures(self) -> dict[str, float]:
         measures = {"return": self.mean_return, "length": statistics.fmean(self.lengths)}
         if self._rivals:
-            for name, sign in (("win_rate", 1), ("draw_rate", 0), ("loss_rate", -1)):
+            for name, sign in _RATES.items():
                 measures[name] = float(np.mean(np.sign(self.margins) == sign))
         return measures | {name: statistics.fmean(values) for name, values in self._others.items()}
+
+    def measure_names(self) -> list[str]:
+        """Those that are certain, and those that have shown so far."""
+        return list(
+            dict.fromkeys([*certain_measures(self._lineup, matches=bool(self._rivals)), *self._others])
+        )
 
     def judge(self) -> None:
         """Adds what the environment itself makes of the greedy policy, if it has a `judge`."""
@@ -76,10 +89,9 @@ class Evaluation:
 
     def _begin_wave(self) -> None:
         envs, played = self._envs, len(self.returns)
-        if self._rivals:
-            envs.reset(
-                [self._first_seed + (played + index) // len(self._sides) for index in range(envs.count)]
-            )
+        if self._rivals or self._repeatable:
+            alike = len(self._sides) if self._rivals else 1
+            envs.reset([self._first_seed + (played + index) // alike for index in range(envs.count)])
         else:
             envs.reset([None] * envs.count if played else None)
         self._seating.forget()
@@ -148,11 +160,32 @@ def _greedy(troupe: Troupe) -> Any:
     return lambda agent, observation, mask=None: policies[agent].act(observation, mask=mask)
 
 
+def side_by_side(config: Config, episodes: int, *, paired: bool) -> int:
+    """How many environments play `episodes`.
+
+    Several waves each hold the variants equally often, so that a score does not depend on their number.
+    """
+    count, period = min(config.evaluator.envs, episodes), len(config.env.variants) * (1 + paired)
+    return count if count == episodes or not 0 < period <= count else count - count % period
+
+
+def certain_measures(lineup: Lineup, *, matches: bool) -> list[str]:
+    """Those that need no `info` and no `judge`."""
+    policies = [f"return/{policy}" for policy in lineup.agents] if len(lineup.agents) > 1 else []
+    return ["return", "length", *(_RATES if matches else policies)]
+
+
 def score(metric: str, measures: dict[str, float]) -> float:
     """More is better, so a leading minus turns a cost into a score."""
     name = metric.removeprefix("-")
     if name not in measures:
-        raise ConfigError(
-            f"evaluator.metric is {name}, but the measures are {', '.join(measures)}", "evaluator.metric"
+        advice = (
+            "give one of those, or put that number in the `info` of every episode's last step"
+            if name.startswith("info/")
+            else "set evaluator.opponents, or give one of those"
+            if name in _RATES
+            else "give one of those, or info/<key> for a number in an episode's last `info`"
         )
+        message = f"evaluator.metric is {name}, but the measures are {', '.join(measures)}; {advice}"
+        raise ConfigError(message, "evaluator.metric")
     return measures[name] if name == metric else -measures[name]

@@ -13,7 +13,9 @@ def missing(what: str, extra: str) -> str:
 
 def not_installed(what: str, error: ModuleNotFoundError, advice: str = "") -> str:
     """For somebody else's code that imports a package which is not there. `advice` is that code's own."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename
+    ]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     advice = advice or "Install it, or the extra of its package that brings it"
     return f"{what} imports {error.name or error}, which is not installed{where}. {advice}"

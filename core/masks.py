@@ -107,7 +107,7 @@ def row_of(batch: Any, row: int) -> Any:
     if isinstance(batch, tuple):
         return tuple(row_of(part, row) for part in batch)
     if not isinstance(batch, Mapping):
-        has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0)
+        has_rows = isinstance(batch, list) or bool(getattr(batch, "shape", ()))
         return batch[row] if has_rows and row < len(batch) else None
     return {
         key: row_of(part, row)

@@ -102,15 +102,15 @@ class Agent:
         cls,
         algorithm: Algorithm,
         backend: Backend,
-        weights: Columns | Array,
+        weights: Columns | Array | None,
         rng: np.random.Generator,
         sample: bool = False,
     ) -> "Agent":
-        """From named weights, or their bytes. It explores as at the end of every schedule."""
+        """From named weights, their bytes, or untrained. It explores as at the end of every schedule."""
         network = make_network(algorithm.model, backend)
         if isinstance(weights, dict):
             network.weights.assign(weights)
-        else:
+        elif weights is not None:
             network.weights.bytes[:] = weights
         network.refresh()
         return cls(algorithm, network, Explorer.settled(rng), sample)

@@ -13,6 +13,7 @@ from core import extras
 from core.errors import ConfigError
 
 _PACKAGES = ("actors", "core", "native")
+_extended: set[str] = set()  # what `extend_path` has added, unlike what users' own modules add
 
 
 def extend_path(directories: Iterable[str]) -> None:
@@ -26,6 +27,23 @@ def extend_path(directories: Iterable[str]) -> None:
                 )
         if directory not in sys.path:
             sys.path.insert(0, directory)
+            _extended.add(directory)
+
+
+class OwnPath:
+    """What is added to `sys.path` within `with` is there only then, each time."""
+
+    def __init__(self) -> None:
+        self._added: list[str] = []
+
+    def __enter__(self) -> None:
+        self._before = set(sys.path)
+        extend_path(reversed(self._added))
+
+    def __exit__(self, *_: object) -> None:
+        self._added = [entry for entry in sys.path if entry in _extended and entry not in self._before]
+        for entry in self._added:
+            sys.path.remove(entry)
 
 
 def import_module(name: str, key: str) -> Any:
@@ -61,6 +79,17 @@ def taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[s
     except ValueError:  # written in C
         return {}
     return {name: value for name, value in offered.items() if name in parameters}
+
+
+def require_takes(function: Callable[..., Any], key: str, first: str, /, **kwargs: Any) -> None:
+    """That it can be called with one argument, which `first` describes, and `kwargs`."""
+    try:
+        inspect.signature(function).bind(None, **kwargs)
+    except ValueError:  # written in C
+        return
+    except TypeError as error:
+        given = " and ".join([first, *kwargs])
+        raise ConfigError(f"{key}: {name_of(function)} is called with {given}: {error}", key) from None
 
 
 def from_script(reference: Any, key: str) -> Any:

@@ -18,7 +18,7 @@ from core.config.sections import Config, is_script
 from core.envs.lanes import Envs
 from core.envs.lineup import Lineup, line_up, matches
 from core.errors import CheckpointError, ConfigError, UsageError
-from core.evaluation import Evaluation
+from core.evaluation import Evaluation, side_by_side
 from core.models.interface import Backend
 from core.policy import Agent
 from core.seating import Mixture, Script
@@ -95,7 +95,11 @@ class Saved:
     ) -> None:
         self._path = path = Path(path).expanduser()
         self.checkpoint = find_checkpoint(path)
-        data = _for_acting(self.checkpoint.config, with_env)
+        config = config or self._own_config(overrides, trust, with_env)
+        self.config = config.at_revisions(self.checkpoint.revisions)
+
+    def _own_config(self, overrides: Mapping[str, Any], trust: bool, with_env: bool) -> Config:
+        path, data = self._path, _for_acting(self.checkpoint.config, with_env)
         around = path.absolute().parent
         around = around.parent if around.name.partition("-until-")[0] == "league" else around
         if not (
@@ -111,7 +115,7 @@ class Saved:
                 )
         elif not data.get("import_paths"):
             data.pop("import_paths", None)  # the working directory, should an override name a module
-        self.config = config or load_config(data, overrides).config
+        return load_config(data, overrides).config
 
     def _name(self, name: str | None) -> str:
         states = self.checkpoint.policies
@@ -180,12 +184,15 @@ class Saved:
         from core.envs.source import EnvSource
 
         config, seeds = self.config, Seeds(seed).child("evaluate")
-        lineup, rng = line_up(config, probe(config.env, seeds)), seeds.child("acting").generator()
+        facts = probe(config.env, seeds)
+        for concern in facts.concerns:
+            if concern.grave:
+                log.warning("%s", concern)
+        lineup, rng = line_up(config, facts), seeds.child("acting").generator()
         ours, names = self.mixture(lineup, rng, sample), config.judges if against is None else against
         watched = watch or any(map(callable, names))  # then one at a time
-        source = EnvSource(
-            config.env, "evaluator", seeds, 1 if watched else min(config.evaluator.envs, episodes)
-        )
+        count = 1 if watched else side_by_side(config, episodes, paired=bool(names))
+        source = EnvSource(config.env, "evaluator", seeds, count)
         source.filmed, source.paired = watch is not None, bool(names)
         seeds.seed_globals()
         with contextlib.closing(build(source, lineup)) as envs:

@@ -204,7 +204,7 @@ class Spaces:
         return cls(*map(Space.from_json, data))
 
     def difference(self, expected: "Spaces", *, exactly: bool = False) -> str | None:
-        """Unless `exactly`, the bounds of a Box may differ, since they change no shape, and a mask may be new."""
+        """Unless `exactly`, a Box's bounds may differ, since they change no shape, and a mask may be new."""
         for name in ("observation", "action"):
             found, wanted = getattr(self, name), getattr(expected, name)
             if (found.fields(), str(found)) != (wanted.fields(), str(wanted)):

@@ -10,7 +10,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from actors.protocol import Concluded, Evaluate, Evaluated, Ranked, Rescued, Scored, Snapshot, Wrote
+from actors.protocol import (
+    Concluded,
+    Evaluate,
+    Evaluated,
+    PlayedOff,
+    PlayOff,
+    Ranked,
+    Rescued,
+    Scored,
+    Snapshot,
+    Wrote,
+)
 from actors.run.claim import GoneError, rescue
 from actors.run.directory import RunDirectory
 from actors.run.ladder import Ladder
@@ -40,6 +51,9 @@ class Archivist:
         )
         self._port, self._tally, self._config = learner.port, learner.tally, learner.plan.config
         self._best: float | None = None
+        self._bar: float | None = None  # as in `Evaluate`
+        self._runner_up: Checkpoint | None = None  # the last weights, if they lost
+        self._playing_off = False
         self._unsaved_best: Checkpoint | None = None  # to be tried again at the end
         self._stands = False  # `latest` is on disk, as far as is known
         with contextlib.suppress(OSError):
@@ -49,6 +63,7 @@ class Archivist:
         self._port.every(_LOOK_SECONDS, self._replace_if_removed)
         self._candidate: Checkpoint | None = None
         self._versions = itertools.count(first_version(self._port.address.incarnation))
+        self._mixture: list[tuple[int, float]] = []  # that is being scored in their place
         self._scored_updates: int | None = None
         self._schedule_score()
         self._writing = 0
@@ -121,6 +136,7 @@ class Archivist:
             if self._stands and not self._writing and not self._folder.latest.exists():
                 self._learner.notify(f"{self._folder.latest} was removed; a new checkpoint is being saved")
                 self._stands, self._best = False, self._folder.best_score(self._learner.plan.resolved)
+                self._bar = None
                 self._save_with_replay()
 
     def save_final(self) -> None:
@@ -157,13 +173,15 @@ class Archivist:
         evaluator = self._learner.peers.get("evaluator")
         if self._candidate or not evaluator:
             return
+        self._runner_up = None
         self._candidate, version = self._capture(), next(self._versions)
         self._schedule_score()
         for policy in self._learner.plan.policies:
             weights = Weights(policy.weights)
             weights.assign(self._candidate.policies[policy.name].weights)
             self._learner.shared.board("candidate", policy.name).publish(version, weights.bytes)
-        self._port.send(evaluator, Evaluate(self.ladder.mixture if self.ladder else []))
+        self._mixture = self.ladder.mixture if self.ladder else []
+        self._port.send(evaluator, Evaluate(self._mixture, -math.inf if self._best is None else self._bar))
 
     def ranked(self, result: Ranked) -> None:
         assert self.ladder
@@ -174,34 +192,66 @@ class Archivist:
     def evaluator_left(self) -> None:
         if self.ladder:
             self.ladder.evaluator_left()
+        if self._runner_up:
+            self._playing_off = False
         if self._candidate and self._candidate.score is None:
             self._candidate, self._next_score = None, (0, 0)
 
     def scored(self, score: Scored) -> None:
         assert self._candidate
         candidate = self._candidate = dataclasses.replace(self._candidate, score=score.score)
-        best = self._best is None or score.score >= self._best
+        best = score.best or self._best is None
+
+        def done(saved: bool) -> None:
+            self._bar = score.bar if saved == score.best else None
+            self._candidate, self._scored_updates = None, candidate.updates
+            self._runner_up = None if best else candidate
+            self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, score, saved))
+
+        if best:
+            self._crown(candidate, done)
+        else:
+            done(False)
+            self._go_on_concluding()
+
+    def played_off(self, result: PlayedOff) -> None:
+        def done(saved: bool) -> None:
+            self._playing_off = False
+
+        last, self._runner_up = self._runner_up, None
+        if last and result.won:
+            self._crown(last, done)
+        else:
+            done(False)
+            self._go_on_concluding()
+
+    def _crown(self, candidate: Checkpoint, then: Callable[[bool], None]) -> None:
+        """Makes it `best`. `then` is told whether it could be saved."""
 
         def done(error: BaseException | None) -> None:
             if error:
                 self._learner.notify(f"the best checkpoint could not be saved: {error}")
                 self._unsaved_best = candidate
-            elif best:
-                self._best, self._unsaved_best = score.score, None
-            self._candidate, self._scored_updates = None, candidate.updates
-            self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, score, best and not error))
-            if self._concluding:
-                self.conclude()
+            else:
+                self._best, self._unsaved_best = candidate.score, None
+            then(not error)
+            self._go_on_concluding()
 
-        if best:
-            self._write(lambda: self._folder.replace_best(candidate, beaten=self._best is not None), done)
-        else:
-            done(None)
+        self._write(lambda: self._folder.replace_best(candidate, beaten=self._best is not None), done)
+
+    def _go_on_concluding(self) -> None:
+        if self._concluding:
+            self.conclude()
 
     def conclude(self) -> None:
-        """Says `Concluded` once the last weights have a score."""
-        self._concluding = True
+        """Says `Concluded` once the last weights have a score, and have had their chance against `best`."""
+        self._concluding, evaluator = True, self._learner.peers.get("evaluator")
+        if self._candidate or self._playing_off:
+            return
         if self._config.evaluator.episodes and self._scored_updates != self._tally.updates:
             self._offer()
-        else:
+        elif not self._runner_up:
             self._port.send(SUPERVISOR, Concluded())
+        elif evaluator:
+            self._playing_off = True
+            self._port.send(evaluator, PlayOff(self._mixture))

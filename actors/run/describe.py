@@ -48,6 +48,7 @@ def describe(plan: Plan) -> str:
         ("mode", f"{config.cluster.mode}, with {plan.cores} cores"),
         ("memory", str(Footprint.of(plan))),
         *(("note", note) for note in plan.notes),
+        *(("warning", warning) for warning in plan.warnings),
     ]
     width = max(len(name) for name, _ in rows) + 2
     return "\n".join(f"{name:<{width}}{text}" for name, text in rows)

@@ -11,6 +11,7 @@ from actors.run.role import Role
 from actors.runtime.messages import SUPERVISOR
 from core import references
 from core.columns import Columns
+from core.config import arguments
 
 
 class Learning:
@@ -45,20 +46,23 @@ class Hooks:
     def __init__(self, learner: Role, pupil: Pupil) -> None:
         self._learning = Learning(learner, pupil)
         hooks = sorted(learner.plan.config.learner.hooks, key=lambda hook: hook.priority)
-        self._hooks = [(hook, references.resolve(hook.call, "learner.hooks")) for hook in hooks]
+        self._hooks = [
+            (hook, references.resolve(hook.call, "learner.hooks"), arguments.copied(hook.kwargs))
+            for hook in hooks
+        ]
         if any(hook.when.endswith("update") for hook in hooks):  # whichever algorithm makes the update
             for method in ("step", "apply"):
                 setattr(
                     pupil.trainer, method, functools.partial(self._around, getattr(pupil.trainer, method))
                 )
 
-    def _around(self, update: Callable[..., None], *arguments: Any, **named: Any) -> None:
+    def _around(self, update: Callable[..., None], *given: Any, **named: Any) -> None:
         number = self._learning.updates + 1
         self.call("before_update", number)
-        update(*arguments, **named)
+        update(*given, **named)
         self.call("after_update", number)
 
     def call(self, when: str, number: int = 0) -> None:
-        for hook, function in self._hooks:
+        for hook, function, kwargs in self._hooks:
             if hook.when == when and number % hook.every == 0:
-                function(self._learning, **hook.kwargs)
+                function(self._learning, **kwargs)

@@ -90,6 +90,7 @@ class Plan:
     source: str | None = None  # a digest of the environment's code
     vectorisable: bool = False  # `env.vector` could be turned on
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # shown even by a quiet run
     # Known once the run has a directory:
     run_dir: Path = Path()  # as it was at the launch: write to `home()`
     claim: Claim | None = None

@@ -1,9 +1,12 @@
 """Decides every `auto`, and refuses a run that could not work or would not fit."""
 
+import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Literal
 
 from actors.run.footprint import Footprint
+from actors.run.idle import idle_settings, unmet_budgets
 from actors.run.plan import Plan, PolicyPlan, in_turns
 from actors.run.probe import Findings
 from actors.runtime.machine import Machine
@@ -13,7 +16,7 @@ from core.config.sections import Config, ReplaySettings
 from core.envs.atari import is_atari
 from core.errors import ConfigError
 from core.models.interface import Backend
-from core.replay.batches import Gradients, Replayed, Rounds, Transitions
+from core.replay.batches import Gradients, Rounds, Transitions
 from core.replay.spec import table_spec
 
 _SMALL_MODEL = 200_000  # parameters: up to here, a forward pass costs less than a round trip to the learner
@@ -31,6 +34,7 @@ def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
     if config.league.opponents and not config.evaluator.episodes:
         raise ConfigError("a league needs the evaluator, but evaluator.episodes is 0", "league.opponents")
     _check_cluster(config)
+    config = config.at_revisions(findings.revisions)
     planner = _Planner(config, findings, machine)
     count, envs = planner.collectors(), planner.envs()
     while True:
@@ -39,13 +43,22 @@ def make_plan(config: Config, findings: Findings, machine: Machine) -> Plan:
         if footprint.total <= machine.memory:
             if max(policy.table.rows for policy in plan.policies) >= 2**31:  # its links are int32
                 raise ConfigError("a replay table can have at most 2**31 - 1 rows", "replay.capacity")
-            return plan
+            return _warned(plan, findings, planner.algorithms)
         if config.collector.count == "auto" and count > 1:
             count -= 1
         elif config.collector.count == config.collector.envs == "auto" and envs > 1:
             envs //= 2
         else:
             raise footprint.refusal(machine.memory)
+
+
+def _warned(plan: Plan, findings: Findings, made: Mapping[str, Algorithm]) -> Plan:
+    """What would refuse a new run only warns on a resume, since whatever was launched can be resumed."""
+    concerns = [*findings.concerns, *idle_settings(plan, findings.env, made), *unmet_budgets(plan)]
+    grave = next((concern for concern in concerns if concern.grave), None)
+    if grave and not findings.resuming:
+        raise ConfigError(str(grave), grave.key)
+    return dataclasses.replace(plan, warnings=tuple(map(str, concerns)))
 
 
 def plan_as_given(config: Config, findings: Findings, machine: Machine) -> Plan:
@@ -67,13 +80,13 @@ def _check_cluster(config: Config) -> None:
 class _Planner:
     def __init__(self, config: Config, findings: Findings, machine: Machine) -> None:
         self._config, self._findings, self._cores = config, findings, machine.cores
-        self._agents, self._algorithms = findings.lineup.agents, {}
+        self._agents, self.algorithms = findings.lineup.agents, {}
         for name in findings.weights:
             settings = config.entry(name).settings
-            self._algorithms[name] = algorithms.find(settings.algorithm)(
+            self.algorithms[name] = algorithms.find(settings.algorithm)(
                 settings, findings.lineup.spaces[name]
             )
-        self._trained = {n: a for n, a in self._algorithms.items() if not config.entry(n).frozen}
+        self._trained = {n: a for n, a in self.algorithms.items() if not config.entry(n).frozen}
         if not self._trained:
             raise ConfigError("every policy is frozen or scripted, so there is nothing to train", "policies")
         self._rounds = {n: a.wants for n, a in self._trained.items() if isinstance(a.wants, Rounds)}
@@ -121,7 +134,7 @@ class _Planner:
         """One for each core that nothing else needs. Learner and collectors that take turns share all."""
         if self._config.collector.count != "auto":
             return self._config.collector.count
-        native = all(self._why_torch(algorithm) is None for algorithm in self._algorithms.values())
+        native = all(self._why_torch(algorithm) is None for algorithm in self.algorithms.values())
         learner = 0 if self._in_turns else 1 if native or self._gpu else self._cores // 2
         return min(max(self._cores - learner - self._cores // 8, 1), _MAX_AUTO_COLLECTORS)
 
@@ -136,15 +149,15 @@ class _Planner:
         if self._gpu or config.cluster.mode == "serial":
             return 1
         if native:  # with updates this heavy, collectors mostly wait, so their cores can be used
-            rows = self._algorithms[policy].settings.batch_size // config.learner.count
+            rows = self.algorithms[policy].settings.batch_size // config.learner.count
             shares = self._size(policy) * rows // _THREAD_WORK
             return int(max(min(cores, shares, rows // _THREAD_ROWS), 1))
-        if all(map(self._small, self._algorithms)):
+        if all(map(self._small, self.algorithms)):
             return 1
         return cores if self._in_turns else max(cores - collectors, cores // 2, 1)
 
     def _size(self, policy: str, *, acting: bool = False) -> int:
-        model = self._algorithms[policy].model
+        model = self.algorithms[policy].model
         idle = tuple(f"heads.{head}." for head in model.heads if acting and head not in model.acting)
         fields = self._findings.weights[policy].items()
         return sum(math.prod(field.shape) for name, field in fields if not name.startswith(idle))
@@ -152,7 +165,7 @@ class _Planner:
     def _small(self, policy: str, *, acting: bool = False) -> bool:
         return (
             self._size(policy, acting=acting) <= _SMALL_MODEL
-            and not self._algorithms[policy].model.convolutional
+            and not self.algorithms[policy].model.convolutional
         )
 
     def _native_acting(self, algorithm: Algorithm) -> bool:
@@ -171,7 +184,7 @@ class _Planner:
         if self._config.collector.inference != "auto":
             return self._config.collector.inference
         if self._gradients or all(
-            self._small(name, acting=True) and self._native_acting(a) for name, a in self._algorithms.items()
+            self._small(name, acting=True) and self._native_acting(a) for name, a in self.algorithms.items()
         ):
             return "collector"
         return "learner"
@@ -189,9 +202,6 @@ class _Planner:
             notes.append(
                 f"the factory's vector environment has {fixed} environments, so collector.envs is unused"
             )
-        replayed = any(isinstance(algorithm.wants, Replayed) for algorithm in self._algorithms.values())
-        if not replayed and config.replay != ReplaySettings():
-            notes.append("the replay section is unused: this algorithm trains only on fresh steps")
         envs = fixed or envs // groups
         for name, rounds in self._rounds.items():
             if (
@@ -212,7 +222,7 @@ class _Planner:
 
         def with_room_for(guests: int) -> Plan:
             policies = tuple(
-                self._policy(n, collectors, guests, groups, envs, fragment) for n in self._algorithms
+                self._policy(n, collectors, guests, groups, envs, fragment) for n in self.algorithms
             )
             sizes = collectors, groups, envs, fragment
             return Plan(
@@ -240,7 +250,7 @@ class _Planner:
         self, name: str, collectors: int, guests: int, groups: int, envs: int, fragment: int
     ) -> PolicyPlan:
         policy = self._config.entry(name)
-        algorithm = self._algorithms[name]
+        algorithm = self.algorithms[name]
         learner = self._config.learner
         lanes, why_torch = envs * len(self._agents[name]), self._why_torch(algorithm)
         collector, model, wants = self._config.collector, algorithm.model, algorithm.wants

@@ -1,20 +1,22 @@
 """What only running users' code or PyTorch can tell. It runs once, at launch, in a process of its own."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from actors.run import rehearsal
 from actors.run.plan import prepare_process
-from core import algorithms, references
-from core.columns import Fields
-from core.config.sections import SAMPLERS, Config
+from core import algorithms, columns, fragments, references
+from core.algorithms.base import Algorithm
+from core.columns import Field, Fields
+from core.config.sections import REVISIONS, SAMPLERS, Config
 from core.envs.facts import EnvFacts
 from core.envs.lineup import Lineup, line_up
 from core.episodes import EpisodeFunction
-from core.errors import CheckpointError, ConfigError
-from core.fragments import step_fields
+from core.errors import CheckpointError, Concern, ConfigError
 from core.models.backends import weight_fields
-from core.models.initial import starting_weights
+from core.models.initial import loaded_revisions, starting_weights
 from core.saved import rivals
 from core.seating import scripted
 from core.seeds import Seeds
@@ -29,39 +31,96 @@ class Findings:
     weights: dict[str, Fields]  # by policy, but for scripts
     steps: dict[str, Fields]  # what is logged of each
     gpus: int
+    revisions: dict[str, int]  # for `Config.at_revisions`
+    concerns: tuple[Concern, ...]
+    resuming: bool
 
 
-def probe(config: Config, registered: Mapping[str, bytes] | None = None, resuming: bool = False) -> Findings:
+class _Models(NamedTuple):
+    revisions: dict[str, int]
+    lineup: Lineup
+    algorithms: dict[str, Algorithm]
+    weights: dict[str, Fields]
+
+
+def probe(
+    config: Config,
+    registered: Mapping[str, bytes] | None = None,
+    resuming: bool = False,
+    *,
+    checking: bool = False,
+) -> Findings:
+    """When `checking`, it also plays a few steps, since no collector or evaluator will."""
     from core.envs import build
 
     prepare_process(config, registered or {})
-    env, weights, rng = build.probe(config.env, Seeds(config.seed)), {}, Seeds(0).generator()
-    lineup, steps = line_up(config, env), {}
-    for name, spaces in lineup.spaces.items():
-        if not (policy := config.entry(name)).script:
-            algorithm = algorithms.find(policy.settings.algorithm)(policy.settings, spaces)
-            weights[name], steps[name] = (
-                weight_fields(algorithm.model),
-                step_fields(spaces.seen, algorithm.recorded),
-            )
-            if function := policy.settings.on_episode:
-                steps[name] |= EpisodeFunction(function, steps[name]).added(steps[name])
-            if policy.replay.sampler not in SAMPLERS:
-                references.resolve(policy.replay.sampler, "replay.sampler")
+    env, rng = build.probe(config.env, Seeds(config.seed)), Seeds(0).generator()
+    revisions, lineup, made, weights = _models(config, env, {}) if resuming else _loadable(config, env)
+    config = config.at_revisions(revisions)
+    steps = {name: _step_fields(algorithm) for name, algorithm in made.items()}
+    for name in made:
+        if (sampler := config.entry(name).replay.sampler) not in SAMPLERS:
+            references.resolve(sampler, "replay.sampler")
     for hook in config.learner.hooks:
-        references.resolve(hook.call, "learner.hooks")
-    if not resuming:
-        starting_weights(config, weights)
+        function = references.resolve(hook.call, "learner.hooks")
+        references.require_takes(function, "learner.hooks", "the policy in training", **hook.kwargs)
     if config.league.opponents:
         lineup.require_sides("league.opponents")
         if len(lineup.ours) < 2:
             raise ConfigError("a league needs a policy in training on each side", "league.opponents")
     scripted(config, lineup, rng)
     try:
-        rivals(config.judges, lineup, rng)
+        opponents = rivals(config.judges, lineup, rng)
     except CheckpointError as error:
         raise ConfigError(f"evaluator.opponents: {error}", "evaluator.opponents") from None
-    return Findings(env, lineup, weights, steps, _gpus(config.learner.device))
+    rehearsal.rehearse(config, lineup, made, opponents, thoroughly=checking)
+    concerns = tuple(dict.fromkeys([*env.concerns, *_inspect(config, made)]))
+    return Findings(env, lineup, weights, steps, _gpus(config.learner.device), revisions, concerns, resuming)
+
+
+def _models(config: Config, env: EnvFacts, revisions: dict[str, int]) -> _Models:
+    config = config.at_revisions(revisions)
+    lineup, made = line_up(config, env), {}
+    for name, spaces in lineup.spaces.items():
+        if not (policy := config.entry(name)).script:
+            made[name] = algorithms.find(policy.settings.algorithm)(policy.settings, spaces)
+            if spaces.mask:
+                made[name].require_maskable()
+    return _Models(revisions, lineup, made, {name: weight_fields(own.model) for name, own in made.items()})
+
+
+def _loadable(config: Config, env: EnvFacts) -> _Models:
+    """That the weights to start from fit. A plain state dict does not say its revision, so each is tried."""
+    names = [name for name in line_up(config, env).agents if not config.entry(name).script]
+    refusals: list[ConfigError] = []
+    for revision in REVISIONS:
+        models = _models(config, env, loaded_revisions(config, names, revision))
+        try:
+            starting_weights(config, models.weights)
+        except ConfigError as error:
+            refusals.append(error)
+        else:
+            return models
+    raise refusals[0]
+
+
+def _step_fields(algorithm: Algorithm) -> Fields:
+    step = fragments.step_fields(algorithm.spaces.seen, algorithm.recorded)
+    if function := algorithm.settings.on_episode:
+        step = columns.merged(step, EpisodeFunction(function, step).added(step))
+    # Each of these refuses a column whose name is needed on the way to the loss.
+    fragments.fragment_fields(step)
+    columns.merged(algorithm.wants.fields(step), dict.fromkeys(algorithm.derived, Field("float32")))
+    return step
+
+
+def _inspect(config: Config, made: Mapping[str, Algorithm]) -> Iterator[Concern]:
+    by_entry = {name.partition(".")[0]: algorithm for name, algorithm in made.items()}
+    for entry, algorithm in by_entry.items():
+        if algorithm.model.users_code and not config.entry(entry).frozen:
+            from core.models import inspection
+
+            yield from inspection.concerns(algorithm.model, algorithm.compares_probabilities)
 
 
 def _gpus(device: str) -> int:

@@ -85,7 +85,9 @@ def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], Chec
         for pupil in pupils:
             pupil.restore(checkpoint.policies[pupil.plan.name])
         if (lost := learner.tally.updates - checkpoint.updates) > 0:
-            warn(f"the learner goes back {lost:,} updates, to its checkpoint of update {checkpoint.updates:,}")
+            warn(
+                f"the learner goes back {lost:,} updates, to its checkpoint of update {checkpoint.updates:,}"
+            )
     elif incarnation and all(board.version >= 0 for board in boards):
         warn(f"{problem}; the learner goes on from the weights that it last published, with a new optimizer")
         for pupil, board in zip(pupils, boards, strict=True):
@@ -98,7 +100,7 @@ def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], Chec
         initial = starting_weights(plan.config, {policy.name: policy.weights for policy in plan.policies})
         for pupil in pupils:
             if pupil.plan.name in initial:
-                pupil.trainer.load_weights(initial[pupil.plan.name])
+                pupil.trainer.load_weights(pupil.trainer.weights().copy() | initial[pupil.plan.name])
     return pupils, checkpoint
 
 

@@ -1,13 +1,54 @@
 """Checks that a plan can continue from a checkpoint, and sets its counters going from there."""
 
 import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from actors.run.plan import Plan
+from core.algorithms.base import Algorithm
 from core.checkpoints import Checkpoint
 from core.columns import under
+from core.config import document
+from core.config.sections import Config
 from core.errors import CheckpointError, ConfigError
 from core.models.weights import Weights
+from core.references import name_of
 from core.saved import require_same_meaning
+
+_START_ANEW = "start a new run, with learner.load for weights that fit"
+
+
+def require_same_algorithm(config: Path, overrides: Mapping[str, Any], error: ConfigError) -> None:
+    """For an `error` in loading a run's config, which lists all the settings of its own algorithm."""
+    saved = document.read(config, str(config))[0]
+    for key, value in overrides.items():
+        if key == "policy" and isinstance(value, Mapping) and "algorithm" in value:
+            key, value = "policy.algorithm", value["algorithm"]
+        if key.endswith(".algorithm") and key.startswith("polic") and " setting" in str(error):
+            own = saved.get("policies", {}).get(key.split(".")[1], {})
+            then, now = own.get("algorithm", saved["policy"]["algorithm"]), name_of(value)
+            if then != now:
+                raise ConfigError(
+                    f"cannot resume with {key} {now}: the run is of {then}; {_START_ANEW}"
+                ) from None
+
+
+def _require_same_start(config: Config, checkpoint: Checkpoint, name: str, algorithm: Algorithm) -> None:
+    """The checkpoint's weights replace whatever these settings would have started a run with."""
+    entry, then = config.entry(name), checkpoint.settings_of(name)
+    starts = {
+        f"policy.{key}": (then.get(key), getattr(entry.settings, key))
+        for constant, key in algorithm.starts_from.items()
+        if constant in algorithm.model.constants
+    }
+    starts["learner.load"] = checkpoint.config["learner"]["load"], config.learner.load
+    starts[f"policies.{name.partition('.')[0]}.load"] = then.get("load"), entry.load
+    for key, (before, now) in starts.items():
+        if now is not None and now != before:
+            raise ConfigError(
+                f"cannot resume with another {key}, which only starts a run; {_START_ANEW}", key
+            )
 
 
 def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
@@ -27,8 +68,10 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
             raise ConfigError(f"cannot resume: {error}", "policy.model") from None
         algorithm = policy.algorithm()
         require_same_meaning(checkpoint, policy.name, algorithm)
+        _require_same_start(plan.config, checkpoint, policy.name, algorithm)
         if algorithm.keeps_target and not under("target/", state.arrays):
-            raise ConfigError("cannot resume: the checkpoint is of another algorithm", "policy.algorithm")
+            message = f"cannot resume: the checkpoint is of another algorithm; {_START_ANEW}"
+            raise ConfigError(message, "policy.algorithm")
         if policy.settings.lr.at(checkpoint.env_steps, state.updates) == 0:
             notes.append("policy.lr has fallen to 0, so nothing more will be learned; override it")
     for name, limit in plan.config.stop:

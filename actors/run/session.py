@@ -20,6 +20,7 @@ from actors.run import display, listening, provenance, resuming, streams
 from actors.run.describe import describe
 from actors.run.directory import RunDirectory, default_path
 from actors.run.footprint import LEAST_FILES, open_files, provided_for
+from actors.run.idle import first_update
 from actors.run.modes import Mode, open_mode
 from actors.run.monitor import Monitor
 from actors.run.plan import Plan
@@ -82,7 +83,12 @@ class Session:
             assert not isinstance(source, Mapping)
             self._directory = RunDirectory.existing(source)
             source = self._directory.config
-        self._loaded: Loaded = berth.loaded if berth else load_config(source, overrides)
+        try:
+            self._loaded: Loaded = berth.loaded if berth else load_config(source, overrides)
+        except ConfigError as error:
+            if self._directory:
+                resuming.require_same_algorithm(self._directory.config, overrides, error)
+            raise
         self.config = config = self._loaded.config
         if config.run_dir and resume:
             raise ConfigError("run_dir cannot be changed on --resume; copy the directory instead")
@@ -91,7 +97,7 @@ class Session:
         # A live panel would paint over a debugger's prompt.
         live = config.cluster.mode == "processes" and not orders
         self._display = display.Display() if quiet else display.for_stdout(config, live)
-        self._berth, self._ray, self._orders = berth, None, orders
+        self._berth, self._ray, self._orders, self._quiet = berth, None, orders, quiet
         self.monitor: Monitor | None = None
         if self._loaded.translation and not berth:
             self._display.say("\n".join(["a nerveX config, taken so:", *self._loaded.translation, ""]))
@@ -101,15 +107,18 @@ class Session:
             self._ray = Launcher(self._loaded, self._directory, self.signals, resume=resume, quiet=quiet)
 
     @contextlib.contextmanager
-    def _planned(self, checkpoint: Checkpoint | None) -> Iterator[tuple[Plan, Mode, Arena]]:
+    def _planned(
+        self, checkpoint: Checkpoint | None, *, checking: bool = False
+    ) -> Iterator[tuple[Plan, Mode, Arena]]:
+        config = self.config.at_revisions(checkpoint.revisions) if checkpoint else self.config
         try:
             with contextlib.closing(Arena()) as arena, open_mode(self.config, arena) as mode:
                 registered = _registered()
                 findings = mode.probe(
-                    functools.partial(probe, self.config, registered, checkpoint is not None)
+                    functools.partial(probe, config, registered, checkpoint is not None, checking=checking)
                 )
                 machine = self._berth.machine() if self._berth else Machine.detect()
-                plan = make_plan(self.config, findings, machine)
+                plan = make_plan(config, findings, machine)
                 plan = dataclasses.replace(
                     plan, started=self._began, registered=registered, steered=bool(self._orders)
                 )
@@ -157,7 +166,7 @@ class Session:
             if self._ray:
                 self._ray.check()
                 return
-            with self.signals.installed(), self._planned(self._checkpoint()) as (plan, _, _):
+            with self.signals.installed(), self._planned(self._checkpoint(), checking=True) as (plan, _, _):
                 document.dump(plan.resolved)  # which refuses what could not be read back
         streams.say(describe(plan))
 
@@ -185,6 +194,8 @@ class Session:
             listening.provide_key(plan)
             directory.begin(config_text, profile=profile)
             self._display.say(f"{describe(plan)}\n\nwriting to {directory.path}{listening.invitation(plan)}")
+            for warning in plan.warnings if self._quiet else ():
+                self._display.announce(f"warning: {warning}")
             if self._berth:
                 self._berth.begun(plan)
             tally = Shared(plan, arena).tally()
@@ -223,6 +234,12 @@ class Session:
         finally:
             self._display.close()
         summary = monitor.finish(monitor.commander.status, monitor.commander.failure)
+        if summary["env_steps"] and not (summary["updates"] or summary["error"]):
+            steps, key = min(first_update(policy) for policy in plan.policies if not policy.frozen)
+            monitor.announce(
+                f"the run made no update, so nothing was learned: it took {summary['agent_steps']:,} agent"
+                f" steps, and the first update comes after at least {steps:,} ({key})"
+            )
         self._display.say(display.outcome(summary))
         if profile:
             with contextlib.suppress(OSError):

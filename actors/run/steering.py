@@ -1,5 +1,6 @@
 """A commander that takes its orders from `actors.Run`, on another thread."""
 
+import contextlib
 import math
 import queue
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from actors.runtime.messages import Address, Poll
 from core.errors import RunError
 
 _LOOK_SECONDS = 0.01
+_REST_SECONDS = 0.2
 
 
 class Order(NamedTuple):
@@ -53,10 +55,17 @@ class Steered(Commander):
             self._polled = {each for each in self._polled if each == self.address_of(each.name)}
             self._answer_if_polled()
         if self.started and not self._order and not self._concluding:
-            try:  # in serial mode nothing else is going on, and the clock is virtual
-                self._obey(self._orders.get(timeout=0.2 if self._serial else 0))
-            except queue.Empty:
+            with contextlib.suppress(queue.Empty):
+                self._obey(self._orders.get_nowait())
+
+    def _rest(self) -> None:
+        """In serial mode the process is the caller's between calls, so no actor moves until the next."""
+        while not self._stop_requested():
+            with contextlib.suppress(queue.Empty):
+                self._obey(self._orders.get(timeout=_REST_SECONDS))
                 return
+            self._monitor.show()
+        self._end("stopped")
 
     def _obey(self, order: Order) -> None:
         self._order, tally = order, self._monitor.tally
@@ -70,12 +79,16 @@ class Steered(Commander):
     def _answer(self, value: object) -> None:
         """The status is written first, so that what the caller reads next is never older than its call."""
         assert self._order
+        if self._serial and (self.stopping or self._concluding):  # the caller is answered by the run's end
+            return
         order, self._order, self._polled = self._order, None, None
         self._monitor.show()
         if isinstance(value, Exception):
             order.answer.set_exception(value)
         else:
             order.answer.set_result(value)
+        if self._serial:
+            self._rest()
 
     def _allow(self, env_steps: float, updates: float) -> None:
         self._allowed = Allow(self._allowed.number + 1, env_steps, updates)

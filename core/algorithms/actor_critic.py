@@ -97,7 +97,7 @@ class ActorCritic(Algorithm):
     def appraise(self, trainer: Trainer, batch: Batch, *, policy: bool = False) -> tuple[Array, Array]:
         """Every row's value now, and with `policy` its action's log-probability now, else as it was."""
         host, ends = batch.host, np.flatnonzero(batch.host["mark"] != STEP)
-        # A terminal observation has no value, and a user's module need not cope with it: it gets the one before.
+        # A terminal observation has no value. A user's module need not cope with it, and gets the one before.
         terminal = host["mark"] == TERMINATED
         rows = np.arange(len(terminal)) - terminal
         if self.records_value and not policy:

@@ -97,7 +97,7 @@ class Algorithm(ABC):
         self._model_spec = dataclasses.replace(spec, masked=self.mask is not None)
 
     def require_maskable(self) -> None:
-        """A mask is written over the first columns of the first acting output, so those must be the choices."""
+        """A mask is written over the first columns of the first acting output, which must be the choices."""
         name, (logits, reals) = self.model.acting[0], (self.actions.logits, self.actions.reals)
         if (width := self.model.widths[name]) not in (logits, logits + reals, logits + 2 * reals):
             raise ConfigError(
@@ -182,7 +182,9 @@ class Algorithm(ABC):
         methods = {"native_loss", *self.loss_methods}
         owner = next(vars(each) for each in (self, *type(self).__mro__) if vars(each).keys() & methods)
         patched = not self.overrides("native_loss") and any(map(self.overrides, self.loss_methods))
-        return self.model.native_obstacle or ("a custom loss" if patched or "native_loss" not in owner else None)
+        return self.model.native_obstacle or (
+            "a custom loss" if patched or "native_loss" not in owner else None
+        )
 
     def trainer(self, backend: Backend, seeds: Seeds, team: Team | None = None) -> Trainer:
         spec, target = self.model, self.keeps_target

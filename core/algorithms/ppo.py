@@ -39,7 +39,11 @@ class PPO(OnRounds):
         self.value_clip = settings.value_clip
         # At lag 0 the critic is the same when it trains as when it acts, where its encoder runs anyway.
         self.records_value = not (
-            settings.lag or self.model.plain or self.model.memory or self.model.extras or self.overrides("explore")
+            settings.lag
+            or self.model.plain
+            or self.model.memory
+            or self.model.extras
+            or self.overrides("explore")
         )
         if self.records_value:
             self.model = dataclasses.replace(self.model, acting=(*self.model.acting, "value"))

@@ -309,8 +309,8 @@ class EvaluatorSettings(Section):
     envs: Annotated[Count, Field(le=65536)] = 10
     """at most"""
     confirm_episodes: Count | None = None
-    """a score that reaches `stop.mean_return` is replaced by one on this many fresh episodes; by default
-    three times `episodes`"""
+    """a score that reaches `stop.mean_return` is replaced by one on this many fresh episodes, and the last
+    weights play `best` on as many; by default three times `episodes`"""
     max_steps: Count = 27_000
     """a longer episode is scored as it stands"""
     metric: Text = "return"
@@ -319,6 +319,10 @@ class EvaluatorSettings(Section):
     opponents: Patterns = Field(default_factory=list)
     """score matches against these: `random`, a path or `module:function`. With a league, `random` by
     default"""
+
+    @property
+    def confirming(self) -> int:
+        return self.confirm_episodes or 3 * self.episodes
 
     @field_validator("opponents")
     @classmethod
@@ -520,14 +524,18 @@ class Config(Section):
         return self.all_policies[policy.partition(".")[0]]
 
     def at_revisions(self, revisions: Mapping[str, int]) -> Self:
-        """With `model.revision` set in those of `all_policies`."""
-        if not self.policies:
-            return self.model_copy(update={"policy": self.policy.at_revision(revisions[DEFAULT_POLICY])})
-        changed = {
-            name: own.model_copy(update={"settings": own.settings.at_revision(revisions[name])})
+        """With no `model.revision` left at `auto`. Any that `revisions` lacks is the newest among them."""
+        newest = max(revisions.values(), default=REVISIONS[0])
+
+        def settled(name: str, settings: PolicySettings) -> PolicySettings:
+            undecided = settings.model.revision == "auto"
+            return settings.at_revision(revisions.get(name, newest)) if undecided else settings
+
+        policies = {
+            name: own.model_copy(update={"settings": settled(name, own.settings)})
             for name, own in self.policies.items()
         }
-        return self.model_copy(update={"policies": changed})
+        return self.model_copy(update={"policy": settled(DEFAULT_POLICY, self.policy), "policies": policies})
 
     @property
     def judges(self) -> list[str]:

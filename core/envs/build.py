@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import inspect
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from core.config.sections import EnvSettings
 from core.envs import atari, trial, wrappers
 from core.envs.arrays import ArrayEnvs, has_arrays
 from core.envs.facts import EnvFacts
-from core.envs.games import SOLE_AGENT, Game, Turn
+from core.envs.games import SOLE_AGENT, Game
 from core.envs.lanes import Envs, calling
 from core.envs.lineup import Lineup
 from core.envs.many import flat_state
@@ -29,7 +28,6 @@ from core.errors import ConfigError
 from core.seeds import Seeds
 from core.spaces import Space, Spaces
 from native.stepper import RESETTING
-
 
 
 def _agents(env: Any) -> dict[str, Spaces]:

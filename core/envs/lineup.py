@@ -127,8 +127,8 @@ def line_up(config: Config, facts: EnvFacts) -> Lineup:
         if other := next((agent for agent in own if facts.agents[agent] != spaces[name]), None):
             raise ConfigError(
                 f"agents {own[0]} and {other} have different spaces, so they cannot share a policy. Give each"
-                f" kind its own, as in policies: {{first: {{agents: [{own[0]}]}}, second: {{agents: [{other}]}}}},"
-                " or set independent: true on an entry of policies",
+                f" kind its own, as in policies: {{first: {{agents: [{own[0]}]}},"
+                f" second: {{agents: [{other}]}}}}, or set independent: true on an entry of policies",
                 f"policies.{name}",
             )
         for key, shape in policy.settings.keep_info.items():

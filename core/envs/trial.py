@@ -156,7 +156,8 @@ def _reshaping(env: Any, agents: Mapping[str, Spaces]) -> Iterator[Concern]:
                     f"{text}. What a wrapper remembers is not saved, so a loaded policy may not reach its"
                     " score; policy.normalize_observations and policy.normalize_rewards are saved",
                 )
-            if not np.isclose(*(sum(float(reward) for _, reward in steps) for steps in (bare, shown))):
+            own, given = (sum(float(reward) for _, reward in steps) for steps in (bare, shown))
+            if not np.isclose(own, given):
                 rewarding = rewarding or foreign
     if rewarding:
         yield Concern(
@@ -181,7 +182,7 @@ def _played(env: Any, agents: Mapping[str, Spaces]) -> tuple[list[Any], list[Any
         return result
 
     Seeds(0).seed_globals()
-    turn, above = game.reset(0), []
+    turn, above = game.reset(0), list[Any]()
     bare.step = recording
     try:
         while len(above) < _REPEATED_STEPS and not turn.over:

@@ -103,7 +103,9 @@ class _VectorAsking(VectorWrapper):
 def with_seeded_pool(env: Any) -> Any:
     """If an EnvPool is at its heart, one that obeys `reset(seed=...)`."""
     *outer, pool = layers(env)
-    if not (isinstance(pool, VectorEnv) and any(k.__module__.startswith("envpool.") for k in type(pool).__mro__)):
+    if not (
+        isinstance(pool, VectorEnv) and any(k.__module__.startswith("envpool.") for k in type(pool).__mro__)
+    ):
         return env
     if not outer:
         return _SeededPool(pool)
@@ -119,7 +121,7 @@ class _SeededPool(VectorWrapper):
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if seed is not None:
             pool, spec = self.env, self.env.spec
-            listed = {"env_seed": []} if hasattr(spec.config, "env_seed") else {}
+            listed: dict[str, Any] = {"env_seed": []} if hasattr(spec.config, "env_seed") else {}
             self.env = type(pool)(type(spec)(spec.config._replace(seed=seed, **listed)))
             pool.close()
         return self.env.reset(options=options)

@@ -1,5 +1,9 @@
 """Builds on the backend asked for, importing PyTorch only if it is that backend."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
+
 from core.columns import Fields
 from core.models.interface import Backend, Network
 from core.models.native import NativeNetwork, plain_fields
@@ -21,3 +25,14 @@ def make_network(spec: ModelSpec, backend: Backend) -> Network:
     from core.models.pytorch import TorchNetwork
 
     return TorchNetwork(spec, backend)
+
+
+@contextlib.contextmanager
+def threads_restored() -> Iterator[None]:
+    """PyTorch has one count of threads for a whole process, and a backend sets it."""
+    before = (torch := sys.modules.get("torch")) and torch.get_num_threads()
+    try:
+        yield
+    finally:
+        if device := sys.modules.get("core.models.device"):
+            device.set_threads(before or device.FIRST_THREADS)

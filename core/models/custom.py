@@ -24,7 +24,7 @@ def each_leaf(change: Callable[..., Tensor], observation: Any, *others: Any) -> 
 
 @contextlib.contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """In eval mode. Afterwards each part is in the mode that it was in, so one that is kept in eval stays so."""
+    """In eval mode. Afterwards each part has its own mode again, so one that is kept in eval stays so."""
     modes = {part: part.training for part in module.modules()}
     module.eval()
     try:

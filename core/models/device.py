@@ -20,6 +20,12 @@ Call: TypeAlias = Callable[[], Tensors]
 _WARM_UP_CALLS = 3
 # Starting a capture synchronises the whole device, which would ruin another thread's capture.
 _capturing = threading.Lock()
+FIRST_THREADS = torch.get_num_threads()
+
+
+def set_threads(count: int) -> None:
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
 
 
 class Device:
@@ -28,8 +34,8 @@ class Device:
     def __init__(self, backend: Backend) -> None:
         self.where, self._bf16 = torch.device(backend.device), backend.bf16
         self.cuda = self.where.type == "cuda"
-        if backend.threads and torch.get_num_threads() != backend.threads:
-            torch.set_num_threads(backend.threads)
+        if backend.threads:
+            set_threads(backend.threads)
         if self.cuda:
             self._stream, self._copies = torch.cuda.Stream(self.where), torch.cuda.Stream(self.where)
 

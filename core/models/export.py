@@ -1,6 +1,8 @@
 """A policy as one PyTorch module, from raw observations to the environment's actions, and its files."""
 
+import itertools
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +10,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from core import extras
+from core import extras, masks
 from core.algorithms.base import Algorithm
 from core.columns import Columns, allocate
+from core.masks import MASK
+from core.models import custom
 from core.models.modules import Model
 from core.models.spec import STATE
 from core.seeds import Seeds
-from core.spaces import Leaf
+from core.spaces import FLAGS, Leaf
 from native import FORBIDDEN
 
 
-def _plain(column: str) -> str:
-    """observation['camera'][0] as observation_camera_0."""
-    return re.sub(r"\W+", "_", column).strip("_")
+def _plain(columns: Sequence[str]) -> dict[str, str]:
+    """observation['camera'][0] as observation_camera_0. Of like names, the later get a number."""
+    stems = [re.sub(r"\W+", "_", column).strip("_") for column in columns]
+    names: list[str] = []
+    for stem in stems:
+        numbered = (name for number in itertools.count(2) if (name := f"{stem}_{number}") not in stems)
+        names.append(next(name for name in itertools.chain([stem], numbered) if name not in names))
+    return dict(zip(columns, names, strict=True))
 
 
 class Standalone(nn.Module):
@@ -31,7 +40,7 @@ class Standalone(nn.Module):
         self.algorithm, spaces = algorithm, algorithm.spaces
         self.model = Model(algorithm.model, Seeds(0))
         self.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        mask = {algorithm.mask: spaces.seen[algorithm.mask]} if algorithm.mask else {}
+        mask = {FLAGS: spaces.seen[FLAGS]} if spaces.mask_in_info else {}
         self.inputs = spaces.observation.fields() | mask | algorithm.model.memory
         self.leaves = spaces.action.leaves("action")
         self.eval().requires_grad_(False)
@@ -43,7 +52,7 @@ class Standalone(nn.Module):
         first = outputs[algorithm.model.acting[0]]
         logits, parts = first[:, : actions.logits], []
         if algorithm.mask:
-            logits = logits.masked_fill(columns[algorithm.mask].flatten(1).float() == 0, FORBIDDEN)
+            logits = logits.masked_fill(~self._allowed(columns), FORBIDDEN)
         if actions.groups:
             parts.append(
                 torch.stack([group.argmax(1) for group in logits.split(actions.sizes.tolist(), 1)], 1).float()
@@ -63,6 +72,13 @@ class Standalone(nn.Module):
             *([outputs[STATE]] if STATE in outputs else []),
         )
 
+    def _allowed(self, columns: Mapping[str, Tensor]) -> Tensor:
+        spaces = self.algorithm.spaces
+        mask = columns[FLAGS] if spaces.mask_in_info else spaces.observation.tree(columns.get)[MASK]
+        mask = custom.each_leaf(Tensor.float, mask)  # ONNX Runtime cannot compare every type of integer
+        allowed: Tensor = masks.batch_flags(spaces.action, mask, MASK, torch)
+        return allowed
+
     @staticmethod
     def _leaf(leaf: Leaf, part: Tensor) -> Tensor:
         low, high = (torch.tensor(bound) for bound in leaf.space.bounds)
@@ -72,8 +88,10 @@ class Standalone(nn.Module):
         return (part.long() + low.long()).to(low.dtype)
 
     def description(self) -> dict[str, Any]:
+        names = _plain([*self.inputs, *(leaf.name for leaf in self.leaves), "next_state"])
+
         def entry(column: str, dtype: str, shape: tuple[int, ...], meaning: str) -> dict[str, Any]:
-            return {"name": _plain(column), "dtype": dtype, "shape": ["rows", *shape], "meaning": meaning}
+            return {"name": names[column], "dtype": dtype, "shape": ["rows", *shape], "meaning": meaning}
 
         memory = self.algorithm.model.memory
         meanings = {STATE: "zeros at an episode's start, then the last next_state"}
@@ -102,11 +120,15 @@ class Standalone(nn.Module):
             torch.export.Dim("rows"),
         )
         program = torch.export.export(self, examples, dynamic_shapes=(tuple({0: rows} for _ in examples),))
+        for node in program.graph.nodes:  # they hold the paths of this machine's source files
+            node.meta.pop("stack_trace", None)
         if not onnx:
             with path.open("wb") as file:
                 torch.export.save(program, file)
             return
         inputs, outputs = ([entry["name"] for entry in part] for part in self.description().values())
-        torch.onnx.export(
-            program, (), path, input_names=inputs, output_names=outputs, external_data=False, verbose=False
-        )
+        exported = torch.onnx.export(program, (), input_names=inputs, output_names=outputs, verbose=False)
+        assert exported
+        for each in exported.model.graph.all_nodes():
+            each.metadata_props.clear()
+        exported.save(path, external_data=False)

@@ -1,46 +1,88 @@
 """`learner.load`: the weights that a new run starts from."""
 
+import contextlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 
+from core import algorithms
 from core.columns import Columns, Fields
-from core.config.sections import Config, PolicySettings
+from core.config.sections import REVISIONS, Config, PolicySettings
 from core.errors import CheckpointError, ConfigError
 from core.saved import find_checkpoint
 
 
 def read_initial(path: Path, models: Mapping[str, Fields]) -> dict[str, Columns]:
-    """Each policy's weights, from a checkpoint, a run directory or a plain PyTorch state dict."""
-    if not path.exists():
-        raise CheckpointError(f"there is no file {path}")
-    if (state_dict := _state_dict(path)) is not None:
-        return {name: _fitted(state_dict, fields, path) for name, fields in models.items()}
-    saved = {name: policy.weights for name, policy in find_checkpoint(path).policies.items()}
-    if len(saved) == 1:
-        saved = dict.fromkeys(models, *saved.values())
-    if missing := models.keys() - saved.keys():
-        raise CheckpointError(f"{path} has no policy {', '.join(missing)}; it has {', '.join(saved)}")
-    return {name: _fitted(saved[name], fields, path) for name, fields in models.items()}
+    """Each policy's weights, from a checkpoint, a run directory or a plain PyTorch state dict.
+
+    Constants and moments that the file lacks are left out.
+    """
+    return {name: _fitted(_read(path, name)[0], fields, path) for name, fields in models.items()}
 
 
 def starting_weights(config: Config, models: Mapping[str, Fields]) -> dict[str, Columns]:
-    """Of the policies that have a `load` of their own, or `learner.load`."""
+    """Of the policies that have a `load` of their own, or `learner.load`. The rest start as usual."""
     weights: dict[str, Columns] = {}
     for name, fields in models.items():
         policy = config.entry(name)
-        key = f"policies.{name.partition('.')[0]}.load" if policy.load else "learner.load"
-        if path := policy.load or config.learner.load:
-            try:
-                weights |= read_initial(Path(path), {name: fields})
+        with _loading(config, name) as path:
+            if path:
+                given, then = _read(path, name)
+                asked = _asked_for(policy.settings, then)
+                weights[name] = {k: v for k, v in _fitted(given, fields, path).items() if k not in asked}
                 if policy.frozen:
-                    _require_same_kind(Path(path), name, policy.settings)
-            except CheckpointError as error:
-                raise ConfigError(f"{key}: {error}", key) from None
+                    _require_same_kind(path, name, policy.settings)
     return weights
+
+
+def loaded_revisions(config: Config, policies: Iterable[str], unrecorded: int) -> dict[str, int]:
+    """Of the default network, by entry: that of the weights to start from, if any, and else the newest."""
+    revisions = {}
+    for name in policies:
+        with _loading(config, name) as path:
+            then = _read(path, name)[1] if path else {"model": {"revision": REVISIONS[0]}}
+        revisions[name.partition(".")[0]] = then["model"].get("revision", 1) if then else unrecorded
+    return revisions
+
+
+@contextlib.contextmanager
+def _loading(config: Config, name: str) -> Iterator[Path | None]:
+    own = config.entry(name).load
+    key, path = (
+        f"policies.{name.partition('.')[0]}.load" if own else "learner.load",
+        own or config.learner.load,
+    )
+    try:
+        yield Path(path) if path else None
+    except CheckpointError as error:
+        raise ConfigError(f"{key}: {error}", key) from None
+
+
+def _read(path: Path, name: str) -> tuple[Columns, dict[str, Any]]:
+    """The weights for that policy, and the settings that they were trained with, if those are recorded."""
+    if not path.exists():
+        raise CheckpointError(f"there is no file {path}")
+    if (state_dict := _state_dict(path)) is not None:
+        return state_dict, {}
+    saved = find_checkpoint(path)
+    if len(saved.policies) == 1:
+        (name,) = saved.policies
+    if name not in saved.policies:
+        raise CheckpointError(f"{path} has no policy {name}; it has {', '.join(saved.policies)}")
+    return saved.policies[name].weights, saved.settings_of(name)
+
+
+def _asked_for(settings: PolicySettings, then: Mapping[str, Any]) -> set[str]:
+    """The constants for which the config gives a new start, which counts for more than the file's."""
+    return {
+        f"constants.{constant}"
+        for constant, key in algorithms.find(settings.algorithm).starts_from.items()
+        if getattr(settings, key) not in (type(settings).model_fields[key].default, then.get(key))
+    }
 
 
 def _require_same_kind(path: Path, name: str, settings: PolicySettings) -> None:
@@ -86,13 +128,8 @@ def _state_dict(path: Path) -> Columns | None:
 
 
 def _fitted(given: Columns, fields: Fields, path: Path) -> Columns:
-    """By name, or else by order if every shape agrees. Absent constants and moments start at 0."""
-    constants = {
-        name: np.zeros(f.shape, f.dtype)
-        for name, f in fields.items()
-        if name.startswith(("constants.", "moments."))
-    }
-    names = [name for name in fields if name in given or name not in constants]
+    """By name, or else by order if every shape agrees. Constants and moments may be absent."""
+    names = [name for name in fields if name in given or not name.startswith(("constants.", "moments."))]
     if given.keys() == {name.removeprefix("module.") for name in names}:
         given = {name: given[name.removeprefix("module.")] for name in names}
     elif given.keys() != set(names):
@@ -108,4 +145,4 @@ def _fitted(given: Columns, fields: Fields, path: Path) -> Columns:
             )
         if not np.isfinite(array).all():
             raise CheckpointError(f"{path} holds NaN or infinity in {name}")
-    return constants | given
+    return given

@@ -19,9 +19,10 @@ _ROWS = 4
 _BY_MODE = nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm
 
 
-def concerns(model: Model, spec: ModelSpec, *, compares_probabilities: bool) -> Iterator[Concern]:
+def concerns(spec: ModelSpec, compares_probabilities: bool) -> Iterator[Concern]:
     """`compares_probabilities` says that the loss sets an action's probability against that when acting."""
     key = "policy.model.factory" if spec.settings.factory else "policy.model.encoder"
+    model = Model(spec, Seeds(0))
     if not any(parameter.requires_grad for parameter in model.parameters()):
         yield Concern(key, "every parameter of the model is frozen, so nothing would be learned", grave=True)
     twin = Model(spec, Seeds(1))
@@ -30,8 +31,9 @@ def concerns(model: Model, spec: ModelSpec, *, compares_probabilities: bool) -> 
     if _differ(acting, twins) and not _differ(acting, again) and (unsaved := _unsaved(model, twin)):
         yield Concern(
             key,
-            f"{unsaved} is drawn anew for each copy of the model and is not in its state dict, so the learner,"
-            " the collectors and a loaded policy would each have another; hold it with register_buffer, or in an nn.ModuleList",
+            f"{unsaved} is drawn anew for each copy of the model and is not in its state dict, so the"
+            " learner, the collectors and a loaded policy would each have another; hold it with"
+            " register_buffer, or in an nn.ModuleList",
             grave=True,
         )
     if not compares_probabilities:

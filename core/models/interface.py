@@ -64,7 +64,7 @@ class Trainer(Protocol):
         """
 
     def gradient(self, data: Data, out: Array, **scalars: float) -> None:
-        """Writes the gradient of the loss to the start of `out`, flat, and then the buffers as it left them."""
+        """Writes the gradient of the loss to the start of `out`, flat, then the buffers as it left them."""
 
     def apply(self, gradient: Any, lr: float) -> None:
         """The rest of a step, on a row of `Data` that came from `gradient`, whose buffers it takes too."""

@@ -96,7 +96,9 @@ class Image(nn.Module):
                 x = layer(x)
             return x
         x = x.contiguous(memory_format=torch.channels_last)  # while it is still bytes
-        encoded: Tensor = self.layers(x.float() if self.scale == 1 else x.to(torch.float32, copy=True).mul_(self.scale))
+        encoded: Tensor = self.layers(
+            x.float() if self.scale == 1 else x.to(torch.float32, copy=True).mul_(self.scale)
+        )
         return encoded
 
 
@@ -175,7 +177,9 @@ class Model(nn.Module):
         if spec.settings.encoder is None:
             self.encoder: nn.Module = Encoder(spec)
         else:
-            self.encoder = _built(spec.settings.encoder, "policy.model.encoder", spec.observation.to_gymnasium())
+            self.encoder = _built(
+                spec.settings.encoder, "policy.model.encoder", spec.observation.to_gymnasium()
+            )
         encoded = _try_out(self.encoder, spec.observation)
         if not isinstance(encoded, Tensor) or encoded.ndim != 2:
             raise ConfigError("the encoder must return a tensor [rows, features]", "policy.model.encoder")
@@ -282,7 +286,7 @@ class Model(nn.Module):
         return custom.each_leaf(choose, batch["next_observation"], batch["observation"])
 
     def without_terminals(self, batch: Data) -> Data:
-        """Of sequences. For a user's module, each terminal observation is replaced by its sequence's first."""
+        """Of sequences. For a user's module, each terminal observation gives way to its sequence's first."""
         if not self.spec.settings.custom:
             return batch
         rows = torch.arange(len(batch["mark"]), device=batch["mark"].device)

@@ -144,9 +144,7 @@ class NativeTrainer:
         }
         self._standardize = _Standardizer.of(spec, model.weights)
         self._sums: dict[str, list[float]] = collections.defaultdict(list)
-        self.load_weights(
-            spec.initial_heads(features.width(spec.encoded), seeds.child("heads").generator())
-        )
+        self.load_weights(spec.initial_heads(features.width(spec.encoded), seeds.child("heads").generator()))
 
     def pin(self, memory: Array) -> None:
         """There is no device."""

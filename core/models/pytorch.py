@@ -57,8 +57,8 @@ class TorchNetwork:
         self._spec, self._device, self._outputs = spec, Device(backend), list(spec.outputs)
         with self._device.computing():
             self._model = Model(spec, Seeds(0)).to(self._device.where).eval().requires_grad_(False)
-        self._mirror = _Mirror(self._model)
-        self.weights = self._mirror.weights
+            self._mirror = _Mirror(self._model)
+            self.weights = self._mirror.download()
         self._run: Callable[[Tensors], Tensors] = self._forward
         if backend.graphs:
             self._run = Graphed(self._forward, self._device.capture, pad=True)
@@ -222,7 +222,11 @@ class TorchTrainer:
 
     def _buffers(self) -> list[Tensor]:
         """Those that are part of the weights. Looked up afresh, since a module may rebind them."""
-        return [buffer for name, buffer in self._model.named_buffers() if name in self._mirrors["weights/"].weights.arrays]
+        return [
+            buffer
+            for name, buffer in self._model.named_buffers()
+            if name in self._mirrors["weights/"].weights.arrays
+        ]
 
     def apply(self, gradient: Tensor, lr: float) -> None:
         with self._device.computing():

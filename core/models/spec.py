@@ -103,13 +103,17 @@ class ModelSpec:
 
     @property
     def convolutional(self) -> bool:
-        return not self.settings.custom and any(self.convolutions(leaf.space) for leaf in self.encoded.leaves())
+        return not self.settings.custom and any(
+            self.convolutions(leaf.space) for leaf in self.encoded.leaves()
+        )
 
     @property
     def standardized(self) -> list[Leaf]:
         """The leaves that `moments` cover: floats, but for images and the mask."""
         leaves = self.encoded.leaves() if "observation" in self.moments else []
-        return [leaf for leaf in leaves if leaf.space.dtype.startswith("float") and not self._is_image(leaf.space)]
+        return [
+            leaf for leaf in leaves if leaf.space.dtype.startswith("float") and not self._is_image(leaf.space)
+        ]
 
     def _is_image(self, leaf: Space) -> bool:
         convolved = not self.settings.custom and self.convolutions(leaf) is not None
