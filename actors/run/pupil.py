@@ -100,7 +100,7 @@ def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], Chec
         initial = starting_weights(plan.config, {policy.name: policy.weights for policy in plan.policies})
         for pupil in pupils:
             if pupil.plan.name in initial:
-                pupil.trainer.load_weights(pupil.trainer.weights().copy() | initial[pupil.plan.name])
+                pupil.trainer.load_weights(initial[pupil.plan.name])
     return pupils, checkpoint
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 
 _Built = TypeVar("_Built")
+_handed: dict[int, bool] = {}  # by id, the living modules that factories have given, and their mode then
 
 
 def each_leaf(change: Callable[..., Tensor], observation: Any, *others: Any) -> Any:
@@ -36,7 +38,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def unshared(build: Callable[[], _Built]) -> _Built:
-    """What `build` gives: a module, or a dict of them. A copy, if it holds tensors that were there before.
+    """What `build` gives: a module, or a dict of them. A copy, if any part of it is not new.
 
     A factory may hand out one pretrained backbone every time. The learner, its inference and the
     caller would then train, freeze and overwrite each other's.
@@ -48,9 +50,24 @@ def unshared(build: Callable[[], _Built]) -> _Built:
 
     with hooks.register_module_parameter_registration_hook(note):
         built = build()
+    parts = _parts(built)
+    held = itertools.chain.from_iterable(part.parameters(recurse=False) for part in parts)
+    new = all(id(parameter) in fresh for parameter in held) and not any(id(p) in _handed for p in parts)
+    for part in parts:
+        if id(part) not in _handed:
+            _handed[id(part)] = part.training
+            weakref.finalize(part, _handed.pop, id(part), None)
+    if new:
+        return built
+    duplicate = copy.deepcopy(built)
+    for part, own in zip(parts, _parts(duplicate), strict=True):
+        own.training = _handed[id(part)]
+    return duplicate
+
+
+def _parts(built: Any) -> list[nn.Module]:
     modules = built.values() if isinstance(built, Mapping) else [built]
-    held = itertools.chain.from_iterable(each.parameters() for each in modules if isinstance(each, nn.Module))
-    return built if all(id(parameter) in fresh for parameter in held) else copy.deepcopy(built)
+    return [part for each in modules if isinstance(each, nn.Module) for part in each.modules()]
 
 
 @contextlib.contextmanager

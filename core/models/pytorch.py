@@ -120,6 +120,7 @@ class TorchTrainer:
         self._runs: dict[tuple[str, ...], Callable[[Tensors], Tensors]] = {}  # by the groups that they train
         self._names: dict[tuple[str, ...], list[str]] = {}  # of their metrics
         self._sums: dict[tuple[str, ...], tuple[Tensor, int]] = {}  # by those names
+        self._left: list[Tensor] = []  # the buffers after the last `gradient`
         self._weight = 1.0  # of this learner's share of the batch
 
     def pin(self, memory: Array) -> None:
@@ -214,7 +215,11 @@ class TorchTrainer:
     def gradient(self, data: Data, out: Array, **scalars: float) -> None:
         with self._device.computing():
             self._set(scalars)
+            # Those that were published lag by several gradients, which would slow a running mean as much.
+            for buffer, left in zip(self._buffers(), self._left, strict=False):
+                buffer.copy_(left)
             results = self._backward(tuple(self._groups), data)
+            self._left = [buffer.detach().clone() for buffer in self._buffers()]
             self._count(list(results), torch.stack(list(results.values())))
             parts = (torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters.values())
             flat = torch.cat([part.detach().reshape(-1).float() for part in (*parts, *self._buffers())])
