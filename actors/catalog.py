@@ -14,8 +14,8 @@ from actors.run.streams import say
 _KINDS = ("algorithms", "envs", "models", "configs")
 _MODELS = {
     "mlp": "for vectors and categories: policy.model.hidden",
-    "nature-cnn": "for a 3-D Box of 36 pixels a side or more: policy.model.conv",
-    "board-cnn": "for a smaller 3-D Box: policy.model.conv",
+    "nature-cnn": "for images and stacks of 36 pixels a side or more: policy.model.conv",
+    "board-cnn": "for smaller ones, and boards: policy.model.conv",
     "lstm, gru": "after any of those: policy.model.recurrent",
 }
 

@@ -4,7 +4,7 @@
 
 env:
   id: ALE/Pong-v5                 # 84x84 grey, 4 frames stacked, 4 skipped, sticky actions
-  kwargs: {episodic_life: true}   # only in training: evaluation plays whole games
+  kwargs: {episodic_life: true}   # only for learning: every return is that of a whole game
 
 policy:
   algorithm: dqn

@@ -185,7 +185,7 @@ def first_update(policy: PolicyPlan) -> tuple[int, str]:
         )
     if isinstance(wants, Gradients):
         return 1, "collector.fragment"
-    return max((replay.warmup, "replay.warmup"), (wants.steps, "policy.batch_size"))
+    return max(replay.warmup, 1), "replay.warmup"
 
 
 def unmet_budgets(plan: Plan) -> Iterator[Concern]:
