@@ -31,7 +31,7 @@ def rehearse(
     tried = {*env.kwargs, *(env.variants[0] if env.variants else ())}
     metric, stage = config.evaluator.metric.removeprefix("-"), _Stage(config, lineup, algorithms)
     if thoroughly or any(variant.keys() - tried for variant in env.variants):
-        stage.play("collector", len(env.variants) or 1, ())
+        stage.play("collector", max(len(env.variants), 2), ())
     if scoring and metric not in certain_measures(lineup, matches=bool(rivals)):
         stage.play("evaluator", min(config.evaluator.episodes, _EPISODES), rivals, for_metric=True)
     elif scoring and (thoroughly or env.evaluation_kwargs.keys() - tried):

@@ -37,8 +37,9 @@ def require_same_algorithm(config: Path, overrides: Mapping[str, Any], error: Co
 def _require_same_start(config: Config, checkpoint: Checkpoint, name: str, algorithm: Algorithm) -> None:
     """The checkpoint's weights replace whatever these settings would have started a run with."""
     entry, then = config.entry(name), checkpoint.settings_of(name)
+    defaults = type(entry.settings).model_fields
     starts = {
-        f"policy.{key}": (then.get(key), getattr(entry.settings, key))
+        f"policy.{key}": (then.get(key, defaults[key].default), getattr(entry.settings, key))
         for constant, key in algorithm.starts_from.items()
         if constant in algorithm.model.constants
     }

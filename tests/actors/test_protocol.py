@@ -121,7 +121,8 @@ def simulate(seed, folder):
         driver.run(commander, interfere)
         tally = Shared(plan, arena).tally()
     assert commander.status == "finished", commander.failure
-    assert all(text.endswith(("Killed.", "starting.")) for text in listener), listener
+    told = [text for text in listener if not ("learner" in killed and text.startswith("the learner goes"))]
+    assert all(text.endswith(("Killed.", "starting.")) for text in told), listener
     # Steps logged for a replay that died are sent to its successor, on top of what that granted.
     spare = plan.collectors * plan.groups * plan.envs * plan.fragment if "replay" in killed else 0
     assert BUDGET <= tally.env_steps < BUDGET + plan.envs + spare

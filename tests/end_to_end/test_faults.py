@@ -64,7 +64,7 @@ def test_past_the_budget_the_run_ends_with_the_first_cause_and_a_usable_checkpoi
 @pytest.mark.parametrize("mode", ["processes", "serial"])
 @pytest.mark.parametrize(
     ("kwargs", "text"),
-    [({"how": "raise", "at": 1}, "failed at its start"), ({"hwo": 1}, "could not be built")],
+    [({"how": "raise", "at": 1}, "failed at its start"), ({"how": "unborn"}, "could not be built")],
 )
 def test_a_mistake_in_the_environment_fails_at_once(launch, mode, kwargs, text):
     run = launch(FAULTY | {"env.kwargs": kwargs, "cluster.mode": mode})

@@ -62,6 +62,7 @@ class Faulty(Trace):
 
     def __init__(self, how, at=10, once=None, **kwargs):
         super().__init__(**kwargs)
+        assert how != "unborn"
         self.how, self.at, self.once, self.steps = how, at, once, 0
 
     def step(self, action):
