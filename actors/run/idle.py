@@ -5,10 +5,11 @@ tunes a part that is switched off gets a warning, so that an override can switch
 asks for something that would not happen is grave.
 """
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from actors.run.plan import Plan, PolicyPlan
 from core.algorithms.base import Algorithm
@@ -46,18 +47,23 @@ def _replay_defaults(policy: PolicyPlan) -> dict[str, Any]:
     return {} if policy.table.settings.sampler == "fifo" else policy.settings.replay_defaults()
 
 
+@functools.cache
+def _defaults(kind: type[BaseModel]) -> dict[str, Any]:
+    fields = kind.model_fields.items()
+    return {name: f.get_default(call_default_factory=True) for name, f in fields if not f.is_required()}
+
+
 def _given(section: BaseModel, prefix: str, defaults: Mapping[str, Any]) -> list[str]:
     """The dotted keys that are off their defaults. A section with such a key is among them."""
-    keys = []
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
-        if isinstance(value, BaseModel) and (field.is_required() or field.default == {}):
+    keys, defaults = [], {**_defaults(type(section)), **defaults}
+    for name, value in section:
+        default = defaults.get(name, {})
+        if isinstance(value, BaseModel) and default == {}:
             inner = _given(value, f"{prefix}{name}.", {})
             keys += [prefix + name, *inner] if inner else []
-        elif not field.is_required():
-            default = defaults.get(name, field.get_default(call_default_factory=True))
+        elif name in defaults:
             if isinstance(value, BaseModel) and default is not None:
-                default = TypeAdapter(type(value)).validate_python(default)
+                default = type(value).model_validate(default)
             keys += [prefix + name] * (value != default)
     return keys
 
