@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import json
 
@@ -10,6 +11,7 @@ from core.envs.build import build, probe
 from core.envs.lanes import EnvError
 from core.envs.lineup import Lineup
 from core.envs.source import EnvSource
+from core.errors import ConfigError
 from core.evaluation import Evaluation
 from core.seating import Script
 from core.seeds import Seeds
@@ -32,7 +34,7 @@ def step(envs):
     return envs.step({"p": np.zeros(envs.lanes["p"].count, np.int64)})
 
 
-@pytest.mark.parametrize("name", [name for name in parts.SPACES if name not in ("text", "huge")])
+@pytest.mark.parametrize("name", [name for name in parts.SPACES if name not in ("text", "huge", "alike")])
 def test_a_space_survives_json_and_its_observations_keep_their_dtype(name):
     original = parts.SPACES[name]
     space = Space.from_json(json.loads(json.dumps(dataclasses.asdict(Space.of(original, "")))))
@@ -122,3 +124,54 @@ def test_a_multi_agent_return_is_the_mean_over_agents():
     evaluation = evaluate(make(parts.Shifts, shifts={"a": (0, 4), "b": (0, 1)}), 2)
     assert evaluation.lengths == [4, 4]
     assert all(5.5 <= total < 8 for total in evaluation.returns)  # (1 + 2 + 3 + 4 and 1) / 2, plus 5 ids / 2
+
+
+class Pool(gymnasium.vector.VectorEnv):
+    """As EnvPool's are: seeded when it is built, and deaf to the seed of a reset."""
+
+    __module__ = "envpool.classic"
+    single_observation_space, single_action_space = parts.SPACES["unbounded"], parts.SPACES["discrete"]
+    num_envs, Config = 1, collections.namedtuple("Config", "seed")
+    Spec = collections.namedtuple("Spec", "config")
+
+    def __init__(self, spec=None):
+        self.spec = spec or self.Spec(self.Config(42))
+
+    def reset(self, *, seed=None, options=None):
+        return np.random.default_rng(self.spec.config.seed).random((1, 2)), {}
+
+
+def test_an_envpool_starts_from_each_collectors_own_seed():
+    envs, starts = make(Pool), []
+    for seed in (1, 2, 1):
+        envs.reset([seed])
+        starts.append(envs.lanes["p"].observation["observation"].tolist())
+    assert starts[0] == starts[2] != starts[1]
+
+
+class VecEnv(parts.Constant):
+    def step_async(self, actions):
+        raise NotImplementedError
+
+
+class OldSpace(parts.Constant):
+    observation_space = type("Box", (), {"__module__": "gym.spaces.box"})()
+
+
+class Objectives(parts.Constant):
+    def step(self, action):
+        return np.ones(1, np.float32), [1.0, 2.0], False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("factory", "cure"),
+    [
+        (VecEnv, "VecEnv of Stable-Baselines3 .* Return one environment"),
+        (OldSpace, "old `gym` package; declare it with gymnasium.spaces"),
+        (Objectives, r"the reward is \[1.0, 2.0\], not one number. Add up"),
+        (dict, "returned a dict, not an environment"),
+    ],
+)
+def test_an_environment_of_another_interface_is_told_what_to_do(factory, cure):
+    with pytest.raises((ConfigError, EnvError), match=cure):
+        step(make(factory))

@@ -12,6 +12,7 @@ import pytest
 import actors
 from actors.export import main as export
 from tests.parts.envs import SPACES
+from tests.parts.launch import ROOT
 
 ROUNDS = {"rollout_steps": 64, "batch_size": 32, "lr": 0.02, "normalize_observations": True}
 CASES = {
@@ -20,6 +21,7 @@ CASES = {
     "sac": ("sac", "Spaced", {"observation": "box", "action": "bounded"}, {"model": {"hidden": [8]}, "batch_size": 8}),
     "image": ("dqn", "Spaced", {"observation": "image", "action": "multi_discrete"}, {"batch_size": 2}),
     "info": ("dqn", "Doors", {}, {}),
+    "parts": ("dqn", "Spaced", {"observation": "alike", "action": "pair"}, {}),
 }  # fmt: skip
 ELSEWHERE = """
 import json, pickle, sys
@@ -66,6 +68,7 @@ def test_both_forms_act_as_the_loaded_policy_does(train):
             actions.append(leaves(loaded.act(seen, mask=mask)))
         for path in (f"{name}.onnx", f"{name}.pt2"):
             assert export([str(run), "--out", path]) == 0
+            assert str(ROOT).encode() not in Path(path).read_bytes()
             inputs[path], expected[path] = steps, actions
     Path("inputs").write_bytes(pickle.dumps(inputs))
     subprocess.run([sys.executable, "-I", "-c", ELSEWHERE], check=True)

@@ -213,6 +213,8 @@ SPACES = {
     "mixed": spaces.Dict(board=spaces.Box(0, 1, (3, 3, 2)), view=spaces.Box(0, 255, (36, 36, 1), np.uint8), speed=spaces.Box(-1, 1, (2,))),
     "masked": spaces.Dict(action_mask=spaces.MultiBinary(3), x=spaces.Box(-5, 9, (3,))),
     "hybrid": spaces.Dict(move=spaces.Box(0, 1, (2, 1)), gear=spaces.Tuple([spaces.Discrete(3, start=2), spaces.MultiBinary(2)])),
+    "pair": spaces.MultiDiscrete([6, 7]),
+    "alike": spaces.Dict({"pos.x": spaces.Box(0, 1), "pos_x": spaces.Box(0, 1), "位置": spaces.Box(0, 1), "action_mask": spaces.Tuple([spaces.MultiBinary(6), spaces.MultiBinary(7)])}),
     "text": spaces.Text(5),
 }  # fmt: skip
 
