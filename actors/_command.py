@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from actors.run.streams import drain, tell
+from actors.runtime.causes import cause_of, from_users_code
 from actors.runtime.text import clipped
 from core.errors import RunError, UsageError
 
@@ -25,13 +26,14 @@ def execute(
     except UsageError as error:
         tell(clipped(str(error)), sys.stderr)
         return 2
-    except OSError as error:
-        if error.filename is None:
-            raise
-        tell(clipped(f"{error.filename}: {error.strerror}"), sys.stderr)
-        return 2
     except RunError as error:
         tell(str(error), sys.stderr)
+        return 1
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename and not from_users_code(error):
+            tell(clipped(f"{error.filename}: {error.strerror}"), sys.stderr)
+            return 2
+        tell(cause_of(error), sys.stderr)
         return 1
     except KeyboardInterrupt as interruption:
         return 128 + int(getattr(interruption, "number", 2))

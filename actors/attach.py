@@ -1,6 +1,7 @@
 """Adds this host's collectors to a run. The head sends the config, and no port is opened here."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,7 +47,7 @@ def _attach(arguments: argparse.Namespace) -> int:
             raise UsageError(f"cannot write to {logs}: {error.strerror}") from None
     attachment = Attachment(
         address,
-        arguments.key.expanduser().absolute(),
+        Path(os.path.expanduser(arguments.key)).absolute(),  # noqa: PTH111 (which never raises)
         arguments.collectors,
         parse_overrides(arguments.overrides),
         arguments.wait,

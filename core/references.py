@@ -47,6 +47,8 @@ class OwnPath:
 
 
 def import_module(name: str, key: str) -> Any:
+    if not all(name.split(".")):
+        raise ConfigError(f"{key}: {name!r} is not a module's full name, such as package.module", key)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -63,13 +65,16 @@ def resolve(reference: Any, key: str) -> Any:
     module, _, name = reference.partition(":")
     imported = import_module(module, key)
     try:
-        return functools.reduce(getattr, name.split("."), imported)
+        found = functools.reduce(getattr, name.split("."), imported)
     except AttributeError:
         if module == "__main__":
             raise ConfigError(
                 f"{key} was {name} in the script that started the run; give it again", key
             ) from None
         raise ConfigError(f"{key}: module {module!r} has no {name!r}", key) from None
+    if not callable(found):
+        raise ConfigError(f"{key}: {reference} is a {type(found).__name__}, not a function or a class", key)
+    return found
 
 
 def taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class Saved:
         with_env: bool,
         config: Config | None = None,  # the run's own, if it is at hand
     ) -> None:
-        self._path = path = Path(path).expanduser()
+        self._path = path = Path(os.path.expanduser(path))  # noqa: PTH111 (which never raises)
         self.checkpoint = find_checkpoint(path)
         config = config or self._own_config(overrides, trust, with_env)
         self.config = config.at_revisions(self.checkpoint.revisions)

@@ -13,7 +13,7 @@ from core.config.endpoint import Endpoint
 from core.errors import ConfigError, UsageError
 
 
-def settled(plan: Plan, kept: Path | None) -> Plan:
+def settled(plan: Plan, kept: Path | None = None) -> Plan:
     """With its port chosen. Refuses a port that is taken, and a key that cannot be read or made.
 
     `kept` is the key of a run that is being resumed.

@@ -127,7 +127,7 @@ class Session:
                 )
                 plan = self._berth.settled(plan) if self._berth else plan
                 plan = resuming.continued(plan, checkpoint) if checkpoint else plan
-                plan = dataclasses.replace(plan, notes=(*plan.notes, *self._losses(checkpoint)))
+                plan = dataclasses.replace(plan, warnings=(*plan.warnings, *self._losses(checkpoint)))
                 with provided_for(plan, arena):
                     yield plan, mode, arena
         except ConfigError as error:
@@ -144,7 +144,10 @@ class Session:
         if not checkpoint:
             yield "the run has no checkpoint and had made no update, so it starts over"
         elif (reached := self._directory.reached())["updates"] > checkpoint.updates:
-            yield f"the run had reached {reached['env_steps']:,} env steps; what came after the checkpoint is lost"
+            yield (
+                f"the run had reached {reached['env_steps']:,} env steps, but its newest checkpoint is from"
+                f" {checkpoint.env_steps:,}; the training between them is lost"
+            )
 
     @contextlib.contextmanager
     def _admitted(self) -> Iterator[None]:

@@ -9,31 +9,40 @@ from actors.runtime.text import clipped
 
 _PACKAGES = ("actors", "core", "native")
 _ROOT = Path(__file__).parents[2]
+_STDLIB = sysconfig.get_path("stdlib")
 # A kernel's frame has the path that it was compiled at.
 _OURS = (*(f"{_ROOT / package}/" for package in _PACKAGES), "native/", "<stringsource>", "View.MemoryView")
-_PYTHONS = (f"{sysconfig.get_path('stdlib')}/", "<frozen ")
-# As a traceback and faulthandler both write it, with any lines of source.
-_FRAME = re.compile(r'(?m)^  File "(.*)", line .*\n?((?:    .*\n)*)')
+# How we start a process, and import and call users' code.
+_GLUE = ("<frozen ", "<string>", *(f"{_STDLIB}/{name}" for name in ("importlib/", "contextlib.py")))
+# As a traceback and faulthandler both write it, with any lines of source. An exception group's has a margin.
+_FRAME = re.compile(r'(?m)^(?: +\| )?  File "(.*)", line .*\n?((?:(?: +\| )?    (?! *[|+]).*\n)*)')
 _NO_FRAMES = re.compile(r"(?m)^Traceback \(most recent call last\):\n(?!  )")
 
 
 def cause_of(error: BaseException) -> str:
-    """An error of one of our own classes speaks for itself, besides the user's error that it may wrap."""
+    """The text to show for an error. One of our own classes speaks for itself, and for what it wraps."""
     if not _is_ours(error):
         return clipped(users_part(_traceback(error)))
-    wrapped = "" if error.__cause__ is None or _is_ours(error.__cause__) else _traceback(error.__cause__)
-    return clipped(f"{error}\n{without_our_frames(wrapped)}" if _names_users_code(wrapped) else str(error))
+    wrapped = error.__cause__
+    if wrapped is None or _is_ours(wrapped) or not from_users_code(wrapped):
+        return clipped(str(error))
+    return clipped(f"{error}\n{without_our_frames(_traceback(wrapped))}")
+
+
+def from_users_code(error: BaseException) -> bool:
+    return _names_users_code(_traceback(error))
 
 
 def users_part(stacks: str) -> str:
-    """Our frames stay only where they are all that there is to explain a failure that nobody foresaw."""
+    """Tracebacks without our frames, unless those alone can explain a failure that nobody foresaw."""
     frames = _FRAME.findall(stacks)
     foreseen = bool(frames) and frames[-1][0].startswith(_OURS) and frames[-1][1].split()[:1] == ["raise"]
     return without_our_frames(stacks) if foreseen or _names_users_code(stacks) else stacks
 
 
 def without_our_frames(stacks: str) -> str:
-    return _NO_FRAMES.sub("", _FRAME.sub(lambda frame: "" if frame[1].startswith(_OURS) else frame[0], stacks))
+    kept = _FRAME.sub(lambda frame: "" if frame[1].startswith(_OURS + _GLUE) else frame[0], stacks)
+    return _NO_FRAMES.sub("", kept)
 
 
 def _traceback(error: BaseException) -> str:
@@ -46,5 +55,5 @@ def _is_ours(error: BaseException) -> bool:
 
 def _names_users_code(stacks: str) -> bool:
     """A package that is not Python's own may well be the user's environment."""
-    files = (file for file, _ in _FRAME.findall(stacks) if not file.startswith(_OURS))
-    return any("-packages/" in file or not file.startswith(_PYTHONS) for file in files)
+    files = (file for file, _ in _FRAME.findall(stacks) if not file.startswith(_OURS + _GLUE))
+    return any("-packages/" in file or not file.startswith(f"{_STDLIB}/") for file in files)

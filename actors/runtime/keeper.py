@@ -199,6 +199,7 @@ def main(descriptor: int, directory: str, preload: list[str]) -> None:
     _leave_signals_to_the_launcher()
     _prctl(_SET_CHILD_SUBREAPER, 1)
     _prctl(_SET_NAME, b"keeper")
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGCONT)  # a paused one must still clear up
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.set_inheritable(descriptor, False)
     keeper = _Keeper(Connection(descriptor))

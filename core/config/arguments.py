@@ -76,7 +76,7 @@ def decode(value: Any) -> Any:
         return items
     try:
         return _DECODERS[tag](items[tag])
-    except (TypeError, LookupError):
+    except (TypeError, LookupError, OverflowError):
         raise ValueError(f"should hold a saved value under {tag}") from None
 
 

@@ -208,6 +208,8 @@ class _Validation:
         if paths is None:
             paths = [str(home)] if named_modules(data) else []
         if isinstance(paths, list) and all(isinstance(path, str) for path in paths):
+            if any("\0" in path for path in paths):
+                raise self._fail(("import_paths",), "import_paths should not hold a null character")
             paths = [os.path.normpath(home / path) for path in paths]
             references.extend_path(paths)
         self._data = _with_objects(data)

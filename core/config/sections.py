@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from core import files
 from core.config.endpoint import Endpoint
 from core.config.fields import (
     Arguments,
@@ -209,7 +209,7 @@ class ReplaySettings(Section):
     """the exponent of priorities"""
     beta: Annotated[Schedule, AfterValidator(at_most_one)] = Field(default=0.4)  # type: ignore[assignment]
     """the exponent of their correction; a schedule. Weights are divided by the largest in their batch"""
-    samples_per_insert: Positive | None = 16
+    samples_per_insert: Annotated[Positive, Field(lt=2**63)] | None = 16
     """steps sampled for each agent step stored after warm-up. The faster side waits; with `null`, neither
     does"""
     tolerance: Count | Auto = "auto"
@@ -327,7 +327,7 @@ class EvaluatorSettings(Section):
     @field_validator("opponents")
     @classmethod
     def _paths(cls, names: list[str]) -> list[str]:
-        return [name if is_script(name) else str(Path(name).expanduser().absolute()) for name in names]
+        return [name if is_script(name) else str(files.absolute(name)) for name in names]
 
 
 def is_script(opponent: str) -> bool:

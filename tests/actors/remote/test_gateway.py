@@ -15,10 +15,9 @@ from actors.remote.attachment import knock
 from actors.remote.key import Key
 from actors.remote.sockets import Door, Line, settle
 from actors.run import listening
-from actors.run.footprint import reserve
 from actors.run.planner import make_plan
 from actors.run.probe import probe
-from actors.run.shared import Shared
+from actors.run.shared import Shared, regions
 from actors.runtime.actor import Port, Timers
 from actors.runtime.machine import Machine
 from actors.runtime.memory import Arena
@@ -85,7 +84,7 @@ class Alone(Port):
         config = load_config("cluster.yaml", HEAD | {"cluster.timeout": 600}).config
         plan = listening.settled(make_plan(config, probe(config), Machine(2, 2**40)))
         self.plan = dataclasses.replace(plan, key_file=key_file)
-        reserve(self.plan, arena := closing(Arena()))
+        (arena := closing(Arena())).reserve(regions(self.plan).size)
         self.gateway = closing(Gateway(self, self.plan, Shared(self.plan, arena)))
         self.gateway.start()
 
