@@ -5,9 +5,9 @@ import contextlib
 import sys
 from collections.abc import Callable, Sequence
 
-from actors.run.streams import drain, tell
-from actors.runtime.causes import cause_of, from_users_code
-from actors.runtime.text import clipped
+from actors.runtime.output.causes import cause_of, from_users_code
+from actors.runtime.output.streams import drain, tell
+from actors.runtime.output.text import clipped
 from core.errors import RunError, UsageError
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from actors import _command
-from actors.run.streams import say
+from actors.runtime.output.streams import say
 
 _KINDS = ("algorithms", "envs", "models", "configs")
 _MODELS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from actors import _command
 from actors.run.display import score
-from actors.run.streams import say
+from actors.runtime.output.streams import say
 from core.errors import UsageError
 
 

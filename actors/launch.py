@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from actors import _command
-from actors.run.streams import tell
+from actors.runtime.output.streams import tell
 from core.errors import RunError, UsageError
 
 

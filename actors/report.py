@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from actors import _command
-from actors.run.streams import say
+from actors.runtime.output.streams import say
 from core.errors import UsageError
 
 

@@ -11,7 +11,7 @@ from actors import _command
 from actors.run import display
 from actors.run.directory import RunDirectory
 from actors.run.display import doing, host_line, league_lines, outcome
-from actors.run.streams import say
+from actors.runtime.output.streams import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from actors import _command
 from actors.run.directory import RunDirectory
 from actors.run.display import outcome
-from actors.run.streams import say
+from actors.runtime.output.streams import say
 from core.errors import RunError, UsageError
 
 _PATIENCE_SECONDS = 360  # more than a run allows its actors for stopping

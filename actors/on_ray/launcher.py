@@ -12,7 +12,7 @@ from actors.on_ray.shipment import Shipment
 from actors.run.directory import RunDirectory, write_json
 from actors.run.session import Result
 from actors.run.signals import Interrupted, Signals
-from actors.run.streams import tell
+from actors.runtime.output.streams import tell
 from core.config.explain import located
 from core.config.load import Loaded
 from core.errors import ConfigError

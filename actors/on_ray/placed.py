@@ -11,7 +11,7 @@ import ray
 from actors.on_ray.jobs import Begun, Ended
 from actors.on_ray.resources import Resources
 from actors.on_ray.runner import News, Runner
-from actors.run.streams import tell
+from actors.runtime.output.streams import tell
 
 _WAIT_SECONDS = 0.1
 _SLOW_SECONDS = 10

@@ -18,7 +18,7 @@ from actors.on_ray.placed import Placed
 from actors.on_ray.resources import Demand
 from actors.on_ray.shipment import Shipment
 from actors.run.signals import Interrupted, Signals
-from actors.run.streams import tell
+from actors.runtime.output.streams import tell
 from core.errors import RunError
 
 _LEAVING_SECONDS = 10

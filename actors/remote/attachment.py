@@ -25,11 +25,11 @@ from actors.run.plan import Plan
 from actors.run.planner import plan_as_given
 from actors.run.probe import probe
 from actors.run.signals import Signals
-from actors.run.streams import tell
 from actors.runtime.actor import Port
 from actors.runtime.host import Host
 from actors.runtime.machine import Machine
 from actors.runtime.memory import Arena
+from actors.runtime.output.streams import tell
 from core.config.endpoint import Endpoint
 from core.config.sections import Config
 from core.errors import ConfigError, RunError, UsageError
@@ -132,7 +132,7 @@ class Attachment:
                 )
 
             with provided_for(plan, arena):
-                foreman = mode.supervise(plan, make, self.logs and self.logs.absolute)
+                foreman = mode.supervise(plan, make, self.logs.absolute if self.logs else None)
         if foreman.failure:
             raise RunError(foreman.failure)
         return None if self.signals.received else foreman.farewell

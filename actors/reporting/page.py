@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from actors.reporting.charts import chart, colour_of
 from actors.reporting.runs import Record, mean_curve
 from actors.run.display import score
-from actors.run.streams import printable
+from actors.runtime.output.streams import printable
 from core.intervals import half_interval
 
 Groups = Mapping[str, Sequence[Record]]

@@ -41,13 +41,8 @@ class Claim:
 
 def rescue(run_dir: Path, fill: Callable[[Path], None]) -> Path:
     """A new directory in place of `run_dir`, beside it or else wherever `fill` can write."""
-    parents = [
-        run_dir.parent,
-        os.environ.get("TMPDIR") or "/tmp",
-        os.environ.get("HOME"),
-        "/var/tmp",
-        "/dev/shm",
-    ]
+    temporary, home = os.environ.get("TMPDIR") or "/tmp", os.environ.get("HOME")
+    parents = [str(run_dir.parent), temporary, home, "/var/tmp", "/dev/shm"]
     problems = []
     for parent in filter(None, parents):
         made = None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from actors.run.streams import stalled, tell
+from actors.runtime.output.streams import stalled, tell
 
 if TYPE_CHECKING:  # `status` and `stop` start faster without it
     from core.config.sections import Config

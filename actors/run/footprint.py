@@ -1,4 +1,4 @@
-"""How much memory and how many open files a run will need, apart from what its environments use themselves."""
+"""The memory and the open files that a run will need, apart from what its environments use themselves."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from actors.run.plan import Plan
 from actors.run.shared import regions
-from actors.runtime import descriptors
 from actors.runtime.memory import Arena
+from actors.runtime.system import descriptors
 from core import columns
 from core.errors import ConfigError
 from core.models.weights import weights_nbytes

@@ -15,15 +15,15 @@ from actors.run.probe import Findings
 from actors.run.shared import Shared
 from actors.runtime import process
 from actors.runtime.actor import Port
-from actors.runtime.causes import cause_of
 from actors.runtime.host import Host
-from actors.runtime.logs import Log, LogHandler
 from actors.runtime.memory import Arena
 from actors.runtime.messages import Codec
+from actors.runtime.output.causes import cause_of
+from actors.runtime.output.logs import Log, LogHandler
+from actors.runtime.output.text import clipped
 from actors.runtime.process_host import AnySupervisor, ProcessHost
 from actors.runtime.processes import ChildError, Processes
 from actors.runtime.serial import DeadlockError, SerialDriver
-from actors.runtime.text import clipped
 from actors.runtime.watchdog import Limit, Limits
 from core.config.sections import Config
 from core.errors import RunError, UsageError

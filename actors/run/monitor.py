@@ -18,10 +18,10 @@ from actors.run.display import Display
 from actors.run.plan import Plan
 from actors.run.shared import Tally
 from actors.run.usage import Load
-from actors.runtime.logs import Log
 from actors.runtime.messages import Address, Means, Report
+from actors.runtime.output.logs import Log
+from actors.runtime.output.text import encodable, shortened
 from actors.runtime.supervisor import Child
-from actors.runtime.text import encodable, shortened
 
 _STATUS_SECONDS = 0.5
 _LONGEST_NAME = 200

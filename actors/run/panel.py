@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from actors.run import streams
 from actors.run.display import Lines, doing, host_line, league_lines, rate, score
+from actors.runtime.output import streams
 from core.config.sections import StopSettings
 
 _MOST_ACTORS = 12

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from actors.run.streams import say
+from actors.runtime.output.streams import say
 from core.actions import Actions
 from core.columns import Array
 from core.config import document

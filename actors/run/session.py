@@ -16,7 +16,7 @@ import cloudpickle
 
 from actors.commander import Commander
 from actors.on_ray.berth import Berth
-from actors.run import display, listening, provenance, resuming, streams
+from actors.run import display, listening, provenance, resuming
 from actors.run.describe import describe
 from actors.run.directory import RunDirectory, default_path
 from actors.run.footprint import LEAST_FILES, open_files, provided_for
@@ -34,6 +34,7 @@ from actors.runtime.actor import Port
 from actors.runtime.host import Host
 from actors.runtime.machine import Machine
 from actors.runtime.memory import Arena
+from actors.runtime.output import streams
 from core import files
 from core.checkpoints import Checkpoint
 from core.config import document

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from actors.run.plan import Plan
-from actors.runtime import offspring
-from actors.runtime.causes import cause_of, without_our_frames
-from actors.runtime.keeper import die_with_parent
+from actors.runtime.output.causes import cause_of, without_our_frames
 from actors.runtime.pulse import Pulse
 from actors.runtime.scalars import LOGGED
+from actors.runtime.system import offspring
+from actors.runtime.system.keeper import die_with_parent
 from core import columns
 from core.columns import Array, Columns, Field
 from core.envs.build import build

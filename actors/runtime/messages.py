@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from actors.runtime.text import encodable
+from actors.runtime.output.text import encodable
 
 
 class Address(NamedTuple):

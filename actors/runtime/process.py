@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Protocol
 
 from actors.runtime.actor import Actor
-from actors.runtime.causes import cause_of
 from actors.runtime.driver import Driver
 from actors.runtime.host import Cast, Unit
-from actors.runtime.logs import LogHandler
 from actors.runtime.memory import Arena
 from actors.runtime.messages import Address, Codec, Message
+from actors.runtime.output.causes import cause_of
+from actors.runtime.output.logs import LogHandler
+from actors.runtime.output.text import clipped
 from actors.runtime.pulse import Pulse
-from actors.runtime.text import clipped
 from actors.runtime.transport import Mailbox, new_context
 
 RAISED, RAISED_UNPROVEN = 70, 71  # exit statuses

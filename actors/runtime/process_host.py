@@ -9,8 +9,8 @@ from typing import TypeVar
 from actors.runtime.actor import Port
 from actors.runtime.driver import Driver
 from actors.runtime.host import Exit, Host, Unit
-from actors.runtime.logs import Log
 from actors.runtime.messages import SUPERVISOR, Codec
+from actors.runtime.output.logs import Log
 from actors.runtime.process import Program, Task
 from actors.runtime.processes import Processes
 from actors.runtime.pulse import Pulse

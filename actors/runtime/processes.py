@@ -21,19 +21,20 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from actors.runtime import descriptors, offspring, process
-from actors.runtime.causes import users_part
+from actors.runtime import process
 from actors.runtime.host import Exit
-from actors.runtime.keeper import signal_group
-from actors.runtime.logs import Log
 from actors.runtime.memory import Arena
+from actors.runtime.output.causes import users_part
+from actors.runtime.output.logs import Log
+from actors.runtime.system import descriptors, offspring
+from actors.runtime.system.keeper import signal_group
 from actors.runtime.transport import socket_directory
 
 _Result = TypeVar("_Result")
 
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
-    "from actors.runtime.keeper import main; main(*json.loads(sys.argv[2]))"
+    "from actors.runtime.system.keeper import main; main(*json.loads(sys.argv[2]))"
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Or glibc would map each large activation afresh at every update, and its page faults would cost a tenth.

@@ -16,9 +16,9 @@ from collections.abc import Callable
 from typing import Any
 
 from actors.runtime.actor import Actor, Callback, Port, Timers
-from actors.runtime.causes import cause_of
 from actors.runtime.host import Cast, Exit, Unit
 from actors.runtime.messages import SUPERVISOR, Address, Codec, Message
+from actors.runtime.output.causes import cause_of
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Literal
 from actors.runtime.actor import Actor, Port, handles
 from actors.runtime.host import Exit, Host, Unit
 from actors.runtime.messages import Address, Fault, Hello, Joined, Left, Message, Notice, Report, Stop
-from actors.runtime.text import clipped
+from actors.runtime.output.text import clipped
 
 State = Literal["starting", "restarting", "running", "waiting", "stopped"]
 

@@ -81,7 +81,7 @@ class Mailbox:
         return f"{self._directory}/{address.name}.{address.incarnation}"
 
     def mend(self) -> None:
-        """Binds again what a cleaning of the temporary folder has removed. Connections outlast their files."""
+        """Binds again any socket whose file has been removed. Connections outlast their files."""
         path = self._path(self._address)
         with contextlib.suppress(OSError, zmq.ZMQError):  # whoever cannot start for it will give the cause
             if not Path(path).exists():

@@ -4,9 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import ClassVar
 
-from actors.runtime import offspring
 from actors.runtime.actor import Actor, Port, handles
-from actors.runtime.causes import without_our_frames
 from actors.runtime.messages import (
     SUPERVISOR,
     Address,
@@ -21,8 +19,10 @@ from actors.runtime.messages import (
     Report,
     Stop,
 )
+from actors.runtime.output.causes import without_our_frames
+from actors.runtime.output.text import clipped
 from actors.runtime.scalars import LOGGED
-from actors.runtime.text import clipped
+from actors.runtime.system import offspring
 
 _REPORT_SECONDS = 0.25
 

@@ -209,7 +209,7 @@ class ReplaySettings(Section):
     """the exponent of priorities"""
     beta: Annotated[Schedule, AfterValidator(at_most_one)] = Field(default=0.4)  # type: ignore[assignment]
     """the exponent of their correction; a schedule. Weights are divided by the largest in their batch"""
-    samples_per_insert: Annotated[Positive, Field(lt=2**63)] | None = 16
+    samples_per_insert: Positive | None = 16
     """steps sampled for each agent step stored after warm-up. The faster side waits; with `null`, neither
     does"""
     tolerance: Count | Auto = "auto"

@@ -109,6 +109,8 @@ def _check(
         raise refuse("capacity", f"cannot supply a batch of {wants.steps}; it needs {least}")
     if ratio is None:
         return
+    if not 2**-63 <= ratio <= 2**63:  # or counts would overflow
+        raise refuse("samples_per_insert", f"can never be met at {ratio:g}")
     if settings.max_reuse and ratio > settings.max_reuse:
         raise refuse(
             "turns" if settings.turns else "samples_per_insert",

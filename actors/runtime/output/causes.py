@@ -5,10 +5,10 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from actors.runtime.text import clipped
+from actors.runtime.output.text import clipped
 
 _PACKAGES = ("actors", "core", "native")
-_ROOT = Path(__file__).parents[2]
+_ROOT = Path(__file__).parents[3]
 _STDLIB = sysconfig.get_path("stdlib")
 # A kernel's frame has the path that it was compiled at.
 _OURS = (*(f"{_ROOT / package}/" for package in _PACKAGES), "native/", "<stringsource>", "View.MemoryView")

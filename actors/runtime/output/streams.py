@@ -40,7 +40,8 @@ def write(text: str, file: TextIO | None, patience: float | None = _MOMENT_SECON
     with contextlib.suppress(OSError, ValueError, RuntimeError):  # it is closed, or no thread can be had
         encoding = getattr(file, "encoding", None) or "utf-8"
         data = text.encode(encoding, "replace")
-        if file not in (sys.__stdout__, sys.__stderr__):  # the caller's own, as in a notebook
+        standard = file in (sys.__stdout__, sys.__stderr__)
+        if not standard:  # the caller's own, as in a notebook
             file.write(data.decode(encoding))
             file.flush()
             return

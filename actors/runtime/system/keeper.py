@@ -23,8 +23,9 @@ from typing import NoReturn
 
 import psutil
 
-from actors.runtime import descriptors, offspring, process
-from actors.runtime.logs import Log
+from actors.runtime import process
+from actors.runtime.output.logs import Log
+from actors.runtime.system import descriptors, offspring
 
 _PIPE_BYTES, _TAIL_BYTES = 1 << 16, 1 << 15
 _GATHER_SECONDS = 0.001  # after a short read, so that an environment's every print does not cost a wake-up
