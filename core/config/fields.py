@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -36,6 +37,8 @@ def _flag(value: Any) -> Any:
 
 
 def _text(value: Any) -> Any:
+    if isinstance(value, str) and not value:  # pydantic's own check would refuse a path that is not UTF-8
+        raise ValueError("should not be empty")
     return str(value) if type(value) is int else value
 
 
@@ -68,7 +71,7 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole)]
 Flag = Annotated[bool, BeforeValidator(_flag)]
-Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Text = Annotated[str, WithJsonSchema({"minLength": 1, "type": "string"}), BeforeValidator(_text)]
 # Absolute, so that the resolved config works from any folder.
 File = Annotated[Text, AfterValidator(lambda path: str(files.absolute(path)))]
 Arguments = Annotated[

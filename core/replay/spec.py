@@ -109,8 +109,8 @@ def _check(
         raise refuse("capacity", f"cannot supply a batch of {wants.steps}; it needs {least}")
     if ratio is None:
         return
-    if not 2**-63 <= ratio <= 2**63:  # or counts would overflow
-        raise refuse("samples_per_insert", f"can never be met at {ratio:g}")
+    if not (settings.turns or 1e-18 <= ratio <= 1e18):  # or counts would overflow
+        raise refuse("samples_per_insert", "is too extreme to count by; null lets both sides run freely")
     if settings.max_reuse and ratio > settings.max_reuse:
         raise refuse(
             "turns" if settings.turns else "samples_per_insert",

@@ -13,6 +13,7 @@ from core.config.load import SHIPPED, load_config, parse_overrides
 from core.errors import ConfigError
 
 BASE = "env:\n  id: CartPole-v1\npolicy:\n  algorithm: dqn\n"
+UNREADABLE = "an escape that is no character, or a %YAML version other than 1.1 and 1.2"
 
 
 def load(text, *overrides):
@@ -85,6 +86,8 @@ def test_files_as_people_save_them_read_like_clean_ones(saved):
         (BASE + "seed: &a 1\nrun_dir: *a\n", "run.yaml:6: aliases such as *a are not supported; repeat the value"),
         (BASE + "---\nseed: 1\n", "run.yaml:6: a config is one YAML document, and this starts a second"),
         (BASE.encode() + b"run_dir: caf\xe9\n", "run.yaml:5: this text is not UTF-8; save the file as UTF-8"),
+        (BASE + r'run_dir: "\UFFFFFFFF"', f"run.yaml:5: from here on there is {UNREADABLE}"),
+        (f"%YAML 1.3\n---\n{BASE}", f"run.yaml:1: from here on there is {UNREADABLE}"),
         ("", "run.yaml: a config is a YAML mapping, with at least `env` and `policy`"),
         ("a: " + "[" * 30_000, "run.yaml:1: a config may nest at most 16 levels"),
         ("#" * 70_000, "run.yaml: a config may hold at most 64 KiB"),
@@ -142,6 +145,17 @@ def test_a_resolved_config_loads_back_to_itself(text):
     assert {n: p.model_dump() for n, p in again.policies.items()} == {
         n: p.model_dump() for n, p in config.policies.items()
     }
+
+
+TEXTS = st.text(" a1:#-'\"\\\t\r\n\0\x85\xa0\u2028\ufeff\ufffd\udce9😀", max_size=6)
+
+
+@given(
+    st.dictionaries(TEXTS, TEXTS | TEXTS.map(lambda text: text * 60) | st.floats(allow_nan=False), max_size=4)
+)
+def test_whatever_is_saved_reads_back_the_same(values):
+    Path("run.yaml").write_bytes(document.dump({"kwargs": values}).encode())
+    assert document.read(Path("run.yaml"), "run.yaml")[0] == {"kwargs": values}
 
 
 def test_each_policy_inherits_what_its_algorithm_can_use():

@@ -275,6 +275,22 @@ def test_a_snapshot_gives_the_same_next_batch(tmp_path):
     assert (again.flow.inserted, again.size) == (table.flow.inserted, table.size)
 
 
+@pytest.mark.parametrize("sampler", ["prioritized", "fifo"])
+@pytest.mark.parametrize("steps", [0, 4])
+def test_a_snapshot_costs_what_it_holds_and_the_table_fills_on_from_it(tmp_path, steps, sampler):
+    table, again = (snapshot_table(capacity=20_000, sampler=sampler) for _ in range(2))
+    sender, rng = Sender(table, (2, 5)), np.random.default_rng(0)
+    if steps:
+        sender.send(steps)
+    table.close(sender.tails)
+    snapshot.prepare({"p": table}, rng, tmp_path / "replay")()
+    assert (tmp_path / "replay").stat().st_size < 10_000
+    snapshot.restore({"p": again}, rng, tmp_path / "replay")
+    for each in (table, again):
+        Sender(each, (3, 4)).send(4)
+    np.testing.assert_equal(sample(again, 2)[1], sample(table, 2)[1])
+
+
 @pytest.mark.parametrize("meanwhile", [1, 3, 30])
 def test_steps_overwritten_while_a_snapshot_is_written_are_left_out(tmp_path, meanwhile):
     table, again, rng = snapshot_table(), snapshot_table(), np.random.default_rng(0)

@@ -162,6 +162,9 @@ def test_nothing_outlives_a_launcher_that_is_killed(launch):
     assert sum(process.name() == "sleep" for process in run.processes()) >= 12
     assert [oct(path.stat().st_mode & 0o777) for path in run.sockets()] == ["0o700"]
     run.signal_actor("collector-0", signal.SIGSTOP)
+    for process in (psutil.Process(run.process.pid), run.named("keeper")):  # or the first wakes the second
+        process.suspend()
+        run.until(lambda process=process: process.status() == psutil.STATUS_STOPPED)
     run.process.kill()
     run.process.wait()
     run.until(lambda: not run.processes() and not run.sockets(), 10, alive=False)

@@ -32,3 +32,26 @@ def test_express_messages_that_cannot_go_as_datagrams_still_arrive(tmp_path, mon
         mailbox.close(near)
     context.term()
     shutil.rmtree(directory)
+
+
+def test_a_mailbox_whose_files_were_removed_keeps_what_it_had_and_can_be_reached_again():
+    context, directory, far = zmq.Context(), socket_directory(), Address("far", 0)
+    reader, old = (Mailbox(context, directory, at, Codec(MESSAGES)) for at in (far, Address("old", 0)))
+    old.send(far, Infer(0, False))
+    shutil.rmtree(directory)
+    reader.mend()
+    new = Mailbox(context, directory, Address("new", 0), Codec(MESSAGES))
+    old.send(far, Infer(1, False))
+    new.send(far, Infer(2, False))
+    old.send(far, Infer(3, False))
+    queued = []
+    while len(queued) < 2:
+        assert not reader.dry or select.select([reader.queue_descriptor], [], [], 20)[0], "some were lost"
+        queued += reader.queued()
+    assert sorted(message.seat for _, message in queued) == [0, 1]
+    assert [reader.express()[1].seat for _ in range(2)] == [2, 3], "the fast way is open again"
+    assert directory.stat().st_mode & 0o777 == 0o700
+    for mailbox in (reader, old, new):
+        mailbox.close(Address("nobody", 0))
+    context.term()
+    shutil.rmtree(directory)
