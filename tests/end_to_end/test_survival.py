@@ -48,8 +48,9 @@ def test_unread_output_a_cleaned_temporary_folder_and_a_paused_keeper_stop_nothi
         os.set_blocking(pipe.fileno(), False)
         while pipe.write(b"."):
             pass
-        run = launch(NOISY | {"env.kwargs.at": 100}, prefix=["sh", "-c", 'exec "$@" >pipe 2>&1', "sh"])
-        run.until(lambda: run.status()["restarts"] == 2)
+        unread = ["sh", "-c", 'exec "$@" >pipe 2>&1', "sh"]
+        run = launch(NOISY | {"env.kwargs.once": tmp_path / "once"}, prefix=unread)
+        run.until(lambda: run.status()["restarts"])
         run.until(lambda: run.temp.exists() and not shutil.rmtree(run.temp, ignore_errors=True))
         run.named("keeper").suspend()
         run.until_restarted(run.signal_actor("replay", signal.SIGKILL))
@@ -60,7 +61,7 @@ def test_unread_output_a_cleaned_temporary_folder_and_a_paused_keeper_stop_nothi
     assert latest(run.run_dir).updates == summary["updates"] > 0
     events = (run.run_dir / "logs/commander.log").read_text()
     assert "ValueError: caf\\udce9 xxx" in events and "xxx the end" in events
-    assert len(events) < 4000 * summary["restarts"] and "core/envs" not in events
+    assert summary["restarts"] == 2 and len(events) < 4000 and "core/envs" not in events
     rows = run.metrics()
     assert {row.get("user/caf\\udce9") for row in rows} - {None} == {1}
     assert {row.get("collector/info/caf\\udce9") for row in rows} - {None} == {2}
@@ -161,18 +162,19 @@ def test_what_a_failed_environment_had_started_is_ended_while_the_run_goes_on(la
     run = launch(NOISY | {"env": env, "collector": collector, "supervision.max_restarts": 10**6})
     run.until(lambda: pids.exists() and len(pids.read_text().split()) >= 3)
     early = set(map(int, pids.read_text().split()[:3]))
-    run.until(lambda: not early & set(running(pids)), 20)
+    run.until(lambda: not early & set(running(pids)))
     run.process.terminate()
     run.wait(143)
     assert not running(pids)
 
 
 CALLER = """
-import os, resource, sys
+import gc, os, resource, sys
 import actors
 from core.errors import ConfigError
 
 def held():
+    gc.collect()
     return sorted(map(int, os.listdir("/dev/fd")))
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (1110, 1300))

@@ -5,25 +5,24 @@ import shutil
 import subprocess
 
 import actors
-from tests.parts.envs import Faulty, Trace
+from tests.parts.envs import Faulty
 
 LATIN = os.fsdecode(b"caf\xe9")  # a file's name, as Python reads it
 
 
-class Noisy(Trace):
-    """Prints at every step, and raises a huge error at its step number `at`. None of its text is UTF-8."""
+class Noisy(Faulty):
+    """Prints at every step, and with `once` raises a huge error. None of its text is UTF-8."""
 
-    def __init__(self, at=None):
-        super().__init__(pause=0.002)
-        self.at, self.steps = at, 0
+    def __init__(self, once=None):
+        super().__init__("raise", at=10 if once else 0, once=once, pause=0.002)
 
     def step(self, action):
-        self.steps += 1
         print(LATIN)
-        if self.steps == self.at:
-            raise ValueError(f"{LATIN} {'x' * 10**6} the end")
         actors.log_scalar(LATIN, 1)
         return *super().step(action)[:4], {LATIN: 2.0}
+
+    def misbehave(self, *_):
+        raise ValueError(f"{LATIN} {'x' * 10**6} the end")
 
 
 class Leaky(Faulty):
