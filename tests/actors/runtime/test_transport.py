@@ -34,8 +34,9 @@ def test_express_messages_that_cannot_go_as_datagrams_still_arrive(tmp_path, mon
     shutil.rmtree(directory)
 
 
-def test_a_mailbox_whose_files_were_removed_keeps_what_it_had_and_can_be_reached_again():
+def test_a_mailbox_whose_files_were_removed_keeps_what_it_had_and_can_be_reached_again(request):
     context, directory, far = zmq.Context(), socket_directory(), Address("far", 0)
+    request.addfinalizer(lambda: context.destroy(linger=0))
     reader, old = (Mailbox(context, directory, at, Codec(MESSAGES)) for at in (far, Address("old", 0)))
     old.send(far, Infer(0, False))
     shutil.rmtree(directory)
@@ -53,5 +54,4 @@ def test_a_mailbox_whose_files_were_removed_keeps_what_it_had_and_can_be_reached
     assert directory.stat().st_mode & 0o777 == 0o700
     for mailbox in (reader, old, new):
         mailbox.close(Address("nobody", 0))
-    context.term()
     shutil.rmtree(directory)
