@@ -175,9 +175,9 @@ class Learner(Role):
         self._archivist.conclude()
 
     def finish(self) -> None:
-        self._archivist.save_final()  # first, so that a hook finds the checkpoint, and cannot cost it
-        for hooks in self._hooks:
-            hooks.call("after_run")
+        if self._archivist.save_final():  # first, so that a hook finds the checkpoint, and cannot cost it
+            for hooks in self._hooks:
+                hooks.call("after_run")
 
     def gauges(self) -> Mapping[str, float]:
         return {

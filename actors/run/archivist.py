@@ -139,8 +139,8 @@ class Archivist:
                 self._bar = None
                 self._save_with_replay()
 
-    def save_final(self) -> None:
-        """In a new run directory, if the run's own will not take it."""
+    def save_final(self) -> bool:
+        """Saves the last checkpoint. False if the run's directory would not take it, and a new one has."""
         plan, checkpoint = self._learner.plan, self._capture()
 
         def fill(folder: Folder) -> None:
@@ -160,6 +160,8 @@ class Archivist:
                 str(error) if isinstance(error, GoneError) else f"cannot write to {plan.run_dir} ({error})"
             )
             self._port.send(SUPERVISOR, Rescued(cause, os.fsencode(rescue(plan.run_dir, found))))
+            return False
+        return True
 
     def _write(self, job: Callable[[], None], then: Callable[[BaseException | None], None]) -> None:
         def done(error: BaseException | None) -> None:

@@ -105,11 +105,12 @@ def test_a_run_follows_its_directory_refills_it_and_saves_elsewhere_once_it_is_g
 
 
 def test_a_final_checkpoint_that_its_directory_refuses_is_saved_beside_it(train, tmp_path):
-    hooks = [{"call": "tests.parts.mishaps:block_checkpoints"}]
+    late = []
+    hooks = [{"call": "tests.parts.mishaps:block_checkpoints"}, {"call": late.append, "when": "after_run"}]
     with pytest.raises(RunError, match="cannot write to .*run0.* was saved in .*run0-rescued-"):
         train("Trace", SHORT | {"learner.hooks": hooks})
     (rescued,) = tmp_path.glob("run0-rescued-*")
-    assert (latest(rescued).env_steps, latest(rescued).updates) == (128, 16)
+    assert (latest(rescued).env_steps, latest(rescued).updates, late) == (128, 16, [])
 
 
 def test_a_resume_says_what_it_has_lost_and_never_starts_a_trained_run_over(train, capsys):

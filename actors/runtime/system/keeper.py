@@ -28,7 +28,7 @@ from actors.runtime.output.logs import Log
 from actors.runtime.system import descriptors, offspring
 
 _PIPE_BYTES, _TAIL_BYTES = 1 << 16, 1 << 15
-_GATHER_SECONDS = 0.001  # after a short read, so that an environment's every print does not cost a wake-up
+_GATHER_SECONDS = 0.01  # after a short read, so that an environment's every print does not cost a wake-up
 _SET_PARENT_DEATH_SIGNAL, _SET_NAME, _SET_CHILD_SUBREAPER = 1, 15, 36
 _LAUNCHERS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -89,6 +89,7 @@ class _Keeper:
         self._children: dict[int, _Worker] = {}
         self._outputs: dict[int, _Worker] = {}  # by descriptor, while they are open
         self._news: collections.deque[tuple[object, ...]] = collections.deque()
+        self._gathering_until = 0.0
         self._wake, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker)
@@ -98,12 +99,12 @@ class _Keeper:
         launcher = self._connection.fileno()
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
-                poller = select.poll()
-                for descriptor in (self._wake, *self._outputs):
+                poller, pause = select.poll(), max(self._gathering_until - time.monotonic(), 0)
+                for descriptor in (self._wake, *(() if pause else self._outputs)):
                     poller.register(descriptor, select.POLLIN)
                 # News waits for room, or each side could be stuck sending to the other.
                 poller.register(launcher, select.POLLIN | (select.POLLOUT if self._news else 0))
-                ready = dict(poller.poll())
+                ready = dict(poller.poll(1000 * pause or None))
                 self._copy_outputs([self._outputs[each] for each in ready.keys() & self._outputs.keys()])
                 if self._wake in ready:
                     os.read(self._wake, 256)
@@ -120,7 +121,7 @@ class _Keeper:
             if count is None:
                 del self._outputs[worker.output]
         if 0 < max(filter(None, counts), default=0) < _PIPE_BYTES // 8:
-            time.sleep(_GATHER_SECONDS)
+            self._gathering_until = time.monotonic() + _GATHER_SECONDS
 
     def _ping(self) -> None:
         self._news.append(("alive",))
@@ -185,8 +186,9 @@ class _Keeper:
                     self._news.append(("exited", worker.name, status, worker.tail))
 
     def kill_descendants(self) -> None:
-        for pid in self._children:
+        for pid, worker in self._children.items():
             signal_group(pid, signal.SIGKILL)
+            worker.copy_output()
         # Those that left their group are still found, since orphans are handed to this process.
         while descendants := psutil.Process().children(recursive=True):
             for descendant in descendants:
