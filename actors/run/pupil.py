@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -17,6 +18,8 @@ from core.models.initial import starting_weights
 from core.models.team import Team
 from core.models.weights import Weights
 from native.sumtree import MAX_PRIORITY
+
+log = logging.getLogger(__name__)
 
 
 class Pupil:
@@ -85,9 +88,7 @@ def enrol(learner: Role, warn: Callable[[str], None]) -> tuple[list[Pupil], Chec
         for pupil in pupils:
             pupil.restore(checkpoint.policies[pupil.plan.name])
         if (lost := learner.tally.updates - checkpoint.updates) > 0:
-            warn(
-                f"the learner goes back {lost:,} updates, to its checkpoint of update {checkpoint.updates:,}"
-            )
+            log.warning("going back %d updates, to the checkpoint of update %d", lost, checkpoint.updates)
     elif incarnation and all(board.version >= 0 for board in boards):
         warn(f"{problem}; the learner goes on from the weights that it last published, with a new optimizer")
         for pupil, board in zip(pupils, boards, strict=True):
