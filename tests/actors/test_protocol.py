@@ -112,9 +112,14 @@ def simulate(seed, folder):
         commander = Commander(driver.port, driver, plan, listener, lambda: False)
         steps, killed, kills = itertools.count(), [], rng.choice([0, 2, 6])
 
+        def concluded():
+            """A learner that dies after saying so cannot save, and rightly fails the run."""
+            return any(b"Concluded" in frame for frames in driver.port.inbox.values() for frame in frames)
+
         def interfere():
             assert next(steps) < 200_000, "a livelock"
-            if commander.started and not commander.stopping and len(killed) < kills and rng.random() < 0.015:
+            due = commander.started and len(killed) < kills and rng.random() < 0.015
+            if due and not (commander.stopping or concluded()):
                 killed.append(rng.choice(plan.units).name)
                 driver.kill(killed[-1], "Killed.")
 
