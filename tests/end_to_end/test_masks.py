@@ -9,6 +9,7 @@ import actors
 from core import checkpoints, masks
 from core.algorithms.dqn import DQN
 from core.spaces import Space
+from tests.parts.launch import QUICK
 from tests.parts.masked import FORMS, Corridor, corridors
 
 CASES = [
@@ -17,14 +18,6 @@ CASES = [
     for where in ("observation", "info", "method")
     if FORMS[f][1] or where != "observation"
 ]
-QUICK = {
-    "policy": {"algorithm": "ppo", "rollout_steps": 16, "batch_size": 16, "epochs": 1},
-    "collector": {"count": 1, "envs": 2},
-    "evaluator": {"episodes": 2},
-    "supervision": {"max_restarts": 0},
-    "cluster": {"mode": "serial"},
-    "stop": {"updates": 2},
-}
 
 
 def train(env, settings=None, **kwargs):

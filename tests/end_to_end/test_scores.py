@@ -23,15 +23,8 @@ from core.saved import Saved
 from core.seeds import Seeds
 from native import TERMINATED
 from tests.parts.envs import Constant
+from tests.parts.launch import QUICK
 
-QUICK = {
-    "policy": {"algorithm": "ppo", "rollout_steps": 16, "batch_size": 16, "epochs": 1},
-    "collector": {"count": 1, "envs": 2},
-    "evaluator": {"episodes": 2},
-    "supervision": {"max_restarts": 0},
-    "cluster": {"mode": "serial"},
-    "stop": {"updates": 2},
-}
 PLAYED = []
 
 

@@ -16,6 +16,15 @@ import psutil
 from actors.run.directory import RunDirectory
 
 ROOT = Path(__file__).parents[2]
+# The least of a run that collects, updates and scores. It lacks only an environment.
+QUICK = {
+    "policy": {"algorithm": "ppo", "rollout_steps": 16, "batch_size": 16, "epochs": 1},
+    "collector": {"count": 1, "envs": 2},
+    "evaluator": {"episodes": 2},
+    "supervision": {"max_restarts": 0},
+    "cluster": {"mode": "serial"},
+    "stop": {"updates": 2},
+}
 _MARK = "REPERTORY_TEST_RUN"
 
 
