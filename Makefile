@@ -7,14 +7,20 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 COMPILE := $(BIN)/python -m compileall -q actors core native
 KERNELS := $(wildcard native/*.pyx native/*.pxd native/*.h) setup.py
 
-.PHONY: train test lint package docs bench clean
+.PHONY: train test mutants lowest lint package docs bench clean
 
 train: .venv/built
 	$(BIN)/python -m actors.launch $(CONFIG)
 
 test: .venv/built .venv/tools
 	$(COMPILE) tests/parts
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(TESTFLAGS)
+
+mutants: .venv/built .venv/tools
+	$(BIN)/python -m mutants $(ONLY)
+
+lowest:
+	PYTHON=$(PYTHON) .ci/check-lowest
 
 lint: .venv/built .venv/tools
 	$(BIN)/ruff check .

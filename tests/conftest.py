@@ -8,6 +8,8 @@ import pytest
 import actors
 from tests.parts.launch import Launch, overrides
 
+pytest_plugins = ["tests.parts.skips"]
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None
 )

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    VERSION,
     AfterValidator,
     BaseModel,
     BeforeValidator,
@@ -20,6 +21,7 @@ from core.config.document import scalar
 from core.references import name_of
 
 _FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_DUMPS_UNBUILT = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)  # a section inside another
 
 
 def _number(value: Any) -> Any:
@@ -62,6 +64,12 @@ class Section(BaseModel):
     def _empty(cls, value: Any) -> Any:
         """A heading whose keys are all commented out."""
         return {} if value is None else value
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Classes are built when they first validate, which they never do in a process that unpickles."""
+        super().__setstate__(state)
+        if not _DUMPS_UNBUILT:
+            type(self).model_rebuild()
 
 
 Number = Annotated[float, BeforeValidator(_number)]

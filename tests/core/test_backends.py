@@ -20,9 +20,10 @@ from core.seeds import Seeds
 from core.spaces import Space, Spaces
 from native import CUT, STEP, TERMINATED
 from tests.parts.envs import SPACES, Cue
+from tests.parts.skips import NO_GPU
 
 NATIVE, TORCH = Backend(native=True), Backend(native=False)
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason=NO_GPU)
 
 ODD = {"model": {"hidden": [19, 33]}, "batch_size": 13, "lr": 0.003}
 DQN_ = {"algorithm": "dqn", "target_every": 4, **ODD}
