@@ -12,7 +12,7 @@ from tests.parts import cases
 from tests.parts.recording import record_run
 from tests.textbook.network import Network
 
-ROWS = 20_000
+ROWS = 100_000
 
 
 def each(table):

@@ -41,7 +41,7 @@ def test_every_setting_is_off_its_default_in_some_case(algorithm):
 @pytest.mark.parametrize(("algorithm", "key"), cases.REFUSED)
 def test_a_setting_that_needs_no_case_is_refused(train, algorithm, key):
     given = {f"policy.{key}": cases.REFUSED[algorithm, key], "stop.env_steps": 8}
-    with pytest.raises(actors.ConfigError, match=key):
+    with pytest.raises(actors.ConfigError, match=key.rpartition(".")[2]):
         train("Spaced", given, algorithm, action="bounded")
 
 

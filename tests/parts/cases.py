@@ -109,7 +109,7 @@ UPDATES = [
     Case("impala-shared", IMPALA | SHARED | NORMALIZED | CRITIC | VTRACE | {"vtrace_lambda": 0.7, "lag": 2}, "branched", masked=True),
     Case("impala-central", IMPALA | BRISK | SCALED | {"critic": "state", "normalize_advantage": True, "normalize_rewards": False, "lr": 0.01}, "hybrid"),
     Case("impala-lstm", IMPALA | BRISK | LSTM | {"lag": 0, "unroll_len": 2}, native=False),
-    Case("impala-gru", IMPALA | BRISK | GRU, native=False),
+    Case("impala-gru", IMPALA | BRISK | GRU | {"lr": 0.2}, native=False),
     *_models("impala", IMPALA),
     Case("a3c-defaults", SMALL),
     Case("a3c-shared", SHARED | CRITIC | {"gae_lambda": 0.7}, "branched", masked=True),

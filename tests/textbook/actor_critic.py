@@ -151,8 +151,7 @@ class ActorCritic:
             ages += [sum(updates > step.acted_by for updates in self.published) for step in turn.steps]
             yield turn
             if self.settings.normalize_observations:
-                ends = [segment[-1].after for segment in segments(turn.steps)]
-                self.network.count([step.before for step in turn.steps] + ends)
+                self.network.count([step.before for step in turn.steps])
         assert max(ages) == self.settings.lag, f"the lag came to {max(ages)}"
 
 
