@@ -150,7 +150,8 @@ cpdef dict numbers_in(info):
     return {
         f"info/{name}": float(value)
         for name, value in info.items()
-        if isinstance(value, (int, float, np.integer, np.floating, np.bool_)) and abs(value) < 1e300
+        if isinstance(value, (int, float, np.integer, np.floating, np.bool_))
+        and abs(float(value) if isinstance(value, np.floating) else value) < 1e300  # too much for a float32
     }
 
 

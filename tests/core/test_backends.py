@@ -1,4 +1,4 @@
-"""The native backend against PyTorch, its reference; and PyTorch's GPU path, where there is a GPU."""
+"""What the backends must agree on beyond `test_textbook.py`: metrics, encodings, saved state and the GPU."""
 
 import numpy as np
 import pytest
@@ -30,12 +30,7 @@ DQN_ = {"algorithm": "dqn", "target_every": 4, **ODD}
 PPO_ = {"algorithm": "ppo", "rollout_steps": 39, "epochs": 3, "entropy": 0.05, **ODD}
 SAC_ = {"algorithm": "sac", "tau": 0.3, "random_steps": 0, **ODD}
 CASES = {
-    "dqn masked": (DQN_ | {"normalize_observations": True}, "masked", "discrete"),
-    "dqn branched": (DQN_ | {"dueling": True, "huber": 2.5}, "box", "multi_discrete"),
     "ppo masked": (PPO_ | {"normalize_observations": True, "normalize_rewards": True}, "masked", "discrete"),
-    "ppo hybrid": (PPO_, "box", "hybrid"),
-    "appo": (PPO_ | {"algorithm": "appo"}, "box", "multi_discrete"),
-    "impala": ({"algorithm": "impala", **ODD, "batch_size": 39}, "box", "bounded"),
     "sac": (SAC_ | {"policy_delay": 2, "actor_lr": 0.001, "temperature_lr": 0.01}, "box", "bounded"),
     "sac single": (
         SAC_ | {"critics": 1, "tune_temperature": False, "normalize_observations": True},
@@ -51,6 +46,14 @@ CASES = {
     "dqn single": (DQN_ | {"double": False, "model": {"hidden": []}}, "multi_discrete", "discrete"),
     "ppo": (PPO_ | {"batch_size": 16, "clip": {"start": 0.1, "end": 0.01, "steps": 3}}, "tuple", "discrete"),
     "ppo continuous": (PPO_ | {"value_clip": 0.01, "weight_decay": 0.01}, "bytes", "bounded"),
+}
+# On a CPU, the textbook's cases cover these.
+ON_GPU = CASES | {
+    "dqn masked": (DQN_ | {"normalize_observations": True}, "masked", "discrete"),
+    "dqn branched": (DQN_ | {"dueling": True, "huber": 2.5}, "box", "multi_discrete"),
+    "ppo hybrid": (PPO_, "box", "hybrid"),
+    "appo": (PPO_ | {"algorithm": "appo"}, "box", "multi_discrete"),
+    "impala": ({"algorithm": "impala", **ODD, "batch_size": 39}, "box", "bounded"),
 }
 
 
@@ -79,7 +82,7 @@ def update(algorithm, trainer, seed):
     dqn = isinstance(algorithm.wants, Transitions)
     rows = 39 if dqn else 41
     host = columns.allocate(
-        algorithm.wants.fields(fragments.step_fields(space.fields(), algorithm.choice)), rows
+        algorithm.wants.fields(fragments.step_fields(space.fields(), algorithm.recorded)), rows
     )
     host |= observations(space, rows, seed)
     outputs = {
@@ -91,6 +94,8 @@ def update(algorithm, trainer, seed):
         outputs = {name: algorithm.actions.masked(x, host[algorithm.mask]) for name, x in outputs.items()}
     algorithm.explore(outputs, host, Explorer(rng))
     host["reward"][:] = 2 * rng.standard_normal(rows)
+    if fragments.RUNNING_RETURN in host:
+        host[fragments.RUNNING_RETURN][:] = 3 * rng.standard_normal(rows)
     if dqn:
         host |= columns.prefixed("next_", observations(space, rows, seed + 99))
         host["discount"][:], host["weight"][:] = rng.random((2, rows))
@@ -133,38 +138,11 @@ def test_threads_share_a_batch_without_changing_the_update(case, threads):
     assert_same_training(make(*CASES[case]), Backend(True, threads=threads), NATIVE)
 
 
-@pytest.mark.parametrize("collector", [NATIVE, TORCH])
-@pytest.mark.parametrize("learner", [NATIVE, TORCH])
-def test_a3cs_gradient_is_the_plain_policy_gradient(collector, learner):
-    algorithm = make({"algorithm": "a3c", "gamma": 0.5, "entropy": 0.1, "model": {"hidden": [5]}})
-    host = columns.allocate(fragments.fragment_fields(fragments.step_fields({}, algorithm.choice)), 3)
-    host |= observations(algorithm.spaces.observation, 3, 0)
-    host["mark"][:], host["reward"][:], host["action"][:] = (STEP, STEP, CUT), (1, 2, 0), (2, 0, 0)
-    worker, gradient = algorithm.trainer(collector, Seeds(0)), np.zeros(200, np.float32)
-    algorithm.digest(worker, Batch(host, worker.put(host), 0), gradient)
-
-    model = Model(algorithm.model, Seeds(0))
-    outputs = model(torch.tensor(host["observation"]))
-    value, policy = outputs["value"][:, 0], torch.distributions.Categorical(logits=outputs["policy"][:2])
-    second = 2 + 0.5 * value[2].item()
-    advantage = torch.tensor([1 + 0.5 * second, second]) - value[:2]
-    gain = policy.log_prob(torch.tensor([2, 0])) * advantage.detach() + 0.1 * policy.entropy()
-    (0.5 * advantage.square() - gain).mean().backward()
-    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-    torch.optim.Adam(model.parameters(), 1e-3, eps=1e-5).step()
-
-    trainer = algorithm.trainer(learner, Seeds(0))
-    list(algorithm.update(trainer, Batch({}, trainer.put({"gradient": gradient[None]}), 0)))
-    for name, parameter in model.named_parameters():
-        np.testing.assert_allclose(trainer.weights().arrays[name], parameter.detach(), atol=1e-6)
-        np.testing.assert_allclose(trainer.state()[f"adam/first/{name}"], 0.1 * parameter.grad, atol=1e-6)
-
-
 @pytest.mark.parametrize("backend", [NATIVE, TORCH])
 def test_an_illegal_next_action_is_left_out_of_the_target(backend):
     algorithm = make({"algorithm": "dqn", "model": {"hidden": []}, "batch_size": 3, "lr": 0}, "masked")
     trainer = algorithm.trainer(backend, Seeds(0))
-    trainer.load_weights({"heads.q.0.weight": np.zeros((3, 6)), "heads.q.0.bias": np.array([1, 1000, 5])})
+    trainer.load_weights({"heads.q.0.weight": np.zeros((3, 3)), "heads.q.0.bias": np.array([1, 1000, 5])})
     step = fragments.step_fields(algorithm.spaces.seen, algorithm.choice)
     host = columns.allocate(algorithm.wants.fields(step), 3)
     host["next_observation['action_mask']"][:] = [[1, 0, 1], [1, 0, 0], [0, 0, 0]]
@@ -179,29 +157,6 @@ def test_moments_are_those_of_everything_counted():
     for part in np.split(values, [1, 10, 400]):
         kept = moments.merged(kept, part)
     np.testing.assert_allclose(kept, [[1000, 1000], values.mean(0), values.var(0)], 1e-4)
-
-
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_an_unrolled_sequence_equals_acting_a_step_at_a_time(cell):
-    algorithm = make(PPO_ | {"model": {"recurrent": cell, "memory": 5}, "unroll_len": 13})
-    model, seen = Model(algorithm.model, Seeds(0)), torch.rand(26, 2, 3)
-    restart = torch.isin(torch.arange(26), torch.tensor([0, 4, 5, 20]))
-    stored, values = [], []
-    for row in range(26):
-        stored.append(torch.rand(1, 5 + 5 * (cell == "lstm")) if restart[row] else values[-1]["state"])
-        values.append(model(seen[row : row + 1], state=stored[-1]))
-    stored = torch.cat(stored)
-    stored[~restart & (torch.arange(26) != 13)] = torch.nan  # only a sequence's first state may be read
-    unrolled = model(seen, state=stored, restart=restart)["value"]
-    torch.testing.assert_close(unrolled, torch.cat([each["value"] for each in values]))
-
-
-def test_burn_in_warms_the_state_and_takes_no_gradient():
-    policy = {"model": {"recurrent": "gru"}, "unroll_len": 2, "burn_in": 3, "n_step": 1, "batch_size": 2}
-    model, seen = Model(make(DQN_ | policy).model, Seeds(0)), torch.rand(6, 2, 3, requires_grad=True)
-    q = model(seen, state=torch.zeros(6, 64), restart=torch.zeros(6, dtype=torch.bool))["q"]
-    q[4].sum().backward()
-    assert seen.grad.flatten(1).any(1).tolist() == [False, False, False, True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -360,10 +315,10 @@ def test_inference_pads_to_few_graphs(captures):
 
 
 @gpu
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ON_GPU)
 @pytest.mark.parametrize("graphs", [False, True])
 def test_a_gpu_trains_as_the_cpu_does(case, graphs):
-    assert_same_training(make(*CASES[case]), Backend(False, "cuda", graphs=graphs), TORCH, atol=2e-4)
+    assert_same_training(make(*ON_GPU[case]), Backend(False, "cuda", graphs=graphs), TORCH, atol=2e-4)
 
 
 @gpu

@@ -58,7 +58,8 @@ ENCODER = {"model": {"encoder": encoder, "hidden": [4], "activation": "gelu"}}
 FACTORY = {"model": {"factory": Shared}}
 LSTM = {"model": {"recurrent": "lstm", "memory": 3, "hidden": [5]}, "unroll_len": 4}
 GRU = {"model": {"recurrent": "gru", "memory": 3, "hidden": [5], "activation": "silu"}, "unroll_len": 4}
-IMAGE = (2, 5, 5)
+OLD = {"model": {"revision": 1, "hidden": [4]}}  # which flattens a stack of images
+SHAPES = {"conv": (2, 5, 5), "revision": (1, 2, 3, 3)}
 
 DQN = {"batch_size": 8, "target_every": 4}
 SAC = {"batch_size": 8, "tau": 0.3}
@@ -72,10 +73,10 @@ VTRACE = {"rho_max": 1.1, "c_max": 0.9}
 
 
 def _models(algorithm, policy, actions="discrete", factory=True):
-    """The models that only PyTorch runs, but for recurrent ones."""
-    kinds = {"conv": CONV, "encoder": ENCODER} | ({"factory": FACTORY} if factory else {})
+    """The other kinds of model, but for recurrent ones."""
+    kinds = {"conv": CONV, "encoder": ENCODER, "revision": OLD} | ({"factory": FACTORY} if factory else {})
     return [
-        Case(f"{algorithm}-{kind}", BRISK | policy | model, actions, shape=IMAGE if kind == "conv" else (3,), steps=48, native=False)
+        Case(f"{algorithm}-{kind}", BRISK | policy | model, actions, shape=SHAPES.get(kind, (3,)), steps=48, native=False)
         for kind, model in kinds.items()
     ]  # fmt: skip
 
@@ -137,8 +138,8 @@ OWN_EXPLORING = [
 ]
 KEPT = STILL | {"on_episode": on_episode, "keep_info": {"first": []}}
 EPISODES = [
-    Case("dqn-episodes", KEPT | {"keep_outputs": ["q"], "n_step": 1}, steps=24),
-    Case("sac-episodes", KEPT | {"keep_outputs": ["policy"]}, "bounded", steps=24),
+    Case("dqn-episodes", KEPT | {"keep_outputs": ["q"], "n_step": 1}, steps=48),
+    Case("sac-episodes", KEPT | {"keep_outputs": ["policy"], "batch_size": 8}, "bounded", steps=48),
     Case("ppo-episodes", KEPT | PPO | {"keep_outputs": ["policy"]}, steps=48),
     Case("appo-episodes", KEPT | APPO | {"keep_outputs": ["policy"]}, steps=48),
     Case("impala-episodes", KEPT | IMPALA | {"keep_outputs": ["policy"]}, steps=48),
@@ -149,10 +150,9 @@ ALL = [*UPDATES, *EPSILONS, *EPSILON_CLOCKS, RANDOM_STEPS, *OWN_EXPLORING, *EPIS
 # What an algorithm has no use for, with a value that it must refuse.
 REFUSED = {
     ("sac", "model.recurrent"): "gru",
-    ("sac", "model.memory"): 3,
     ("sac", "model.factory"): Shared,
     ("a3c", "model.recurrent"): "gru",
-    ("a3c", "model.memory"): 3,
     ("a3c", "normalize_observations"): True,
-    ("a3c", "batch_size"): 8,
 }
+# The width of a cell that is refused, and the size of a batch where there are only gradients.
+UNUSED = {*REFUSED, ("sac", "model.memory"), ("a3c", "model.memory"), ("a3c", "batch_size")}

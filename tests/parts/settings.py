@@ -36,5 +36,5 @@ def moved(algorithm):
     return {
         key: [name for name, values in own.items() if values[key] != default]
         for key, default in _values(algorithm, {}).items()
-        if key != "algorithm" and (algorithm, key) not in cases.REFUSED
+        if key != "algorithm" and (algorithm, key) not in cases.UNUSED
     }

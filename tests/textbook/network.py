@@ -56,11 +56,13 @@ class Network(nn.Module):
         memory=64,
         encoder=None,
         factory=None,
+        revision=2,
     ):
         super().__init__()
+        assert conv or revision == 1 or len(run.shape) == 1, "the default convolutions are not written here"
         space = np.zeros(run.shape)  # a model of the user's needs only its shape
         self.module = factory and factory(space, outputs)
-        self.encoder = convolutions(run.shape, conv, conv_features) if conv else nn.Identity()
+        self.encoder = convolutions(run.shape, conv, conv_features) if conv else nn.Flatten()
         self.encoder = encoder(space) if encoder else self.encoder
         width = self.encoder(torch.zeros(1, *run.shape)).shape[1]
         self.cell = recurrent and {"lstm": nn.LSTMCell, "gru": nn.GRUCell}[recurrent](width, memory)
