@@ -63,9 +63,10 @@ def main(words: list[str]) -> int:
     if not mutants:
         print(__doc__, file=sys.stderr)
         return 2
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     os.environ["OMP_NUM_THREADS"] = "1"
     multiprocessing.set_forkserver_preload(PRELOADED)
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores) as pool:
         copy_checkout(original := Path(scratch, "original").resolve())
         relevant = " or ".join({mutant.tests for mutant in mutants}) if words else ""
         status, output = attempt(Mutant("unchanged", relevant), original)
@@ -74,7 +75,8 @@ def main(words: list[str]) -> int:
             return 1
         killed, results = 0, pool.map(lambda mutant: attempt(mutant, original), mutants)
         for mutant, (status, output) in zip(mutants, results, strict=True):
-            print(f"{VERDICTS.get(status or 0, 'COULD NOT BE TESTED')}: {mutant.name}", flush=True)
+            how = f" ({output.splitlines()[-1]})" if status == trial.KILLED else ""
+            print(f"{VERDICTS.get(status or 0, 'COULD NOT BE TESTED')}: {mutant.name}{how}", flush=True)
             killed += status == trial.KILLED
             if status not in (trial.KILLED, trial.SURVIVED):
                 print(output)

@@ -50,10 +50,11 @@ def ignore(algorithm: str, key: str) -> None:
 class Outcomes:
     """A pytest plugin. An error in collecting or in a fixture says nothing about the tests."""
 
-    failed = False
+    killer = ""
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.failed |= report.failed and report.when == "call"
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.when == "call" and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            self.killer = f"{call.excinfo.typename} in {item.name.rpartition('[')[2].rstrip(']')}"
 
 
 def verdict(mutant: Mutant, copy: Path) -> int:
@@ -71,7 +72,8 @@ def verdict(mutant: Mutant, copy: Path) -> int:
     options = ["--exitfirst", "--tb=short", "--assert=plain", "--timeout=60", f"--basetemp={copy / 'tmp'}"]
     outcomes = Outcomes()
     status = pytest.main([*TESTS, "-k", mutant.tests, "-p", "pytest_timeout", *options], [outcomes])
-    return SURVIVED if status == pytest.ExitCode.OK else KILLED if outcomes.failed else BROKEN
+    print(outcomes.killer)
+    return SURVIVED if status == pytest.ExitCode.OK else KILLED if outcomes.killer else BROKEN
 
 
 def run(mutant: Mutant, original: Path, copy: Path, log: Path) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from native.stepper import numbers_in
 from tests.parts import cases
 from tests.parts.recording import record_run
 from tests.textbook.network import Network
@@ -101,6 +102,11 @@ def test_an_episodes_function_gets_what_was_kept_and_sets_the_rewards(case):
         np.testing.assert_allclose(episode[f"output[{output!r}]"], outputs_of(run, case, steps), atol=1e-6)
     if case.algorithm != "a3c":  # whose learner sees only gradients
         np.testing.assert_array_equal(record.columns[0]["reward"], record.columns[0]["observation"][:, 0])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_float32_in_info_is_read_without_a_warning():
+    assert numbers_in({"first": np.float32(2), "endless": np.float32("inf")}) == {"info/first": 2}
 
 
 def test_a_real_action_is_clipped_for_the_environment_and_stored_as_it_was_sampled():
