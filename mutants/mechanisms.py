@@ -36,7 +36,7 @@ _EDITS: dict[str, list[tuple[str, str, str, str]]] = {
         ("sac drops importance weights in PyTorch", "sac-shared", 'batch["weight"] * error', "error"),
         ("sac drops importance weights in the kernels", "sac-shared", 'error * batch["weight"]', "error"),
         ("sac's actor trains the encoder", "sac-encoder", "self._sample(model, encoded.detach()", "self._sample(model, encoded"),
-        ("sac's target uses the online encoder", "sac-encoder", "model.target.encoder(seen)", "model.encoder(seen)"),
+        ("sac's target uses the online encoder", "sac-encoder", "model.target.encode(seen)", "model.encode(seen)"),
     ],
     "core/algorithms/actor_critic.py": [
         ("the ratio is not clipped in PyTorch", "ppo-clipped", "ratio.clamp(1 - clip, 1 + clip)", "ratio"),

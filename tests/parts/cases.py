@@ -86,7 +86,7 @@ UPDATES = [
     Case("dqn-shared", DQN | SHARED | NORMALIZED | {"n_step": 2, "huber": 0.4}, replay=PRIORITIZED),
     Case("dqn-dueling", DQN | BRISK | {"dueling": True, "lr": FALLING, "huber": 2.5, "n_step": 5}, "branched", masked=True),
     Case("dqn-single", DQN | BRISK | {"double": False, "n_step": 1, "model": {"hidden": [5], "activation": "tanh"}}, replay={"sampler": "uniform"}, masked=True),
-    Case("dqn-lstm", DQN | BRISK | LSTM | {"burn_in": 2, "n_step": 2, "dueling": True}, replay=PRIORITIZED, masked=True, native=False),
+    Case("dqn-lstm", DQN | BRISK | LSTM | {"burn_in": 2, "n_step": 2, "dueling": True, "lr": 0.15, "target_every": 7}, replay=PRIORITIZED, masked=True, native=False),
     Case("dqn-gru", DQN | BRISK | GRU | {"burn_in": 0, "double": False, "unroll_len": 2}, native=False),
     *_models("dqn", DQN),
     Case("sac-defaults", SMALL | {"batch_size": 8}, "bounded"),
@@ -154,5 +154,5 @@ REFUSED = {
     ("a3c", "model.recurrent"): "gru",
     ("a3c", "normalize_observations"): True,
 }
-# The width of a cell that is refused, and the size of a batch where there are only gradients.
+# And what the plan only warns of: the width of a refused cell, and a batch where there are only gradients.
 UNUSED = {*REFUSED, ("sac", "model.memory"), ("a3c", "model.memory"), ("a3c", "batch_size")}
