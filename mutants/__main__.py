@@ -22,7 +22,16 @@ from tests.parts import settings
 ROOT = Path(__file__).parent.parent
 COPIED = ("actors", "configs", "core", "native", "tests")
 # Imported once, and inherited by every trial. Nothing of ours may be here, or it could not be mutated.
-PRELOADED = ["torch", "torch._dynamo", "gymnasium", "hypothesis", "pydantic.main", "pytest", "rich.live", "zmq"]
+PRELOADED = [
+    "torch",
+    "torch._dynamo",
+    "gymnasium",
+    "hypothesis",
+    "pydantic.main",
+    "pytest",
+    "rich.live",
+    "zmq",
+]
 VERDICTS = {trial.KILLED: "killed", trial.SURVIVED: "SURVIVED", trial.STALE: "NO LONGER APPLIES"}
 SECONDS = 300  # for one trial
 
@@ -30,7 +39,12 @@ SECONDS = 300  # for one trial
 def ignored_settings() -> list[Mutant]:
     """One for each setting of each algorithm, tried on the cases that set it. With none, it survives."""
     return [
-        Mutant(f"{algorithm} ignores {key}", " or ".join(cases or [f"{algorithm}-defaults"]), None, (algorithm, key))
+        Mutant(
+            f"{algorithm} ignores {key}",
+            " or ".join(cases or [f"{algorithm}-defaults"]),
+            None,
+            (algorithm, key),
+        )
         for algorithm in settings.ALGORITHMS
         for key, cases in settings.moved(algorithm).items()
     ]

@@ -31,12 +31,21 @@ def test_xfail(): assert False
 @pytest.mark.skipif(True, reason={NO_GPU!r})
 def test_gpu(): pass
 """
-REASONS = {"in a fixture", "in the body", "on an import", "by a mark", "xfail as expected", "while collecting"}
+REASONS = {
+    "in a fixture",
+    "in the body",
+    "on an import",
+    "by a mark",
+    "xfail as expected",
+    "while collecting",
+}
 
 
 def run_pytest(*arguments):
     Path("test_some.py").write_text(TESTS)
-    Path("test_whole.py").write_text("import pytest; pytest.importorskip('nothing', reason='while collecting')")
+    Path("test_whole.py").write_text(
+        "import pytest; pytest.importorskip('nothing', reason='while collecting')"
+    )
     command = [sys.executable, "-m", "pytest", "-p", "tests.parts.skips", "--continue-on-collection-errors"]
     env = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     return subprocess.run([*command, *arguments], env=env, capture_output=True, text=True, check=False)

@@ -189,7 +189,11 @@ def record_run(case, native="auto"):
         "cluster": {"mode": "serial"},
     }
     if case.algorithm in ("dqn", "sac"):  # by turns, so that it is known which priorities each batch met
-        config["replay"] = {"capacity": 1000, "warmup": 8, "turns": {"samples": 16, "updates": 3}} | case.replay
+        config["replay"] = {
+            "capacity": 1000,
+            "warmup": 8,
+            "turns": {"samples": 16, "updates": 3},
+        } | case.replay
     actors.train(
         config,
         {"run_dir": f"{case.name}-{native}"},

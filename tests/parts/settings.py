@@ -18,7 +18,9 @@ def _flat(section, prefix=""):
     """By dotted key. A section without defaults of its own, as a schedule is, counts as one value."""
     values = {}
     for name, value in section:
-        if isinstance(value, BaseModel) and not any(f.is_required() for f in type(value).model_fields.values()):
+        if isinstance(value, BaseModel) and not any(
+            f.is_required() for f in type(value).model_fields.values()
+        ):
             values |= _flat(value, f"{prefix}{name}.")
         else:
             values[prefix + name] = value

@@ -73,7 +73,11 @@ class ActorCritic:
         return network("value", features, *central)[:, 0]
 
     def opinion(self, network, steps, unroll=1):
-        run, views, features = self.run, [step.before for step in steps], self.features(network, steps, unroll)
+        run, views, features = (
+            self.run,
+            [step.before for step in steps],
+            self.features(network, steps, unroll),
+        )
         logits, means = network("policy", features).split([sum(run.groups), len(run.low)], 1)
         log_prob = entropy = 0
         for index, group in enumerate(masked(logits, views).split(run.groups, 1) if run.groups else ()):
@@ -83,7 +87,9 @@ class ActorCritic:
         if len(run.low):
             normal = Normal(means, network.constants["log_std"].exp(), validate_args=False)
             reals = np.array([step.reals for step in steps])
-            log_prob += normal.log_prob(tensor(run.unscaled(reals) if self.settings.scale_actions else reals)).sum(1)
+            log_prob += normal.log_prob(
+                tensor(run.unscaled(reals) if self.settings.scale_actions else reals)
+            ).sum(1)
             entropy += normal.entropy().sum(1)
         return Opinion(log_prob, entropy, self.value(network, features, views))
 
@@ -109,7 +115,9 @@ class ActorCritic:
             return rewards
         for step in steps:
             so_far = reversed([*step.backward(len(self.run.steps)), step])
-            self.returns.append(sum(settings.gamma**age * settings.reward(each) for age, each in enumerate(so_far)))
+            self.returns.append(
+                sum(settings.gamma**age * settings.reward(each) for age, each in enumerate(so_far))
+            )
         return np.clip(rewards / np.sqrt(np.var(self.returns) + 1e-8), -10, 10)
 
     def vtrace(self, network, steps, values, lam, rho, c):

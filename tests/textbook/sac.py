@@ -49,13 +49,18 @@ def train(run, settings):
         **{"activation": "relu", "hidden": (256, 256)} | settings.model,
     )
     target, log_temperature = copy.deepcopy(online), online.constants["log_temperature"]
-    critic = Adam([p for part in (online.encoder, *(online.heads[n] for n in names)) for p in part.parameters()], settings)
+    critic = Adam(
+        [p for part in (online.encoder, *(online.heads[n] for n in names)) for p in part.parameters()],
+        settings,
+    )
     actor, tuner = Adam(online.heads["policy"].parameters(), settings), Adam([log_temperature], settings)
     target_entropy = -reals if settings.target_entropy is None else settings.target_entropy
     replay = Priorities(run, settings.n_step, **{"sampler": "uniform"} | run.replay)
     for turn in run.turns:
         rates = {critic: settings.lr, actor: settings.actor_lr, tuner: settings.temperature_lr}
-        rates = {adam: scheduled(lr or settings.lr, turn.env_steps, critic.count) for adam, lr in rates.items()}
+        rates = {
+            adam: scheduled(lr or settings.lr, turn.env_steps, critic.count) for adam, lr in rates.items()
+        }
         batches = chunks(turn.steps, settings.batch_size)
         noises = tensor(turn.noise(len(turn.steps), reals)).split(settings.batch_size, 1)
         for batch, weights, (noise, next_noise) in zip(
