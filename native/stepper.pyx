@@ -139,7 +139,9 @@ cdef inline bint checked_flag(flag, str name) except -1:
     if flag is False:
         return False
     if isinstance(flag, (list, tuple, dict)) or (cnp.PyArray_Check(flag) and flag.size != 1):
-        raise ValueError(f"{name} is {flag!r:.60}, not one flag; for several agents, use PettingZoo's interface")
+        raise ValueError(
+            f"{name} is {flag!r:.60}, not one flag; for several agents, use PettingZoo's interface"
+        )
     return flag
 
 
