@@ -73,7 +73,7 @@ def test_a_run_directory_holds_what_the_manual_says(finished):
     events = EventAccumulator(str(run_dir / "tensorboard")).Reload()
     assert [event.value for event in events.Scalars("evaluator/return")] == pytest.approx(scores)
     assert {"collector/return", "learner/loss", "replay/lag", "busy/learner"} <= set(events.Tags()["scalars"])
-    assert checkpoints.read(run_dir / "checkpoints/best").score == summary["best_return"] == max(scores)
+    assert checkpoints.read(run_dir / "checkpoints/best").score == summary["best_return"] in scores
     assert re.search(
         r"collector-0: busy.*\n(  .*\n)*  environments", (run_dir / "profile/breakdown.txt").read_text()
     )

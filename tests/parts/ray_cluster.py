@@ -113,8 +113,8 @@ def _serve():
     os.dup2(2, 1)
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
     cluster = Cluster(True, head_node_args=_NODE | {"include_dashboard": False, "_system_config": quick})
+    ray.init(cluster.address, log_to_driver=False)  # first, or it may join the node that is later removed
     second = cluster.add_node(**_NODE, num_gpus=1)
-    ray.init(cluster.address, log_to_driver=False)
     for request in map(str.strip, sys.stdin):
         if request == "replace the second node":
             cluster.remove_node(second, allow_graceful=False)
