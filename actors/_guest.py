@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from core.models.backends import threads_restored
+from core.models.backends import torch_as_new
 from core.references import OwnPath
 from core.seeds import OwnGenerators
 
@@ -24,5 +24,5 @@ class Guest:
             stack.enter_context(self._path)
             if computing:
                 stack.enter_context(self._generators)
-                stack.enter_context(threads_restored())
+                stack.enter_context(torch_as_new())
             yield

@@ -26,8 +26,19 @@ def extend_path(directories: Iterable[str]) -> None:
                     f" {package!r} too; rename yours"
                 )
         if directory not in sys.path:
+            _forget_namesakes(directory)
             sys.path.insert(0, directory)
             _extended.add(directory)
+
+
+def _forget_namesakes(directory: str) -> None:
+    """Another config's folder may have brought modules of the same names as this one's."""
+    earlier = _extended - {directory, *sys.path}
+    for name, module in list(sys.modules.items()) if earlier else ():
+        top, file = name.partition(".")[0], getattr(getattr(module, "__spec__", None), "origin", None) or ""
+        theirs = any(file.startswith(str(Path(folder, top))) for folder in earlier)
+        if theirs and importlib.machinery.PathFinder.find_spec(top, [directory]):
+            del sys.modules[name]
 
 
 class OwnPath:
@@ -86,14 +97,14 @@ def taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[s
     return {name: value for name, value in offered.items() if name in parameters}
 
 
-def require_takes(function: Callable[..., Any], key: str, first: str, /, **kwargs: Any) -> None:
-    """That it can be called with one argument, which `first` describes, and `kwargs`."""
+def require_takes(function: Callable[..., Any], key: str, /, *described: str, **kwargs: Any) -> None:
+    """That it can be called with so many arguments, and `kwargs`."""
     try:
-        inspect.signature(function).bind(None, **kwargs)
+        inspect.signature(function).bind(*described, **kwargs)
     except ValueError:  # written in C
         return
     except TypeError as error:
-        given = " and ".join([first, *kwargs])
+        given = " and ".join([*described, *kwargs])
         raise ConfigError(f"{key}: {name_of(function)} is called with {given}: {error}", key) from None
 
 

@@ -85,7 +85,7 @@ class Space:
         if self.kind == "Tuple":
             return spaces.Tuple([part.to_gymnasium() for _, part in self.parts])
         if self.kind == "Dict":
-            return spaces.Dict([(str(key), part.to_gymnasium()) for key, part in self.parts])
+            return spaces.Dict([(key, part.to_gymnasium()) for key, part in self.parts])  # type: ignore[misc]
         low, high = self.bounds
         dtype = np.dtype(self.dtype).type
         if self.kind == "Discrete":

@@ -6,6 +6,7 @@ asks for something that would not happen is grave.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ Rule = tuple[str, object, str]
 def idle_settings(plan: Plan, env: EnvFacts, algorithms: Mapping[str, Algorithm]) -> Iterator[Concern]:
     config = plan.config
     yield from _concerns(config, _run_rules(plan, env), "")
+    if any(hook.every > 1 and hook.when.endswith("run") for hook in config.learner.hooks):
+        yield Concern("learner.hooks", "`every` counts updates, so a hook around the run does not use it")
     found: dict[str, list[Concern | None]] = {}  # by key, for each policy that has it
     for policy in plan.policies:
         if policy.frozen:
@@ -108,7 +111,11 @@ def _run_rules(plan: Plan, env: EnvFacts) -> list[Rule]:
             "the learner is on a CPU",
         ),
         ("league", not config.league.opponents, "league.opponents is what turns self-play on"),
-        ("evaluator.metric evaluator.opponents", not evaluator.episodes, "evaluator.episodes is 0"),
+        (
+            "evaluator.metric evaluator.opponents evaluator.every_updates",
+            not evaluator.episodes,
+            "evaluator.episodes is 0",
+        ),
         ("stop.mean_return" if budget else "!stop.mean_return", not scored, unscored),
         ("cluster.key cluster.max_attached", not plan.guests, "there is no cluster.listen"),
         ("cluster.ray", cluster.mode != "ray", "cluster.mode is not ray"),
@@ -124,12 +131,12 @@ def _variants_left_out(plan: Plan) -> tuple[bool, str]:
     config, count = plan.config, len(plan.config.env.variants)
     training = (plan.collectors or count) * plan.groups * plan.envs
     if training < count and not plan.guests:
-        return True, f"after the first {training}, since there are only so many environments"
+        return True, f"those after the first {training} get no environment; raise collector.envs"
     scoring = -(-min(config.evaluator.envs, config.evaluator.episodes) // (1 + bool(config.judges)))
     overridden = {
         key for variant in config.env.variants for key in variant
     } <= config.env.evaluation_kwargs.keys()
-    reason = f"in scores after the first {scoring}; raise evaluator.envs and evaluator.episodes"
+    reason = f"those after the first {scoring} are not scored; raise evaluator.envs and evaluator.episodes"
     return 0 < scoring < count and not overridden, reason
 
 
@@ -191,7 +198,12 @@ def first_update(policy: PolicyPlan) -> tuple[int, str]:
         )
     if isinstance(wants, Gradients):
         return 1, "collector.fragment"
-    return max(replay.warmup, 1), "replay.warmup"
+    if replay.turns:
+        paced, pace = replay.turns.samples or 0, "replay.turns.samples"
+    else:
+        paced = math.ceil(wants.steps * wants.span / (replay.samples_per_insert or math.inf))
+        pace = "the ratio of policy.batch_size to replay.samples_per_insert"
+    return max(replay.warmup + paced, 1), "replay.warmup" if replay.warmup >= paced else pace
 
 
 def unmet_budgets(plan: Plan) -> Iterator[Concern]:

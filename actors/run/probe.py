@@ -60,7 +60,8 @@ def probe(
     steps = {name: _step_fields(algorithm) for name, algorithm in made.items()}
     for name in made:
         if (sampler := config.entry(name).replay.sampler) not in SAMPLERS:
-            references.resolve(sampler, "replay.sampler")
+            own = references.resolve(sampler, "replay.sampler")
+            references.require_takes(own, "replay.sampler", "the capacity", "a random generator")
     for hook in config.learner.hooks:
         function = references.resolve(hook.call, "learner.hooks")
         references.require_takes(function, "learner.hooks", "the policy in training", **hook.kwargs)

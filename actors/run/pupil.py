@@ -31,7 +31,9 @@ class Pupil:
         self.trainer = self.algorithm.trainer(backend, learner.plan.seeds.child("policy", plan.name), team)
         self.trainer.pin(learner.shared.memory("batches", plan.name))
         self._slots = learner.shared.batches(plan.name)
-        self.batches = 0
+        self.batches, self._notify = 0, learner.notify
+        prioritized = plan.table.settings.sampler == "prioritized"
+        self._watching_priorities = prioritized and self.algorithm.overrides("loss")
 
     def state(self) -> PolicyState:
         plan, trainer = self.plan, self.trainer
@@ -66,6 +68,13 @@ class Pupil:
                 f"the loss of policy {self.plan.name} gave priorities from {priorities.min():g} to"
                 f" {priorities.max():g}; they must lie between 0 and {MAX_PRIORITY:g}"
             )
+        if self._watching_priorities and "priority" in slot:
+            self._watching_priorities = False
+            if not priorities.any():
+                self._notify(
+                    f"the loss of policy {self.plan.name} gives no priority, so replay.sampler prioritized"
+                    " has nothing to go by; return one for each row, or set replay.sampler: uniform"
+                )
         if "priority" in slot and not (self._team and self._team.rank):
             slot["priority"][:] = priorities
 

@@ -3,6 +3,7 @@
 A tuple that returned as a list would never equal a position, say, and nothing would complain.
 """
 
+import collections
 import copy
 import dataclasses
 import os
@@ -25,7 +26,7 @@ class Unsaved:
 
 def copied(value: Any) -> Any:
     """With its data copied, so that what one user changes no other sees. Any other object stays itself."""
-    if isinstance(value, np.ndarray | set | bytearray):
+    if isinstance(value, np.ndarray | set | bytearray | collections.deque):
         return copy.copy(value)
     if type(value) is tuple:
         return tuple(map(copied, value))

@@ -47,17 +47,33 @@ def arguments(given: dict[str, Any], role: str) -> dict[str, Any]:
 
 
 def without_life_endings(env: Any) -> tuple[Any, bool]:
-    """With no wrapper that ends a game at a lost life, and whether there was one.
+    """With nothing that ends a game at a lost life, and whether there was something.
 
-    Those are Gymnasium's `AtariPreprocessing`, and the `EpisodicLifeEnv` of Stable-Baselines3 and others.
+    That is `AtariPreprocessing`, the `EpisodicLifeEnv` of Stable-Baselines3 and others, or EnvPool.
     """
-    found = False
+    found, members = False, wrappers.members(env)
+    for index, member in enumerate(members):
+        members[index], found = without_life_endings(member)
     for layer in wrappers.layers(env):
+        if isinstance(layer, wrappers.SeededPool) and layer.has("episodic_life"):
+            layer.reconfigure(episodic_life=False)
+            found = True
         if getattr(layer, "__dict__", {}).get("terminal_on_life_loss"):
             layer.terminal_on_life_loss, found = False, True
     if wrappers.holder(env, "was_real_done") and hasattr(getattr(env, "unwrapped", None), "ale"):
         return wrappers.without(env, lambda layer: "was_real_done" in vars(layer)), True
     return env, found
+
+
+def ends_at_lives(env: Any) -> bool:
+    """Whether a lost life still ends the game, where `without_life_endings` cannot reach."""
+    if is_vector(env):
+        return asks_for_lives(getattr(env.unwrapped.spec, "kwargs", {}))
+    if wrappers.members_have(env, "terminal_on_life_loss") and any(
+        env.unwrapped.call("terminal_on_life_loss")
+    ):
+        return True
+    return wrappers.members_have(env, "was_real_done") and wrappers.members_have(env, "ale")
 
 
 class Lives:

@@ -15,6 +15,7 @@ from core.columns import Array
 from core.config.sections import EnvSettings
 from core.envs import atari, trial, wrappers
 from core.envs.arrays import ArrayEnvs, has_arrays
+from core.envs.concerns import concerns
 from core.envs.facts import EnvFacts
 from core.envs.games import SOLE_AGENT, Game
 from core.envs.lanes import Envs, calling
@@ -93,7 +94,7 @@ def probe(settings: EnvSettings, seeds: Seeds) -> EnvFacts:
             _digest(source, env),
             vector,
             vectorisable=bool(spec and spec.vector_entry_point),
-            concerns=trial.concerns(env, agents),
+            concerns=concerns(env, agents),
         )
         if isinstance(env, Game):
             seats = {str(agent): env.seat_of(agent) for agent in env.spaces}
@@ -116,7 +117,8 @@ def build(source: EnvSource, lineup: Lineup, activity: Array | None = None) -> E
             envs.append(source.make(len(envs)))
         if problem := EnvFacts(_agents(envs[-1])).difference(declared):
             raise ConfigError(problem, "env")
-        if len(envs) > 1 and _bare(envs[-1]) is _bare(envs[-2]):
+        others = [*envs[-2:-1], *wrappers.members(envs[-1])[1:2], *Envs.first_members()]
+        if any(_bare(other) is _bare((wrappers.members(envs[-1]) or envs[-1:])[0]) for other in others):
             message = "env.factory returns the same environment every time; it must build a new one"
             raise ConfigError(message, "env.factory")
     if isinstance(envs[0], Game):

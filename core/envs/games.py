@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from core.envs.wrappers import holder
+from core.envs.wrappers import asked
 from core.errors import ConfigError
 from core.masks import ASKED
 from native import TERMINATED, TRUNCATED
@@ -111,7 +111,7 @@ class Cycle(Game):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.spaces = _spaces(env, env.possible_agents)
-        self._ask = getattr(holder(env, ASKED), ASKED, None)  # for the mask of whoever is to act
+        self._ask = asked(env)  # for the mask of whoever is to act
 
     def reset(self, seed: int | None) -> Turn:
         self.env.reset(seed=seed)

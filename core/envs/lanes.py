@@ -3,9 +3,10 @@
 import contextlib
 import logging
 import traceback
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -82,10 +83,18 @@ class Stepped(ABC):
 class Envs(Stepped):
     """Environments in this process, which step together."""
 
+    _unclosed: ClassVar["weakref.WeakSet[Envs]"] = weakref.WeakSet()
+
     def __init__(self, source: Source, members: list[Any], count: int, activity: Array) -> None:
         super().__init__(count)
         self.totals = np.zeros(count)  # the return so far of each running episode
         self._source, self._members, self._activity = source, members, activity
+        self._unclosed.add(self)
+
+    @classmethod
+    def first_members(cls) -> list[Any]:
+        """Of all that are open in this process, which in serial mode are several actors'."""
+        return [envs._members[0] for envs in cls._unclosed]
 
     @abstractmethod
     def rest(self, index: int) -> None:
@@ -114,6 +123,7 @@ class Envs(Stepped):
         self.finished.clear()
 
     def close(self) -> None:
+        self._unclosed.discard(self)
         for member in range(len(self._members)):
             self._close(member)
 

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers.vector import DictInfoToList
 
 from core import extras
+from core.envs import wrappers
 from core.errors import ConfigError
 
 _EXTRAS = {"MuJoCo": "mujoco", "Box2D": "box2d"}  # by what Gymnasium says is not installed
 _UNKNOWN_ID = gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound
+_ATARI = re.compile(r"^[A-Z]\w+-(ram-)?v[04]$")  # as the ids without ALE/ are
 _UNEXPECTED = re.compile(r"unexpected keyword argument '(\w+)'")
 _ABSENT = re.compile(r"missing \d+ required [\w-]+ arguments?: (.*)")
 
@@ -46,7 +49,15 @@ def _explanation(
         return ConfigError(f"{key}: {extras.not_installed(name, absent, advice)}", key)
     if isinstance(error, _UNKNOWN_ID):
         advice = "If another package registers it, name that too: module:id, or env.imports: [module]"
+        advice += ". Atari's ids are like ALE/Pong-v5, or ale_py:PongNoFrameskip-v4" * bool(
+            _ATARI.search(name)
+        )
         return ConfigError(f"{key}: {str(error).strip()} {advice}", key)
+    if key == "env.wrappers" and "Expected env to be a" in str(error):
+        advice = "set env.vector: false" if "gymnasium.Env" in str(error) else "use a wrapper of single ones"
+        return ConfigError(f"{key}: {name} does not fit this kind of environment; {advice}. {error}", key)
+    if isinstance(error, ImportError) and not _inside_users_code(error):
+        return ConfigError(f"{key}: {name} cannot be built: {error}", key)
     if isinstance(error, gymnasium.error.Error) or type(error).__module__.startswith("pettingzoo."):
         return ConfigError(f"{key}: {error}", key)
     if not isinstance(error, TypeError):
@@ -75,6 +86,8 @@ def require_servable(env: Any) -> None:
     if not all(hasattr(env, name) for name in ("reset", "step")):
         raise ConfigError(f"env.factory returned a {kind}, not an environment", "env.factory")
     if isinstance(env, gymnasium.vector.VectorEnv):
+        if any(isinstance(layer, DictInfoToList) for layer in wrappers.layers(env)):
+            raise ConfigError("a vector environment's info must be a dict; remove DictInfoToList", "env")
         config = getattr(env.unwrapped, "config", None)  # EnvPool's
         size = config.get("batch_size") if isinstance(config, dict) else getattr(env, "batch_size", None)
         if isinstance(size, int) and 0 < size < env.num_envs:

@@ -90,6 +90,8 @@ class EnvSource:
             name, given = references.name_of(each.wrapper), {"env.wrappers": each.kwargs}
             with mistakes.explained(name, "env.wrappers", given):
                 env = references.resolve(each.wrapper, "env.wrappers")(env, **arguments.copied(each.kwargs))
+            if isinstance(env, gymnasium.vector.VectorEnv):
+                mistakes.require_servable(env)
         env, wrapped = atari.without_life_endings(env)
         self.by_lives = (asked or wrapped) and self.role == "collector"
         return wrappers.unnormalized(env) if self.role == "evaluator" else env
@@ -157,6 +159,8 @@ class EnvSource:
         if (env := _from_pettingzoo(name.rpartition(":")[2], kwargs)) is not None:
             return env
         if vector is True:
+            if "num_envs" in kwargs:
+                raise ConfigError("env.kwargs has num_envs; set collector.envs instead", "env.kwargs")
             return gymnasium.make_vec(name, self.count, "vector_entry_point", **kwargs)
         return gymnasium.make(name, **kwargs)
 

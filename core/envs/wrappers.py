@@ -44,25 +44,42 @@ def members_have(env: Any, attribute: str) -> bool:
     return composed and inner is not None and any(inner.call("has_wrapper_attr", attribute))
 
 
+def members(env: Any) -> list[Any]:
+    """The very list of single environments inside a `SyncVectorEnv`. Of any other, an empty one."""
+    inner = getattr(env, "unwrapped", None)
+    return inner.envs if isinstance(inner, gymnasium.vector.SyncVectorEnv) else []
+
+
 def changes_rewards(layer: Any) -> bool:
     return isinstance(layer, gymnasium.RewardWrapper | VectorRewardWrapper)
 
 
 def unnormalized(env: Any) -> Any:
-    """For scoring: without a reward normaliser, or the wrappers that go on to clip what it gives."""
-    if (normalizer := holder(env, REWARD_STATISTICS)) is None:
-        return env
-    everything = list(layers(env))
-    outside = everything[: everything.index(normalizer)]
-    return without(env, lambda layer: layer is normalizer or (layer in outside and changes_rewards(layer)))
+    """For scoring: without reward normalisers, or the wrappers that go on to clip what they give."""
+    inside = any(holder(member, REWARD_STATISTICS) is not None for member in members(env))
+    members(env)[:] = map(unnormalized, members(env))
+    unwanted = []
+    for layer in reversed(list(layers(env))):
+        scales = REWARD_STATISTICS in getattr(layer, "__dict__", ())
+        if (inside := inside or scales) and (scales or changes_rewards(layer)):
+            unwanted.append(id(layer))
+    return without(env, lambda layer: id(layer) in unwanted) if unwanted else env
+
+
+def asked(env: Any) -> Callable[[], Any] | None:
+    """sb3-contrib's `action_masks`, unless that belongs to an environment inside with other actions."""
+    layer = next((layer for layer in layers(env) if callable(getattr(layer, ASKED, None))), None)
+    theirs, ours = (getattr(each, "action_space", None) for each in (layer, env))
+    other = isinstance(theirs, gymnasium.Space) and isinstance(ours, gymnasium.Space) and theirs != ours
+    return None if other else getattr(layer, ASKED, None)
 
 
 def with_asked_masks(env: Any) -> Any:
     """If it has sb3-contrib's `action_masks()`, with the answer in each `info`."""
-    if callable(ask := getattr(holder(env, ASKED), ASKED, None)):
+    if ask := asked(env):
         return _VectorAsking(env, ask) if isinstance(env, VectorEnv) else _Asking(env, ask)
     if members_have(env, ASKED):
-        return _VectorAsking(env, lambda: list(env.unwrapped.call(ASKED)))
+        return _VectorAsking(env, lambda: env.unwrapped.call(ASKED))
     return env
 
 
@@ -91,13 +108,19 @@ class _VectorAsking(VectorWrapper):
         super().__init__(env)
         self._ask = ask
 
+    def _masks(self) -> Any:
+        """A tuple has an entry for each environment, as `call` gives, unless its entries are batches."""
+        masks = self._ask()
+        rows = isinstance(masks, tuple) and not all(getattr(part, "ndim", 0) > 1 for part in masks)
+        return list(masks) if rows else masks
+
     def reset(self, **arguments: Any) -> Any:
         observations, info = self.env.reset(**arguments)
-        return observations, info | {ASKED: self._ask()}
+        return observations, info | {ASKED: self._masks()}
 
     def step(self, actions: Any) -> Any:
         *outcome, info = self.env.step(actions)
-        return *outcome, info | {ASKED: self._ask()}
+        return *outcome, info | {ASKED: self._masks()}
 
 
 def with_seeded_pool(env: Any) -> Any:
@@ -108,20 +131,25 @@ def with_seeded_pool(env: Any) -> Any:
     ):
         return env
     if not outer:
-        return _SeededPool(pool)
-    outer[-1].env = _SeededPool(pool)
+        return SeededPool(pool)
+    outer[-1].env = SeededPool(pool)
     return env
 
 
-class _SeededPool(VectorWrapper):
+class SeededPool(VectorWrapper):
     """An EnvPool takes a seed only when it is built, so a seeded reset builds it again."""
 
     env: Any
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if seed is not None:
-            pool, spec = self.env, self.env.spec
-            listed: dict[str, Any] = {"env_seed": []} if hasattr(spec.config, "env_seed") else {}
-            self.env = type(pool)(type(spec)(spec.config._replace(seed=seed, **listed)))
-            pool.close()
+            self.reconfigure(seed=seed, **({"env_seed": []} if self.has("env_seed") is not None else {}))
         return self.env.reset(options=options)
+
+    def has(self, setting: str) -> Any:
+        return getattr(self.env.spec.config, setting, None)
+
+    def reconfigure(self, **settings: Any) -> None:
+        pool, spec = self.env, self.env.spec
+        self.env = type(pool)(type(spec)(spec.config._replace(**settings)))
+        pool.close()

@@ -28,11 +28,17 @@ def make_network(spec: ModelSpec, backend: Backend) -> Network:
 
 
 @contextlib.contextmanager
-def threads_restored() -> Iterator[None]:
-    """PyTorch has one count of threads for a whole process, and a backend sets it."""
+def torch_as_new() -> Iterator[None]:
+    """With gradients on and float32 the default. Afterwards those, and its threads, are as before."""
     before = (torch := sys.modules.get("torch")) and torch.get_num_threads()
     try:
-        yield
+        with contextlib.ExitStack() as stack:
+            if torch:
+                stack.enter_context(torch.inference_mode(False))
+                stack.enter_context(torch.enable_grad())
+                stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+                torch.set_default_dtype(torch.float32)
+            yield
     finally:
         if device := sys.modules.get("core.models.device"):
             device.set_threads(before or device.FIRST_THREADS)

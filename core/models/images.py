@@ -13,6 +13,8 @@ _HALVING = [64, 3, 2]
 _NATURE_MIN_SIDE = 36
 _BOARD_MIN_SIDE = 3
 _GREY_MIN_SIDE = 20  # of a plane of bytes
+_DEPTH_MIN_SIDE = 64  # of a square plane with any other bounds
+_MOST_COLOURS = 4
 _MOST_CELLS = 400  # in the map before the wide layer, which would otherwise grow with the image
 
 
@@ -30,7 +32,10 @@ class Convolutions(NamedTuple):
         return sides
 
 
-def _height_axis(shape: tuple[int, ...]) -> int:
+def _height_axis(shape: tuple[int, ...], first_revision: bool) -> int:
+    board = len(shape) == 3 == len(set(shape)) and min(shape) > _MOST_COLOURS and shape[1] < _GREY_MIN_SIDE
+    if board and not first_revision:  # which may have more planes than a side, and is nearly square
+        return min((0, 1), key=lambda axis: abs(math.log(shape[axis] / shape[axis + 1])))
     if len(shape) == 3:  # the sides are the two axes that are equal, or else the channels are the shorter end
         first, middle, last = shape
         return 0 if (first == middle if middle in (first, last) and first != last else last < first) else 1
@@ -42,13 +47,24 @@ def _in_pixels(leaf: Space) -> bool:
     return (leaf.low, leaf.high) == ((0,), (255,))
 
 
+def in_colours(leaf: Space) -> bool:
+    """Whether its bounds are those of a picture."""
+    return _in_pixels(leaf) or (leaf.low, leaf.high) == ((0,), (1,))
+
+
+def _scale(leaf: Space) -> float:
+    deep = leaf.dtype == "uint16" and leaf.low == (0,) and len(leaf.high) == 1 and leaf.high[0] > 255
+    return 1 / leaf.high[0] if deep or _in_pixels(leaf) else features.scale(leaf)
+
+
 def is_grey_image(leaf: Space) -> bool:
     """Whether a leaf of two axes is a picture, rather than a table."""
     if leaf.kind != "Box" or len(leaf.shape) != 2:
         return False
-    if _in_pixels(leaf):
-        return min(leaf.shape) >= _GREY_MIN_SIDE
-    return (leaf.low, leaf.high) == ((0,), (1,)) and min(leaf.shape) >= _NATURE_MIN_SIDE
+    side, square = min(leaf.shape), len(set(leaf.shape)) == 1
+    if not in_colours(leaf):
+        return square and side >= _DEPTH_MIN_SIDE
+    return side >= (_GREY_MIN_SIDE if square or _in_pixels(leaf) else _NATURE_MIN_SIDE)
 
 
 def convolutions(leaf: Space, observation: Space, settings: ModelSettings) -> Convolutions | None:
@@ -62,14 +78,14 @@ def convolutions(leaf: Space, observation: Space, settings: ModelSettings) -> Co
         deepest = max(len(other.space.shape) for other in observation.leaves())
         if not settings.conv or deepest > 2:  # otherwise, `conv` can be meant for nothing else
             return None
-    axis = _height_axis(leaf.shape)
+    axis = _height_axis(leaf.shape, first_revision)
     side = min(leaf.shape[axis : axis + 2])
     if side < _BOARD_MIN_SIDE and settings.conv is None:
         return None
     layers, width = _NATURE_CNN if side >= _NATURE_MIN_SIDE else _BOARD_CNN
-    scale = 1 / 255 if _in_pixels(leaf) and not first_revision else features.scale(leaf)
+    scale = features.scale(leaf) if first_revision else _scale(leaf)
     found = Convolutions(axis, scale, settings.conv or layers, settings.conv_features or width)
-    shrinks = side >= _NATURE_MIN_SIDE and not (settings.conv or first_revision)
+    shrinks = not (settings.conv or first_revision)
     while shrinks and math.prod(sides := found.sides(leaf)) > _MOST_CELLS and min(sides) >= _HALVING[1]:
         found = found._replace(layers=[*found.layers, _HALVING])
     return found

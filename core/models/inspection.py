@@ -22,31 +22,46 @@ _BY_MODE = nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm
 def concerns(spec: ModelSpec, compares_probabilities: bool) -> Iterator[Concern]:
     """`compares_probabilities` says that the loss sets an action's probability against that when acting."""
     key = "policy.model.factory" if spec.settings.factory else "policy.model.encoder"
-    model = Model(spec, Seeds(0))
+    model, twin = Model(spec, Seeds(0)), Model(spec, Seeds(1))
     if not any(parameter.requires_grad for parameter in model.parameters()):
         yield Concern(key, "every parameter of the model is frozen, so nothing would be learned", grave=True)
-    twin = Model(spec, Seeds(1))
-    twin.load_state_dict(model.state_dict())
-    acting, again, twins = _outputs(model), _outputs(model), _outputs(twin)
-    if _differ(acting, twins) and not _differ(acting, again) and (unsaved := _unsaved(model, twin)):
+    acting, drawn = _outputs(model), _unsaved_difference(model, twin)
+    at_random = _differ(acting, _outputs(model, seed=1))
+    if not at_random and _differ({name: rows[2:] for name, rows in acting.items()}, _outputs(model, first=2)):
+        text = (
+            "the model's output for one observation depends on the others in its batch, which are unrelated"
+        )
+        yield Concern(key, f"{text}; a sequence layer must not take the rows for its time")
+    parts = sorted({type(part).__name__ for part in model.modules() if _depends_on_mode(part)})
+    training = _outputs(model, training=True)
+    if unsaved := drawn or _unsaved_difference(model, twin):
+        fault = "is drawn anew for each copy of the model" if drawn else "changes in training"
         yield Concern(
             key,
-            f"{unsaved} is drawn anew for each copy of the model and is not in its state dict, so the"
-            " learner, the collectors and a loaded policy would each have another; hold it with"
-            " register_buffer, or in an nn.ModuleList",
+            f"{unsaved} {fault} and is not in its state dict, so the learner, the collectors and a loaded"
+            " policy would each have another; hold it with register_buffer, or in an nn.ModuleList",
             grave=True,
         )
-    if not compares_probabilities:
-        return
-    parts = {type(part).__name__ for part in model.modules() if _depends_on_mode(part)}
-    if parts or _differ(acting, _outputs(model, training=True)):
-        cause = ", ".join(sorted(parts)) or "in its own code"
+    own = model.module if model.whole else model.encoder
+    learns = any(parameter.requires_grad for parameter in own.parameters())
+    if learns and not own.training and any(isinstance(part, _BY_MODE) for part in own.modules()):
+        text = "the module comes in eval mode and is trained so: its dropout and batch norm are at rest"
+        yield Concern(key, f"{text}; call train() on it if they should not be")
+    if compares_probabilities and (parts or at_random or _differ(acting, training)):
         yield Concern(
             key,
-            f"the model has dropout, batch norm or the like ({cause}), and so computes otherwise in training"
-            " than in acting. The first ratio is then not 1, and noise is clipped as if it were a change"
-            " of policy; take those parts out, use LayerNorm, or keep them in eval mode",
+            f"the model has dropout, batch norm or the like ({', '.join(parts) or 'in its own code'}), and so"
+            " computes otherwise in training than in acting. The first ratio is then not 1, and noise is"
+            " clipped as if it were a change of policy; take those parts out, use LayerNorm, or keep them in"
+            " eval mode",
         )
+
+
+def _unsaved_difference(model: Model, twin: Model) -> str | None:
+    """The name of what makes the two act differently, once they have the same state dict."""
+    twin.load_state_dict(model.state_dict())
+    ours, again = _outputs(model), _outputs(model)
+    return _unsaved(model, twin) if _differ(ours, _outputs(twin)) and not _differ(ours, again) else None
 
 
 def _depends_on_mode(part: nn.Module) -> bool:
@@ -55,8 +70,8 @@ def _depends_on_mode(part: nn.Module) -> bool:
     return part.training and isinstance(part, _BY_MODE) and getattr(part, "p", 1) > 0
 
 
-def _outputs(model: Model, *, training: bool = False) -> dict[str, Tensor]:
-    """For fixed random observations. None at all if the model cannot take those."""
+def _outputs(model: Model, *, training: bool = False, seed: int = 0, first: int = 0) -> dict[str, Tensor]:
+    """For fixed random observations, from the `first`. None at all if the model cannot take those."""
     spec, space = model.spec, model.spec.observation.to_gymnasium()
     space.seed(0)
     inputs = columns.allocate(spec.inputs, _ROWS)
@@ -65,16 +80,16 @@ def _outputs(model: Model, *, training: bool = False) -> dict[str, Tensor]:
         for writer in spec.observation.writers(inputs):
             writer.write(sample, row)
     heads = [head for head in spec.heads if head not in spec.extras]
-    batch = model.batch({name: torch.from_numpy(column) for name, column in inputs.items()})
+    batch = model.batch({name: torch.from_numpy(column[first:]) for name, column in inputs.items()})
     mode = contextlib.nullcontext() if training else custom.evaluating(model)
-    with contextlib.suppress(Exception), torch.no_grad(), custom.seeded(0), mode:
-        return model.run(batch, heads)
+    with contextlib.suppress(Exception), torch.no_grad(), custom.seeded(seed), mode:
+        return {name: output for name, output in model.run(batch, heads).items() if name in heads}
     return {}
 
 
 def _differ(first: dict[str, Tensor], second: dict[str, Tensor]) -> bool:
     names = first.keys() & second.keys()
-    return not all(torch.allclose(first[n], second[n], 1e-3, 1e-6, equal_nan=True) for n in names)
+    return not all(torch.allclose(first[n], second[n], 1e-3, 1e-5, equal_nan=True) for n in names)
 
 
 def _unsaved(model: nn.Module, twin: nn.Module) -> str | None:
@@ -93,4 +108,10 @@ def _arrays(value: Any) -> list[Any]:
         return [a for item in (value.values() if isinstance(value, dict) else value) for a in _arrays(item)]
     if isinstance(value, nn.Module):
         return _arrays(list(value.parameters()))
-    return [value.detach()] if isinstance(value, Tensor) else [value] if isinstance(value, np.ndarray) else []
+    return (
+        [value.detach()]
+        if isinstance(value, Tensor)
+        else [value]
+        if isinstance(value, np.ndarray | float)
+        else []
+    )

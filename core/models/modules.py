@@ -252,9 +252,12 @@ class Model(nn.Module):
                 encoded = torch.cat([encoded, outputs[STATE][:, : self.memory.size]], 1)
             for name in (name for name in only or heads if name in heads):
                 outputs[name] = self.head(name, encoded, central if name in self.spec.extras else None)
-        outputs = {name: output.float() for name, output in outputs.items()}  # losses stay float32 under bf16
-        for name in self.spec.constants:
-            outputs[name] = self.constants[name].expand(next(iter(outputs.values())).shape[0], -1)
+        # Losses stay float32 under bf16.
+        outputs = {name: out.float() if isinstance(out, Tensor) else out for name, out in outputs.items()}
+        rows = next(outputs[name] for name in outputs if name in heads or name == STATE).shape[0]
+        for name, constant in self.constants.items():  # a whole model may give its own
+            own = outputs.get(name, constant) if self.spec.settings.revision != 1 else constant
+            outputs[name] = own.expand(rows, constant.shape[0])
         return outputs
 
     def _named(self, result: Any) -> dict[str, Any]:

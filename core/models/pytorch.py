@@ -11,6 +11,7 @@ from torch import Tensor
 
 from core.columns import Array, Columns, prefixed, under
 from core.config.sections import PolicySettings
+from core.errors import ConfigError
 from core.models import moments
 from core.models.device import Device, Graphed, Tensors
 from core.models.interface import Backend, Data, Loss, Rates
@@ -98,7 +99,8 @@ class TorchTrainer:
             self._model = model = Model(spec, seeds).to(device.where)
             self._mirrors = {"weights/": _Mirror(model)}
             if target:
-                vars(model)["target"] = copy.deepcopy(model).eval().requires_grad_(False)
+                with torch.no_grad():  # or a scripted module's copies would depend on their originals
+                    vars(model)["target"] = copy.deepcopy(model).eval().requires_grad_(False)
                 self._mirrors["target/"] = _Mirror(model.target)
             # Tensors, so that a captured graph sees them change.
             self._rates = {group: torch.zeros((), device=device.where) for group in spec.trained}
@@ -153,6 +155,11 @@ class TorchTrainer:
         self._optimizer.zero_grad()
         with self._device.precision():
             results = self._loss(self._model, self._model.batch(columns) | self._scalars | {"groups": groups})
+        if not (isinstance(results, dict) and isinstance(results.get("loss"), Tensor)):
+            raise ConfigError("the algorithm's loss must return a dict with a tensor under 'loss'")
+        for name, value in results.items():
+            if not isinstance(value, Tensor):
+                results[name] = torch.full((), float(value), device=self._device.where)
         if self._team:
             (self._weight * results["loss"]).backward()
             gradients = [p.grad for p in self._parameters.values() if p.grad is not None]

@@ -117,8 +117,9 @@ class ModelSpec:
 
     def _is_image(self, leaf: Space) -> bool:
         convolved = not self.settings.custom and self.convolutions(leaf) is not None
-        flattened = self.settings.revision != 1 and not (self.settings.custom or convolved)
-        return convolved or (len(leaf.shape) > 2 and not flattened)
+        if self.settings.revision == 1:
+            return convolved or len(leaf.shape) > 2
+        return images.in_colours(leaf) and (convolved or (self.settings.custom and len(leaf.shape) > 2))
 
     @property
     def hidden(self) -> list[int]:

@@ -9,6 +9,7 @@ import actors
 from core import checkpoints, masks
 from core.algorithms.dqn import DQN
 from core.spaces import Space
+from tests.parts.envs import Spaced
 from tests.parts.launch import QUICK
 from tests.parts.masked import FORMS, Corridor, corridors
 
@@ -91,3 +92,24 @@ def test_a_choice_of_ones_own_cannot_break_it():
     policy = {"algorithm": "dqn", "explore": lambda outputs, _: np.zeros((len(outputs["q"]), 2), int)}
     with pytest.raises(actors.RunError, match="chose an action that the mask forbids"):
         actors.train(QUICK | {"policy": policy}, env=Corridor, quiet=True)
+
+
+def test_a_vector_environments_own_method_gives_a_row_for_each():
+    class Asked(gymnasium.vector.SyncVectorEnv):
+        def action_masks(self):
+            return self.call("action_masks")  # a tuple, as long as the action has groups
+
+    assert train(lambda: Asked([lambda: Corridor(where="method")] * 2)).best_return == 3
+
+
+@pytest.mark.parametrize(
+    ("env", "said"),
+    [
+        (lambda: gymnasium.wrappers.FlattenObservation(Spaced("masked")), "takes action_mask out"),
+        (type("Own", (Spaced,), {"action_masks": [1, 1, 1]}), "Own.action_masks is not used"),
+        (lambda: gymnasium.wrappers.TransformAction(Spaced("masked"), abs, None), "TransformAction changes"),
+    ],
+)
+def test_the_plan_says_where_one_may_not_hold(env, said, capsys):
+    train(env)
+    assert said in capsys.readouterr().err

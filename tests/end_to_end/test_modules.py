@@ -104,7 +104,7 @@ def test_a_module_that_a_factory_hands_out_again_is_copied():
     for encoder in (lambda _: nn.Sequential(backbone), lambda _: nn.Sequential(nn.Linear(1, 2), dropout)):
         actors.train(config("dqn", {"model": {"encoder": encoder}}), env=Cliff, quiet=True)
     assert torch.equal(backbone.weight, before) and backbone.weight.requires_grad
-    assert set(modes) == {(True, True), (False, False)}
+    assert (False, True) not in modes and modes[-1] == (False, False) and (True, True) in modes
 
 
 class Unregistered(nn.Linear):
@@ -116,6 +116,37 @@ class Unregistered(nn.Linear):
         return super().forward(x + 1) @ self.projection
 
 
+class Drifting(nn.Identity):
+    mean = 0.0
+
+    def forward(self, x):
+        self.mean = x.mean().item() if self.training else self.mean
+        return x - self.mean
+
+
+class Mixing(nn.Identity):
+    def forward(self, x):
+        return x.cumsum(0)
+
+
+class Gaussian(nn.Linear):
+    def __init__(self, space, outputs):
+        super().__init__(1, 2)
+        self.spread = nn.Parameter(torch.tensor([-3.0]))
+
+    def forward(self, x):
+        policy, value = super().forward(x).split(1, 1)
+        return {"policy": policy, "value": value, "log_std": self.spread, "about": ["no tensor"]}
+
+
+def test_a_model_may_give_its_own_log_std():
+    result = actors.train(
+        config("ppo"), {"env.kwargs.continuous": True}, env=Cliff, model=Gaussian, quiet=True
+    )
+    weights = weights_in(result.run_dir)
+    assert weights["constants.log_std"] == 0 and 0 < abs(weights["module.spread"] + 3) < 0.1
+
+
 def test_the_plan_says_where_a_model_breaks_an_assumption(capsys):
     noisy = {"model": {"encoder": lambda _: nn.Sequential(nn.Linear(1, 2), nn.Dropout(0.5))}}
     for algorithm, told in (("ppo", True), ("dqn", False)):
@@ -123,6 +154,10 @@ def test_the_plan_says_where_a_model_breaks_an_assumption(capsys):
         assert ("first ratio is then not 1" in capsys.readouterr().err) == told
     with pytest.raises(actors.ConfigError, match="encoder.projection is drawn anew.*register_buffer"):
         actors.train(config("ppo", {"model": {"encoder": Unregistered}}), env=Cliff, quiet=True)
+    with pytest.raises(actors.ConfigError, match="encoder.mean changes in training"):
+        actors.train(config("dqn", {"model": {"encoder": Drifting}}), env=Cliff, quiet=True)
+    actors.train(config("dqn", {"model": {"encoder": Mixing}}), {"stop.updates": 1}, env=Cliff, quiet=True)
+    assert "depends on the others in its batch" in capsys.readouterr().err
     with pytest.raises(actors.ConfigError, match="every parameter of the model is frozen"):
         actors.train(config("dqn"), env=Cliff, model=nn.Linear(1, 2).requires_grad_(False), quiet=True)
 
@@ -174,6 +209,8 @@ def test_entries_beside_an_image_get_hidden_layers_and_a_table_no_convolutions()
     assert len(default_model(image).heads["q"]) == 1
     assert len(default_model(spaces.Dict(image=image, speed=spaces.Box(0, 1, (2,)))).heads["q"]) == 5
     assert default_model(table).spec.plain
+    assert default_model(spaces.Box(0, 1, (6, 7, 20))).encoder[0].planes == (20, 6, 7)
+    assert default_model(spaces.Box(0, 4000, (64, 64), np.uint16)).encoder[0].scale == 1 / 4000
     assert (
         sum(p.numel() for p in default_model(spaces.Box(0, 255, (480, 640, 3), np.uint8)).parameters()) < 15e6
     )

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces, wrappers
+from gymnasium.vector import SyncVectorEnv
 
 import actors
 from core import checkpoints
@@ -119,6 +120,13 @@ class Centred(gymnasium.ObservationWrapper):
         return observation / self.count
 
 
+class Bonus(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward + 10 * truncated, terminated, truncated, info
+
+
+@pytest.mark.parametrize("inside_vector", [False, True])
 @pytest.mark.parametrize(
     ("wrapper", "score", "said"),
     [
@@ -128,17 +136,23 @@ class Centred(gymnasium.ObservationWrapper):
             6,
             "not of the environment's own",
         ),
+        (lambda env: Bonus(wrappers.TimeLimit(env, 9)), 13, "the wrapper Bonus gives"),
         (Centred, 3, "What a wrapper remembers is not saved"),
         (wrappers.NormalizeObservation, None, "use policy.normalize_observations"),
         (wrappers.RecordEpisodeStatistics, 3, ""),
     ],
 )
-def test_wrappers_give_no_score_that_the_loaded_policy_cannot_reach(wrapper, score, said, capsys):
+def test_wrappers_give_no_score_that_the_loaded_policy_cannot_reach(
+    wrapper, score, said, inside_vector, capsys
+):
+    def env():
+        return SyncVectorEnv([lambda: wrapper(Constant())] * 2) if inside_vector else wrapper(Constant())
+
     if score is None:
         with pytest.raises(actors.ConfigError, match=said):
-            actors.train(QUICK, {"env.wrappers": [wrapper]}, env=Constant, quiet=True)
+            actors.train(QUICK, env=env, quiet=True)
     else:
-        assert actors.train(QUICK, {"env.wrappers": [wrapper]}, env=Constant, quiet=True).best_return == score
+        assert actors.train(QUICK, env=env, quiet=True).best_return == score
         error = capsys.readouterr().err
         assert said in error and bool(said) == bool(error)
 
@@ -155,10 +169,15 @@ class EpisodicLife(gymnasium.Wrapper):
         return observation, reward, info["lives"] < 5, truncated, info
 
 
-@pytest.mark.parametrize("vector", [True, False])
-def test_a_lost_life_ends_an_episode_for_learning_only(vector):
-    own = {"kwargs": {"episodic_life": True}} if vector else {"wrappers": [EpisodicLife]}
-    settings = EnvSettings(id="ALE/Breakout-v5", vector=vector, **own)
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"id": "ALE/Breakout-v5", "kwargs": {"episodic_life": True}},
+        {"factory": lambda: SyncVectorEnv([lambda: EpisodicLife(gymnasium.make("ale_py:ALE/Breakout-v5"))])},
+    ],
+)
+def test_a_lost_life_ends_an_episode_for_learning_only(own):
+    settings = EnvSettings(**own)
     agents = probe(settings, Seeds(0)).agents
     lineup = Lineup({"p": tuple(agents)}, {"p": next(iter(agents.values()))})
     for role, expected in (("collector", 5), ("evaluator", 1)):
@@ -192,7 +211,8 @@ def test_nothing_is_shared_between_environments_or_with_the_caller(tmp_path, req
     torch.set_num_threads(3)
     levels, before = [2, 4], global_state()
     settings = {"env.kwargs": {"levels": levels}, "learner.native": False, "import_paths": [str(tmp_path)]}
-    whole = actors.train(QUICK, settings | {"stop.updates": 4}, env=Greedy, quiet=True)
+    with torch.no_grad():
+        whole = actors.train(QUICK, settings | {"stop.updates": 4}, env=Greedy, quiet=True)
     actors.load_policy(whole.run_dir)
     assert global_state() == before and levels == [2, 4]
 
@@ -205,3 +225,19 @@ def test_nothing_is_shared_between_environments_or_with_the_caller(tmp_path, req
             return checkpoints.read(run.save()).policies["default"].weights
 
     np.testing.assert_equal(in_steps(lambda: False), in_steps(lambda: Seeds(5).seed_globals() or True))
+
+
+def test_two_projects_may_have_modules_of_one_name(tmp_path):
+    for length in (2, 5):
+        (folder := tmp_path / str(length)).mkdir()
+        (folder / "twin.py").write_text(
+            f"from tests.parts.envs import Constant\nmake = lambda: Constant(length={length})"
+        )
+        config = QUICK | {"env": {"factory": "twin:make"}, "import_paths": [str(folder)]}
+        assert actors.train(config, quiet=True).best_return == length
+
+
+def test_the_evaluator_cannot_be_given_a_collectors_environment():
+    one = Constant()
+    with pytest.raises(actors.RunError, match="the same environment every time"):
+        actors.train(QUICK, {"collector.envs": 1}, env=lambda: one, quiet=True)

@@ -85,6 +85,12 @@ class Broken(Constant):
         ("env.evaluation_kwargs.hwo=1", 2, "env.evaluation_kwargs has hwo"),
         ("env.variants=[{},{hwo:\t1}]", 2, "env.variants has hwo"),
         ("learner.hooks=[{call:\t'os:getpid'}]", 2, "too many positional arguments"),
+        (
+            "env.vector=true env.wrappers=[gymnasium.wrappers:TimeAwareObservation]",
+            2,
+            "set env.vector: false",
+        ),
+        ("env.vector=true env.kwargs.num_envs=2", 2, "set collector.envs instead"),
         ("env.id=CartPool-v1", 2, "module:id, or env.imports"),
         ("env.factory=tests.end_to_end.test_settings:Broken", 1, "observation has shape (2,)"),
         ("stop.env_steps=2000", 0, "before the first update, which needs 2,048 agent steps"),
