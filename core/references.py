@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.machinery
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -34,11 +35,11 @@ def extend_path(directories: Iterable[str]) -> None:
 def _forget_namesakes(directory: str) -> None:
     """Another config's folder may have brought modules of the same names as this one's."""
     earlier = _extended - {directory, *sys.path}
-    for name, module in list(sys.modules.items()) if earlier else ():
-        top, file = name.partition(".")[0], getattr(getattr(module, "__spec__", None), "origin", None) or ""
-        theirs = any(file.startswith(str(Path(folder, top))) for folder in earlier)
-        if theirs and importlib.machinery.PathFinder.find_spec(top, [directory]):
-            del sys.modules[name]
+    for found in pkgutil.iter_modules([directory]):
+        origin = getattr(getattr(sys.modules.get(found.name), "__spec__", None), "origin", None)
+        if origin and str(Path(origin.removesuffix("/__init__.py")).parent) in earlier:
+            for name in [name for name in sys.modules if name.partition(".")[0] == found.name]:
+                del sys.modules[name]
 
 
 class OwnPath:
