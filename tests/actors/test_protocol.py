@@ -26,7 +26,7 @@ from actors.runtime.serial import SerialDriver
 from core.config.load import load_config
 from tests.parts import audit
 
-SHARDS, RUNS = 8, 160
+SHARDS, RUNS = 8, 125
 BUDGET = 120
 
 

@@ -217,7 +217,7 @@ def test_with_huge_observations_and_a_paused_learner_collectors_wait_and_memory_
         {
             "env": {"factory": "tests.parts.envs:Spaced", "kwargs": None},
             "env.kwargs.observation": "huge",
-            "policy": {"batch_size": 2, "model": {"hidden": []}},
+            "policy": {"batch_size": 2, "model": {"hidden": [], "conv": []}},
             "collector": {"inference": "collector", "envs": 1, "fragment": 4},
             "replay": {"capacity": 40, "warmup": 8, "samples_per_insert": 0.25},
             "evaluator.episodes": 0,
@@ -260,7 +260,7 @@ def test_a_small_dev_shm_is_no_limit(launch):
         "env.kwargs.observation": "huge",
     }
     settings |= {
-        "policy": {"batch_size": 2, "model": {"hidden": []}},
+        "policy": {"batch_size": 2, "model": {"hidden": [], "conv": []}},
         "stop.env_steps": 64,
         "evaluator.episodes": 0,
     }
