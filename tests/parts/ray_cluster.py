@@ -105,6 +105,17 @@ class RayCluster:
         shutil.rmtree(self.home, ignore_errors=True)
 
 
+def _add_second_node(cluster):
+    """At an address of its own, so that no driver joins it, and dies when it is removed.
+
+    Ray 2.50 joins a driver to any node at the address in this file, which each new node overwrites.
+    """
+    node = cluster.add_node(**_NODE, num_gpus=1, node_ip_address="127.0.0.2")
+    first = {"node_ip_address": cluster.head_node.node_ip_address}
+    Path(node.get_session_dir_path(), "node_ip_address.json").write_text(json.dumps(first))
+    return node
+
+
 def _serve():
     import ray
     from ray.cluster_utils import Cluster
@@ -113,12 +124,12 @@ def _serve():
     os.dup2(2, 1)
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
     cluster = Cluster(True, head_node_args=_NODE | {"include_dashboard": False, "_system_config": quick})
-    ray.init(cluster.address, log_to_driver=False)  # first, or it may join the node that is later removed
-    second = cluster.add_node(**_NODE, num_gpus=1)
+    ray.init(cluster.address, log_to_driver=False)
+    second = _add_second_node(cluster)
     for request in map(str.strip, sys.stdin):
         if request == "replace the second node":
             cluster.remove_node(second, allow_graceful=False)
-            second = cluster.add_node(**_NODE, num_gpus=1)
+            second = _add_second_node(cluster)
         total, free = ray.cluster_resources(), ray.available_resources()
         reserved = [round(total.get(name, 0) - free.get(name, 0), 3) for name in ("CPU", "GPU")]
         print(json.dumps(cluster.address if request == "address" else reserved), file=answers, flush=True)
