@@ -11,8 +11,9 @@ from setuptools import Extension, find_packages, setup
 FOLDERS = ("actors", "configs", "core", "native")
 # These are also installed under their own names, without their subfolders, to forward released names.
 FORWARDERS = ("actors", "native")
-# No -march: simd.h picks vector instructions at run time. No -ffast-math: NaN must survive.
-FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"]
+# No -march: kernels.h picks vector instructions at run time. No -ffast-math: NaN must survive.
+FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fwrapv"]
+FLAGS += ["-Wno-tautological-compare"]  # A kernel's test for NaN is compiled for integers too.
 
 subpackages = [f"{folder}.{name}" for folder in FOLDERS for name in find_packages(folder)]
 extensions = [

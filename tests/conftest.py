@@ -22,6 +22,17 @@ def _own_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.fixture
+def one_thread():
+    """On tensors this small, PyTorch's threads only wait for one another."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(params=["serial", "processes"])
 def mode(request):
     return request.param

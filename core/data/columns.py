@@ -13,7 +13,7 @@ Array: TypeAlias = NDArray[Any]
 Columns: TypeAlias = dict[str, Array]
 Data: TypeAlias = dict[str, Any]  # columns in the backend's own form, on its device
 
-_CACHE_LINE = 64  # bytes
+CACHE_LINE = 64  # bytes
 
 
 class Field(NamedTuple):
@@ -56,10 +56,17 @@ def allocate(fields: Fields, rows: int) -> Columns:
     return {name: np.zeros((rows, *field.shape), field.dtype) for name, field in fields.items()}
 
 
+def aligned_zeros(size: int) -> Array:
+    """Returns zeroed bytes that start on a cache line."""
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size]
+
+
 def _padded_size(field: Field, rows: int) -> int:
     """Returns a column's size in bytes, rounded up to whole cache lines."""
-    lines = (field.nbytes * rows + _CACHE_LINE - 1) // _CACHE_LINE
-    return lines * _CACHE_LINE
+    lines = (field.nbytes * rows + CACHE_LINE - 1) // CACHE_LINE
+    return lines * CACHE_LINE
 
 
 def nbytes(fields: Fields, rows: int) -> int:

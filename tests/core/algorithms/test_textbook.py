@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 
 import repertory
 from tests.support import cases, settings
@@ -21,16 +20,7 @@ RUNS = [
 ]
 
 
-@pytest.fixture
-def _one_thread():
-    """On tensors this small, PyTorch's threads only wait for one another."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
-@pytest.mark.usefixtures("_one_thread")
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize(("case", "native"), RUNS)
 def test_updates_in_a_row_are_the_textbooks(case, native):
     record, textbook = record_run(case, native), importlib.import_module(f"tests.textbook.{case.algorithm}")

@@ -1,0 +1,5 @@
+"""Turns a traced `Program` into instructions for the native kernels, and runs them. Nothing here imports torch.
+
+`lowering` looks up each of PyTorch's operations in `operations`, `simplify` removes and fuses instructions,
+`memory` gives their results places in one arena, `encoding` arranges their loops, and `executable` runs them.
+"""

@@ -1,0 +1,1 @@
+"""The kernels that traced programs run on, and the machine that runs a list of them without the GIL."""
