@@ -14,10 +14,6 @@ cdef enum:  # the marks, as in native/__init__.py
     CUT = 3
     LOST = 4
 
-cdef enum:  # the range that a squashed Gaussian's log standard deviation is clamped to
-    LEAST_LOG_STD = -20
-    MOST_LOG_STD = 2
-
 cdef enum:
     ANY = -1  # a length that the caller does not fix
 
@@ -52,21 +48,6 @@ cdef inline void* vector(object array, str name, int dtype, Py_ssize_t n, bint w
     return cnp.PyArray_DATA(checked)
 
 
-cdef inline float* matrix(
-    object array, str name, Py_ssize_t rows, Py_ssize_t width, bint writes=False
-) except NULL:
-    """Returns the memory of `array`, having checked that it is float32 [rows, width]."""
-    cdef cnp.ndarray checked = typed(array, name, cnp.NPY_FLOAT32, writes)
-    if (
-        cnp.PyArray_NDIM(checked) != 2
-        or (rows != ANY and cnp.PyArray_DIM(checked, 0) != rows)
-        or (width != ANY and cnp.PyArray_DIM(checked, 1) != width)
-    ):
-        wanted = f"{'n' if rows == ANY else str(rows)}, {'m' if width == ANY else str(width)}"
-        raise ValueError(f"{name} must have shape ({wanted}), not {array.shape}")
-    return <float*>cnp.PyArray_DATA(checked)
-
-
 cdef inline float* floats(object array, str name, Py_ssize_t n, bint writes=False) except NULL:
     """Returns the memory of `array`, having checked that it is float32 [n]."""
     return <float*>vector(array, name, cnp.NPY_FLOAT32, n, writes)
@@ -84,25 +65,9 @@ cdef inline const int64_t* indexes(
     return index
 
 
-cdef inline Py_ssize_t total_size(object sizes, Py_ssize_t most) except -1:
-    """Returns the sum of `sizes`, the widths of choice groups that must fit in `most` columns."""
-    cdef const int64_t* size = indexes(sizes, "sizes", ANY, 1, most + 1)
-    cdef Py_ssize_t g, total = 0
-    for g in range(len(sizes)):
-        total += size[g]
-    if total > most:
-        raise ValueError(f"sizes add up to {total}, but there are {most} columns")
-    return total
-
-
 cdef inline void* start(object array) noexcept:
     """Returns the memory of an array that the kernel made itself, or has checked."""
     return cnp.PyArray_DATA(<cnp.ndarray>array)
-
-
-cdef inline Py_ssize_t width_of(object array) noexcept:
-    """Returns the number of columns of a matrix that has been checked."""
-    return cnp.PyArray_DIM(<cnp.ndarray>array, 1)
 
 
 cdef inline Py_ssize_t row_bytes(cnp.ndarray array) noexcept:
@@ -139,12 +104,6 @@ cdef inline cnp.ndarray new_vector(Py_ssize_t n, int dtype):
     """Returns a new vector, whose entries are not set."""
     cdef cnp.npy_intp shape = n
     return cnp.PyArray_EMPTY(1, &shape, dtype, 0)
-
-
-cdef inline cnp.ndarray new_matrix(Py_ssize_t rows, Py_ssize_t width):
-    """Returns a new float32 matrix of zeros."""
-    cdef cnp.npy_intp[2] shape = [rows, width]
-    return cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT32, 0)
 
 
 cdef inline float* cache_aligned(cnp.ndarray array) noexcept:

@@ -1,21 +1,27 @@
 """What an algorithm of your own is made from.
 
 Subclass a built-in algorithm to change its loss or its update, or `Algorithm` to write a whole one.
-`Batch`, `Explorer`, `Learning`, `Spaces` and `Trainer` are what your code is given, and serve as annotations.
+`Batch`, `Explorer`, `Learning`, `Rows`, `Spaces`, `Store` and `Trainer` are what your code is given, and serve as annotations.
 """
 
 from repertory.actors.learning.hooks import Learning
 from repertory.core.algorithms.a3c import A3C
 from repertory.core.algorithms.appo import APPO
-from repertory.core.algorithms.base import Algorithm, Batch, Explorer
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.context import Batch, Explorer
 from repertory.core.algorithms.dqn import DQN
 from repertory.core.algorithms.impala import IMPALA
+from repertory.core.algorithms.objectives import Objective, TargetUpdate
 from repertory.core.algorithms.ppo import PPO
 from repertory.core.algorithms.sac import SAC
 from repertory.core.backends.interface import Trainer
+from repertory.core.data.columns import Field
 from repertory.core.data.policy_spaces import Spaces
+from repertory.core.data.rows import RoundRows, Rows, SequenceRows, TransitionRows
 from repertory.core.models.spec import ModelSpec
 from repertory.core.replay.batches import Rounds, Sequences, Transitions
+from repertory.core.replay.interface import BatchSpec
+from repertory.core.replay.store import Store
 from repertory.core.settings.policy import PolicySettings
 
 __all__ = [
@@ -27,13 +33,22 @@ __all__ = [
     "SAC",
     "Algorithm",
     "Batch",
+    "BatchSpec",
     "Explorer",
+    "Field",
     "Learning",
     "ModelSpec",
+    "Objective",
     "PolicySettings",
+    "RoundRows",
     "Rounds",
+    "Rows",
+    "SequenceRows",
     "Sequences",
     "Spaces",
+    "Store",
+    "TargetUpdate",
     "Trainer",
+    "TransitionRows",
     "Transitions",
 ]

@@ -14,14 +14,13 @@ from repertory.actors.planning.shared_layout import InferenceSlot, Subscription
 from repertory.actors.protocol.messages import Fragment, Grant, Infer, Outputs
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
-from repertory.core.algorithms.base import Explorer
+from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.select import make_network
 from repertory.core.data.columns import Columns
 from repertory.core.envs.build import build
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.envs.interface import EnvGroup, Episode
 from repertory.core.playing.opponents import OpponentLanes, scripted_policies
-from repertory.core.replay.batches import Gradients
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ class Collector(PlannedActor):
         """Returns a network for each policy, which follows the weights that the learner publishes."""
         models = []
         for algorithm, policy in zip(self._algorithms, self.plan.policies, strict=True):
-            network = make_network(algorithm.model, policy.acting)
+            network = make_network(algorithm.acting(), policy.acting)
             models.append(Subscription(network, self.shared.buffer("weights", policy.name)))
         return models
 
@@ -116,7 +115,7 @@ class Collector(PlannedActor):
         algorithm = self._algorithms[policy_index]
         lanes = group.envs.lanes[policy.name]
         owners = group.opponent_lanes.owners[policy.name] if group.opponent_lanes and self._pool else None
-        if isinstance(policy.table.wants, Gradients):
+        if policy.table.wants.writer:
             return GradientWriter(policy, algorithm, lanes, owners, self._models[policy_index].network)
         return FragmentWriter(policy, algorithm, lanes, owners)
 
@@ -200,7 +199,7 @@ class Collector(PlannedActor):
                 # A gradient is of one set of weights, so those change only between its fragments.
                 if not (group.ticks and isinstance(writer, GradientWriter)):
                     self._versions[index] = model.refresh()
-            outputs = [model.network(writer.batch_policy.inputs) for model, writer in pairs]
+            outputs = [model.network(*writer.prepare(self._explorer)) for model, writer in pairs]
             if self._tick(group, outputs, self._versions):
                 return
 
@@ -211,7 +210,7 @@ class Collector(PlannedActor):
         if not self._inference or not group.grants or group.awaiting_outputs:
             return
         for writer, slot in zip(group.writers, group.inference_slots, strict=True):
-            for name, column in writer.batch_policy.inputs.items():
+            for name, column in writer.prepare(self._explorer)[1].items():
                 np.copyto(slot.observation[name], column)
         group.awaiting_outputs = True
         last = len(group.grants) == 1 and group.ticks + 1 >= group.grants[0].ticks
@@ -230,7 +229,7 @@ class Collector(PlannedActor):
     def _tick(self, group: _Group, outputs: list[Columns], versions: list[int]) -> bool:
         """Acts once in every environment of the group. Returns whether that completed a fragment."""
         pairs = zip(group.writers, outputs, strict=True)
-        actions = {writer.plan.name: writer.act(output, self._explorer) for writer, output in pairs}
+        actions = {writer.plan.name: writer.batch_policy.act(output) for writer, output in pairs}
         opponent_lanes = group.opponent_lanes
         if opponent_lanes:
             opponent_lanes.act(actions)

@@ -19,7 +19,7 @@ from repertory.actors.planning.shared_layout import Subscription
 from repertory.actors.protocol.messages import Evaluate, PlayedOff, PlayOff, Rank, Ranked, Scored
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
-from repertory.core.algorithms.base import Explorer
+from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.select import make_network
 from repertory.core.checkpoints.file_format import CheckpointFolder
 from repertory.core.checkpoints.loading import LoadedCheckpoint, load_opponents
@@ -75,7 +75,7 @@ class Evaluator(PlannedActor):
         self._policy_by_agent.update(scripted_policies(plan.config, plan.agent_mapping, self._rng))
         for policy in plan.policies:
             algorithm = policy.algorithm()
-            network = make_network(algorithm.model, policy.acting)
+            network = make_network(algorithm.acting(), policy.acting)
             network_policy = NetworkPolicy(algorithm, network, Explorer(self._rng))
             self._models.append(Subscription(network, self.shared.buffer("candidate", policy.name)))
             self._policy_by_agent |= dict.fromkeys(policy.agents, network_policy)

@@ -1,9 +1,13 @@
 """Chooses one policy's actions in one group of environments, logs its steps, and writes them as fragments."""
 
+import functools
+
 import numpy as np
 
 from repertory.actors.planning.plan import PolicyPlan
-from repertory.core.algorithms.base import Algorithm, Batch, Explorer
+from repertory.core.algorithms.acting import Way
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.context import Batch, Explorer
 from repertory.core.backends.interface import Backend, Network
 from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
@@ -12,7 +16,6 @@ from repertory.core.data.fragments import RUNNING_RETURN, step_fields
 from repertory.core.envs.interface import Lanes
 from repertory.core.playing.opponents import NOBODY
 from repertory.core.playing.policy import BatchPolicy
-from repertory.core.replay.batches import Rounds
 from repertory.core.seeds import Seeds
 from repertory.native import STEP, TERMINATED
 from repertory.native.steps.recorder import Recorder, running_returns
@@ -49,14 +52,12 @@ class FragmentWriter:
             fields = step_fields(lanes.spaces.seen, algorithm.recorded)
             self._on_episode = EpisodeFunction(plan.settings.on_episode, fields)
 
-    def act(self, outputs: Columns, explorer: Explorer) -> Array:
-        """Returns an action for each lane, given the network's outputs.
+    def prepare(self, explorer: Explorer) -> tuple[Way, Columns]:
+        """Returns the function that the network must run for this tick, and its inputs.
 
         A frozen policy explores as at the end of every schedule.
         """
-        if self.plan.frozen:
-            explorer = Explorer.settled(explorer.rng)
-        return self.batch_policy.act(outputs, explorer)
+        return self.batch_policy.prepare(Explorer.settled(explorer.rng) if self.plan.frozen else explorer)
 
     def record(self, version: int) -> bool:
         """Logs the lanes as they stand, under this version of the weights. Returns whether the log is full.
@@ -97,7 +98,7 @@ class FragmentWriter:
                 carried=self._running_returns,
                 out=out[RUNNING_RETURN][:rows],
             )
-        if self.plan.held and isinstance(self.plan.table.wants, Rounds):
+        if self.plan.held and self.plan.table.wants.most_lag is not None:
             # An episode that was held back is dated by its end, or a round would drop its start as stale.
             out["version"][:rows] = self._version
         return rows, steps_before - self.recorder.steps
@@ -120,7 +121,7 @@ class GradientWriter(FragmentWriter):
         super().__init__(plan, algorithm, lanes, owners)
         self._network = network
         self._steps = columns.allocate(plan.logged, plan.log_rows)  # the fragment, which is never sent
-        native = plan.acting.native and not algorithm.native_obstacle
+        native = plan.acting.native and not plan.programs.training_obstacle
         self._trainer = algorithm.trainer(Backend(native, threads=plan.acting.threads), Seeds(0))
 
     def flush(self, out: Columns, env_steps: int) -> tuple[int, int]:
@@ -130,7 +131,11 @@ class GradientWriter(FragmentWriter):
         fragment = columns.first(self._steps, rows)
         self._trainer.load_weights(self._network.weights.arrays)
         batch = Batch(fragment, self._trainer.put(fragment), env_steps)
-        self.batch_policy.algorithm.compute_gradient(self._trainer, batch, out["gradient"][0])
+        algorithm = self.batch_policy.algorithm
+        assert algorithm.wants.writer
+        algorithm.wants.writer.write(
+            fragment, out, functools.partial(algorithm.compute_gradient, self._trainer, batch)
+        )
         # To replay, a gradient is an episode of one step, as old as the oldest step that went into it.
         out["mark"][:] = (STEP, TERMINATED)
         out["version"][:] = fragment["version"][fragment["mark"] == STEP].min()

@@ -1,6 +1,6 @@
 """Inference runs the networks for many collectors at once, on a thread of the learner."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ class ServedPolicy(NamedTuple):
     """One policy that inference runs."""
 
     model: Subscription
+    function: Hashable  # which of the network's functions to run
     inference_slots: InferenceSlot  # those of all channels, end to end
     lanes: int  # the rows of each channel
 
@@ -100,7 +101,7 @@ class Inference(Worker):
 
     def _run(self, served: ServedPolicy, channels: list[int]) -> int:
         """Runs one policy's network for these channels, which are sorted. Returns the weights' version."""
-        model, slots, lanes = served
+        model, function, slots, lanes = served
         rows: slice | np.ndarray
         if channels[-1] - channels[0] < len(channels):  # they are neighbours, so a slice saves a copy
             rows = slice(channels[0] * lanes, (channels[-1] + 1) * lanes)
@@ -109,6 +110,6 @@ class Inference(Worker):
             rows = np.add.outer(first_rows, np.arange(lanes)).ravel()
         version = model.refresh()
         inputs = {name: column[rows] for name, column in slots.observation.items()}
-        for name, output in model.network(inputs).items():
+        for name, output in model.network(function, inputs).items():
             slots.outputs[name][rows] = output
         return version

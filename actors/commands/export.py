@@ -30,7 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from repertory.core.algorithms.base import Algorithm
     from repertory.core.checkpoints.loading import LoadedCheckpoint
     from repertory.core.seeds import Seeds
 
@@ -42,8 +41,8 @@ def _export(arguments: argparse.Namespace) -> int:
     if len(mixture) > 1:
         raise UsageError("this policy is a mixture; export its members, from checkpoints/league, one by one")
     _, policy = mixture[0]
-    if type(policy.algorithm).greedy is not Algorithm.greedy:
-        raise UsageError("this algorithm has a greedy() of its own, in NumPy, which cannot be exported")
+    if policy.algorithm.overrides("greedy") and policy.algorithm.way(exploring=False).kind != "greedy":
+        raise UsageError("this algorithm has a greedy() of its own, in NumPy, which cannot be exported; give it an act()")
 
     # This imports PyTorch, which the refusals above need not wait for.
     from repertory.core.checkpoints.export import ExportedPolicy

@@ -12,6 +12,7 @@ from repertory.actors.learning.evaluation_scheduler import EvaluationScheduler
 from repertory.actors.learning.hooks import Hooks, Learning
 from repertory.actors.learning.league_updater import LeagueUpdater
 from repertory.actors.learning.policy_learner import PolicyLearner, make_policy_learners
+from repertory.actors.monitoring.profile import write_timings
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.protocol.messages import (
     Advance,
@@ -196,15 +197,20 @@ class Learner(PlannedActor):
     def work(self) -> None:
         job = self._jobs[0]
         self._first_job_begun = True
-        allowed = min(self.plan.config.stop.updates or math.inf, self._budget.updates) - self._updates
-        done = any(self._advance(job) for unit in self.port.turn() if unit < allowed)
+        limit = min(self.plan.config.stop.updates or math.inf, self._budget.updates)
+        done = any(
+            self._advance(job, allowed) for _ in self.port.turn() if (allowed := limit - self._updates) > 0
+        )
         self.counters.updates = self._updates
         if done:
             self._complete(job)
         self._check_budget()
 
-    def _advance(self, job: _Job) -> bool:
-        """Takes the job's next step, together with the replicas. Returns whether the job is done."""
+    def _advance(self, job: _Job, allowed: float) -> bool:
+        """Takes at most so many of the job's next steps, together with the replicas. Returns whether it is done."""
+        # A serial run goes a step at a time, so that its actors take turns in one order on any backend.
+        together = not self._replicas and self.plan.config.cluster.mode != "serial"
+        self._policy_learners[job.message.policy].trainer.most_steps = allowed if together else 1
         for replica in self._replicas:
             self.port.send(replica, Advance(job.message))
         return bool(next(job.updates, True))
@@ -303,6 +309,9 @@ class Learner(PlannedActor):
         self._evaluation_scheduler.conclude()
 
     def finish(self) -> None:
+        if self.plan.profiled:
+            timings = {learner.plan.name: learner.trainer.timings() for learner in self._policy_learners}
+            write_timings(self.plan.current_run_dir() / "profile", timings)
         # The checkpoint comes first, so that a hook finds it, and a hook that fails cannot cost it.
         if self._checkpointer.save_final():
             for hooks in self._hooks:

@@ -9,7 +9,6 @@ from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import SLOTS, Counters
 from repertory.actors.protocol.messages import Grant
 from repertory.actors.runtime.messages import Address
-from repertory.core.replay.batches import Rounds
 from repertory.core.replay.table import Table
 
 
@@ -132,6 +131,6 @@ class Pacer:
             # Grants are kept short enough for every group to have a share of each round.
             for policy in plan.policies:
                 wants = policy.table.wants
-                if isinstance(wants, Rounds):
+                if wants.most_lag is not None:
                     lanes = policy.lanes * plan.groups * max(len(collectors), 1)
                     self._most_ticks = min(self._most_ticks, math.ceil(wants.steps / lanes))

@@ -11,7 +11,7 @@ from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.actors.planning.shared_layout import SharedViews
 from repertory.actors.protocol.messages import Batch
 from repertory.actors.runtime.messages import Address
-from repertory.core.algorithms import base
+from repertory.core.algorithms import context
 from repertory.core.backends.all_reduce import AllReduce
 from repertory.core.checkpoints.file_format import Checkpoint, CheckpointFolder, PolicyState
 from repertory.core.checkpoints.initial_weights import starting_weights
@@ -35,6 +35,7 @@ class PolicyLearner:
         slot_memory: The shared memory in which those slots lie.
         all_reduce: What joins this learner to the others, if there are several.
         notify: Tells the user something.
+        timed: Whether to measure the time of each native operation.
 
     Attributes:
         batches: How many batches the policy has trained on. It numbers the versions of the weights.
@@ -49,15 +50,17 @@ class PolicyLearner:
         slot_memory: Array,
         all_reduce: AllReduce | None,
         notify: Callable[[str], None],
+        timed: bool = False,
     ) -> None:
         self.plan = plan
         self.algorithm = plan.algorithm()
-        backend = plan.training
+        backend = dataclasses.replace(plan.training, timed=timed)
         if all_reduce and backend.device != "cpu":
             first_gpu = int(backend.device.partition(":")[2] or 0)
             backend = dataclasses.replace(backend, device=f"cuda:{first_gpu + all_reduce.rank}")
         self.trainer = self.algorithm.trainer(backend, seeds, all_reduce)
         self.trainer.pin(slot_memory)
+        self.trainer.notify = notify if not plan.programs.optimizer_obstacle else log.warning
         self.batches = 0
         self._slots = slots
         self._all_reduce = all_reduce
@@ -87,7 +90,7 @@ class PolicyLearner:
     def train_on(self, message: Batch) -> Iterator[None]:
         """Starts copying a batch to the device, and returns an iterator that trains on it.
 
-        Each `next` makes one update. Once the iterator is exhausted, the slot holds the new priorities
+        Each `next` makes one update, or up to `trainer.most_steps`. Once the iterator is exhausted, the slot holds the new priorities
         and is free.
         """
         slot = columns.first(self._slots[message.slot], message.rows)
@@ -95,10 +98,10 @@ class PolicyLearner:
         if self._all_reduce and "priority" in slot:
             # Each learner fills in its own share of the priorities, and they are put together at the end.
             private["priority"] = np.full(message.rows, _UNFILLED, np.float32)
-        batch = base.Batch(slot | private, self.trainer.put(slot | private), message.env_steps)
+        batch = context.Batch(slot | private, self.trainer.put(slot | private), message.env_steps)
         return self._updates(batch, slot, message.batches)
 
-    def _updates(self, batch: base.Batch, slot: Columns, batches: int) -> Iterator[None]:
+    def _updates(self, batch: context.Batch, slot: Columns, batches: int) -> Iterator[None]:
         """Yields after each update, and at the end checks the new priorities and writes them to `slot`."""
         for _ in self.algorithm.learn(self.trainer, batch._replace(updates=self.trainer.updates)):
             yield  # never what a user's `update` yielded, which the learner could take for the end
@@ -162,6 +165,7 @@ def make_policy_learners(
             slot_memory=shared.memory("batches", policy.name),
             all_reduce=all_reduce,
             notify=notify,
+            timed=plan.profiled,
         )
         for policy in plan.policies
     ]

@@ -27,7 +27,6 @@ from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
 from repertory.core.errors import CheckpointError
 from repertory.core.replay import saving
-from repertory.core.replay.batches import Replayed
 from repertory.core.replay.store import no_tails
 from repertory.core.replay.table import Draw, Table
 
@@ -82,7 +81,7 @@ class Replay(PlannedActor):
             table = Table(policy.table, self._rng)
             self._tables.append(table)
             # A round is not saved, since it would be stale by the time it was restored.
-            if self.plan.config.checkpoint.replay and isinstance(policy.table.wants, Replayed):
+            if self.plan.config.checkpoint.replay and policy.table.wants.replayed:
                 self._saved_tables[policy.name] = table
 
     # Peers, and their channels.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from repertory.actors.planning.plan import Plan
 from repertory.actors.runtime.messages import Address, Report
-from repertory.core.replay.batches import Gradients, Rounds
 
 _STAGES = ("collector", "learner", "replay", "inference", "gateway")  # These roles can limit a run.
 _SATURATED = 0.8  # An actor or a machine that is busy for more than this share has no time to spare.
@@ -126,10 +125,10 @@ def _learner_advice(plan: Plan, *, crowded: bool) -> str:
     if plan.in_turns and not crowded:
         advice.append("set policy.lag=1 to collect during updates")
 
-    if all(isinstance(policy.table.wants, Gradients) for policy in policies):
+    if all(policy.table.wants.writer for policy in policies):
         advice.append("raise collector.fragment or collector.envs")
     else:
-        if not any(isinstance(policy.table.wants, Rounds) for policy in policies):
+        if all(policy.table.wants.most_lag is None for policy in policies):
             advice.append("lower replay.samples_per_insert")
         elif any(hasattr(policy.settings, "epochs") for policy in policies):
             advice.append("lower policy.epochs")

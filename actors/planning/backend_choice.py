@@ -12,9 +12,10 @@ from repertory.core.settings.config import Config
 
 # Up to so many parameters, a forward pass costs less than a round trip to the learner.
 _SMALL_MODEL = 200_000
-# A native thread is worth having for at least so much work (parameters times rows), and so many rows.
-_THREAD_WORK = 1 << 22
-_THREAD_ROWS = 64
+# A native thread is worth having for so many seconds of each update, which is more if it may take a collector's core.
+_SHARE_IN_TURNS = 60e-6
+_SHARE_BESIDE_COLLECTORS = 150e-6
+_SLOWER = "it is faster for a model of this size"
 
 
 class BackendChooser:
@@ -45,6 +46,7 @@ class BackendChooser:
     ) -> None:
         self._config = config
         self._weights = probed.weights
+        self._programs = probed.programs
         self._algorithms = algorithms
         self._cores = cores
         self._in_turns = in_turns
@@ -56,10 +58,30 @@ class BackendChooser:
         learner = self._config.learner
         if learner.native is False:
             return "learner.native is false"
+        programs = self._programs[policy]
         obstacle = self._obstacle_to_native_updates(policy)
-        if obstacle and learner.native is True:
-            raise ConfigError(f"learner.native is true, but {obstacle} needs PyTorch", "learner.native")
-        return obstacle
+        if learner.native is True:
+            self._refuse(obstacle or programs.optimizer_obstacle)
+            return None
+        return obstacle or (None if programs.training_faster else _SLOWER)
+
+    def why_acting_torch(self, policy: str) -> str | None:
+        """Returns why a policy's acting on a CPU needs PyTorch, or None if the native kernels will do it."""
+        native, programs = self._config.learner.native, self._programs[policy]
+        if native is False:
+            return "learner.native is false"
+        if native is True:
+            self._refuse(programs.acting_obstacle)
+            return None
+        return programs.acting_obstacle or (None if programs.acting_faster else _SLOWER)
+
+    @staticmethod
+    def _refuse(obstacle: str | None) -> None:
+        if obstacle:
+            comma = "," if ", at " in obstacle and not obstacle.endswith("acting") else ""
+            raise ConfigError(
+                f"learner.native is true, but {obstacle}{comma} needs PyTorch", "learner.native"
+            )
 
     def cheapest_inference(self) -> Literal["learner", "collector"]:
         """Returns where acting costs least: in the collectors, if every network is small and native."""
@@ -97,17 +119,14 @@ class BackendChooser:
         return Backend(native=self._acts_natively(policy), threads=threads)
 
     def _obstacle_to_native_updates(self, policy: str) -> str | None:
-        if obstacle := self._algorithms[policy].native_obstacle:
-            return obstacle
         if self.on_gpu:
             return "a GPU"
         if self._config.learner.bf16:
             return "learner.bf16"
-        return None
+        return self._programs[policy].training_obstacle
 
     def _acts_natively(self, policy: str) -> bool:
-        model = self._algorithms[policy].model
-        return self._config.learner.native is not False and model.native_obstacle is None
+        return self.why_acting_torch(policy) is None
 
     def _uses_cuda_graphs(self, policy: str) -> bool:
         if not self.on_gpu:
@@ -115,8 +134,8 @@ class BackendChooser:
         if self._config.learner.cuda_graphs != "auto":
             return self._config.learner.cuda_graphs
         # A capture silently freezes Python values, so users' code is captured only if they ask for it.
-        built_in = type(self._algorithms[policy]).__module__.startswith("repertory.core.algorithms.")
-        return built_in and not self._config.entry(policy).settings.model.custom
+        algorithm = self._algorithms[policy]
+        return algorithm.built_in and algorithm.settings.optimizer in ("adam", "adamw")
 
     def _threads(self, policy: str, collectors: int) -> int:
         """Returns how many threads each learner computes with."""
@@ -128,10 +147,8 @@ class BackendChooser:
         cores = max(self._cores // learner.count, 1)
         if self.why_torch(policy) is None:
             # With updates heavy enough for threads, the collectors mostly wait, so their cores can be used.
-            rows = self._algorithms[policy].settings.batch_size // learner.count
-            by_work = self._parameter_count(policy) * rows // _THREAD_WORK
-            by_rows = rows // _THREAD_ROWS
-            return int(max(min(cores, by_work, by_rows), 1))
+            share = _SHARE_IN_TURNS if self._in_turns else _SHARE_BESIDE_COLLECTORS
+            return max(min(cores, int(self._programs[policy].step_seconds / learner.count / share)), 1)
         if all(self._is_small(name) for name in self._algorithms):
             return 1
         if self._in_turns:

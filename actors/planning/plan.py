@@ -16,13 +16,13 @@ from repertory.actors.runtime.unit_runner import Unit
 from repertory.core import user_code
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
-from repertory.core.backends.interface import Backend
+from repertory.core.backends.interface import Backend, Programs
 from repertory.core.data import fragments
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Fields, Limits
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.envs.agent_mapping import AgentMapping
-from repertory.core.replay.batches import Gradients, Rounds
+from repertory.core.replay.interface import BatchSpec
 from repertory.core.replay.spec import TableSpec
 from repertory.core.seeds import Seeds
 from repertory.core.settings.config import Config
@@ -39,8 +39,8 @@ class PolicyPlan:
         frozen: Whether it only acts, and is never trained.
         lanes: How many lanes it has in one group of environments.
         weights: The shapes of its network's weights.
-        inputs: What its network takes, for each lane.
-        outputs: What its network gives for acting, for each lane.
+        inputs: What its network takes to explore, for each lane.
+        outputs: What its network then gives, for each lane.
         logged: What a collector records in each row.
         log_rows: The most rows that a collector records for one fragment.
         held: How many steps of an unfinished episode a collector may keep back.
@@ -50,6 +50,8 @@ class PolicyPlan:
         serving: The backend of its inference in the learner.
         acting: The backend of its inference in a collector or the evaluator.
         why_torch: Why its updates need PyTorch, or None if the native kernels make them.
+        why_acting_torch: Why its acting on a CPU does, or None.
+        programs: What the probe's tracing found.
     """
 
     name: str
@@ -71,10 +73,14 @@ class PolicyPlan:
     serving: Backend
     acting: Backend
     why_torch: str | None
+    why_acting_torch: str | None
+    programs: Programs
 
     def algorithm(self) -> Algorithm:
         """Makes a new instance of the policy's algorithm."""
-        return lookup.find(self.settings.algorithm)(self.settings, self.spaces)
+        algorithm = lookup.find(self.settings.algorithm)(self.settings, self.spaces)
+        algorithm.adopt(self.programs)
+        return algorithm
 
     @property
     def fragment(self) -> Fields:
@@ -84,7 +90,7 @@ class PolicyPlan:
     @property
     def fragment_rows(self) -> int:
         """How many rows a fragment slot holds. A gradient is sent as one step and its closing row."""
-        return 2 if isinstance(self.table.wants, Gradients) else self.log_rows
+        return 2 if self.table.wants.writer else self.log_rows
 
     @functools.cached_property
     def limits(self) -> Limits:
@@ -127,6 +133,7 @@ class Plan:
         controlled: Whether the run trains only as far as `repertory.Run` asks.
         resumed: Whether the run continues from a checkpoint.
         env_steps_before: The env steps of that checkpoint.
+        profiled: Whether the run is made with `--profile`.
         started: The monotonic time of the launch, less the seconds that earlier launches ran.
         registered: The Gymnasium specs that the caller has registered, pickled.
         listen: The address at which the head listens for hosts.
@@ -157,6 +164,7 @@ class Plan:
     controlled: bool = False
     resumed: bool = False
     env_steps_before: int = 0
+    profiled: bool = False
     started: float = field(default_factory=time.monotonic)
     registered: Mapping[str, bytes] = field(default_factory=dict)
     # These matter only to a run that hosts can attach to.
@@ -251,9 +259,9 @@ class Plan:
             logging.getLogger().setLevel(self.config.metrics.log_level.upper())
 
 
-def in_turns(wants: Iterable[object]) -> bool:
+def in_turns(wants: Iterable[BatchSpec]) -> bool:
     """Says whether collecting stops while the learner trains, given the batches that each policy wants."""
-    return any(isinstance(spec, Rounds) and spec.lag == 0 for spec in wants)
+    return any(spec.most_lag == 0 for spec in wants)
 
 
 def prepare_process(config: Config, registered: Mapping[str, bytes]) -> None:

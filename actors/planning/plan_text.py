@@ -2,7 +2,6 @@
 
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.actors.planning.resource_needs import MemoryEstimate
-from repertory.core.replay.batches import Gradients, Rounds
 from repertory.core.replay.limiters import Ratio
 from repertory.core.settings.config import Config
 from repertory.core.user_code import name_of
@@ -54,14 +53,19 @@ def _policy_rows(policy: PolicyPlan) -> list[_Row]:
         text += f", for {len(policy.agents)} agents"
     if policy.frozen:
         return [("policy", f"{text}, frozen")]
-    return [("policy", text), ("updates", _updates(policy)), *_table_rows(policy)]
+    differs = policy.why_acting_torch and policy.why_acting_torch != policy.why_torch
+    acting = [("acting", f"PyTorch ({policy.why_acting_torch})")] if differs else []
+    return [("policy", text), ("updates", _updates(policy)), *acting, *_table_rows(policy)]
 
 
 def _updates(policy: PolicyPlan) -> str:
     backend = policy.training
     if not policy.why_torch:
         threads = "" if backend.threads == 1 else f", {backend.threads} threads"
-        return f"native kernels on cpu{threads}"
+        obstacle = policy.programs.optimizer_obstacle
+        return f"native kernels on cpu{threads}" + (
+            f"; the optimizer's step in PyTorch ({obstacle})" if obstacle else ""
+        )
     options = [f"{backend.threads} thread(s)"]
     if backend.graphs:
         options.append("CUDA graphs")
@@ -73,11 +77,8 @@ def _updates(policy: PolicyPlan) -> str:
 def _table_rows(policy: PolicyPlan) -> list[_Row]:
     """Returns the rows that say what a policy trains on, and at what pace."""
     wants = policy.table.wants
-    if isinstance(wants, Rounds):
-        text = f"{wants.steps:,} agent steps and {wants.updates:,} updates, lag at most {wants.lag}"
-        return [("rounds", text)]
-    if isinstance(wants, Gradients):
-        return [("gradients", "one from each fragment, computed by its collector")]
+    if row := wants.describe():
+        return [row]
 
     settings = policy.table.settings
     limiter = policy.table.limiter

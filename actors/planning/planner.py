@@ -16,7 +16,7 @@ from repertory.core.algorithms.base import Algorithm
 from repertory.core.data import fragments
 from repertory.core.envs.atari import is_atari
 from repertory.core.errors import ConfigError
-from repertory.core.replay.batches import Gradients, Rounds, Transitions
+from repertory.core.replay.batches import Transitions
 from repertory.core.replay.spec import TableSpec, table_spec
 from repertory.core.settings.config import Config
 from repertory.core.settings.replay import ReplaySettings
@@ -145,9 +145,9 @@ class _Planner:
         }
         if not wanted:
             raise ConfigError("every policy is frozen or scripted, so there is nothing to train", "policies")
-        self._rounds = {name: spec for name, spec in wanted.items() if isinstance(spec, Rounds)}
+        self._rounds = {name: spec for name, spec in wanted.items() if spec.most_lag is not None}
         self._in_turns = in_turns(self._rounds.values())
-        self._collectors_compute_gradients = any(isinstance(spec, Gradients) for spec in wanted.values())
+        self._collectors_compute_gradients = any(spec.writer for spec in wanted.values())
         self._check_compatibility()
         self._backends = BackendChooser(
             config, probed, self.algorithms, cores=machine.cores, in_turns=self._in_turns
@@ -266,7 +266,7 @@ class _Planner:
         for name, rounds in self._rounds.items():
             lanes = self._lanes(name, sizes.envs)
             dropped = -rounds.steps % lanes  # These are left over from the round's last tick.
-            if rounds.lag == 0 and dropped > rounds.steps / 10:
+            if rounds.most_lag == 0 and dropped > rounds.steps / 10:
                 notes.append(
                     f"a round drops up to {dropped:,} steps; make its size a multiple of {lanes:,} lanes"
                 )
@@ -295,14 +295,14 @@ class _Planner:
     def _policy_plan(self, name: str, sizes: _Sizes) -> PolicyPlan:
         entry = self._config.entry(name)
         algorithm = self.algorithms[name]
-        why_torch = self._backends.why_torch(name)
+        exploring = algorithm.acting().functions[algorithm.way(exploring=True)]
         lanes = self._lanes(name, sizes.envs)
 
         collector = self._config.collector
         whole_episodes = collector.fragment == "episode" or entry.settings.on_episode
         held = collector.longest_episode if whole_episodes else 0
 
-        sends_gradients = isinstance(algorithm.wants, Gradients) and not entry.frozen
+        sends_gradients = algorithm.wants.writer and not entry.frozen
         stacked = () if sends_gradients else self._probed.env.stacked(algorithm.spaces)
 
         reward_clip = entry.settings.reward_clip
@@ -317,8 +317,8 @@ class _Planner:
             spaces=algorithm.spaces,
             lanes=lanes,
             weights=self._probed.weights[name],
-            inputs=algorithm.model.inputs,
-            outputs=algorithm.model.outputs,
+            inputs=exploring.inputs,
+            outputs=exploring.outputs,
             logged=fragments.fragment_fields(self._probed.steps[name]),
             log_rows=fragments.fragment_rows(lanes, sizes.fragment, held),
             held=held,
@@ -328,7 +328,9 @@ class _Planner:
             training=self._backends.training(name, sizes.collectors),
             serving=self._backends.serving(name, sizes.collectors),
             acting=self._backends.acting(name, sizes.collectors),
-            why_torch=why_torch,
+            why_torch=self._backends.why_torch(name),
+            why_acting_torch=self._backends.why_acting_torch(name),
+            programs=self._probed.programs[name],
         )
 
     def _table(self, name: str, sizes: _Sizes, *, held: int, stacked: tuple[str, ...]) -> TableSpec:
@@ -341,12 +343,8 @@ class _Planner:
             wants = Transitions(1, 1, 0)
             replay = ReplaySettings(capacity=lanes * sizes.fragment, warmup=1, samples_per_insert=None)
 
-        if isinstance(wants, Gradients):
-            stored = fragments.gradient_fields(self._probed.weights[name])
-        else:
-            stored = self._probed.steps[name]
         return table_spec(
-            stored,
+            wants.writer.fields(self._probed.weights[name]) if wants.writer else self._probed.steps[name],
             wants,
             replay,
             lanes=lanes,

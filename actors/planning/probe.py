@@ -15,7 +15,8 @@ from repertory.actors.planning.plan import prepare_process
 from repertory.core import user_code
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
-from repertory.core.backends.select import weight_fields
+from repertory.core.backends.interface import Programs
+from repertory.core.backends.native.flat_model import weight_fields
 from repertory.core.checkpoints.initial_weights import loaded_revisions, starting_weights
 from repertory.core.checkpoints.loading import load_opponents
 from repertory.core.data import columns, fragments
@@ -25,6 +26,7 @@ from repertory.core.envs.agent_mapping import AgentMapping, map_agents
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import CheckpointError, Concern, ConfigError
 from repertory.core.playing.opponents import Mixture, scripted_policies
+from repertory.core.preparing import prepare
 from repertory.core.seeds import Seeds
 from repertory.core.settings.config import Config
 from repertory.core.settings.policy import REVISIONS
@@ -42,6 +44,7 @@ class ProbeResult:
         agent_mapping: Which policy plays which agents.
         weights: The shapes of each policy's weights. A scripted policy has no entry.
         steps: The fields that are recorded of each step, for the same policies.
+        programs: What tracing has found, for the same policies.
         gpus: How many GPUs PyTorch finds, or 0 if none is wanted.
         revisions: Each policy's revision of the default network, for `Config.at_revisions`.
         concerns: What the plan should warn of, or refuse.
@@ -52,6 +55,7 @@ class ProbeResult:
     agent_mapping: AgentMapping
     weights: dict[str, Fields]
     steps: dict[str, Fields]
+    programs: dict[str, Programs]
     gpus: int
     revisions: dict[str, int]
     concerns: tuple[Concern, ...]
@@ -96,6 +100,10 @@ def probe(
     _check_hooks(config)
     _check_league(config, models.agent_mapping)
 
+    gpus = _count_gpus(config.learner.device)
+    for name, algorithm in models.algorithms.items():
+        algorithm.adopt(_trace(config, algorithm, steps[name], gpus))
+
     rng = Seeds(0).generator()
     scripted_policies(config, models.agent_mapping, rng)  # This refuses a script that cannot be used.
     opponents = _evaluation_opponents(config, models.agent_mapping, rng)
@@ -109,7 +117,8 @@ def probe(
         agent_mapping=models.agent_mapping,
         weights=models.weights,
         steps=steps,
-        gpus=_count_gpus(config.learner.device),
+        programs={name: algorithm.programs for name, algorithm in models.algorithms.items()},
+        gpus=gpus,
         revisions=models.revisions,
         concerns=tuple(dict.fromkeys(concerns)),  # Each is kept once.
         resuming=resuming,
@@ -125,6 +134,7 @@ def _make_models(config: Config, env: EnvInfo, revisions: dict[str, int]) -> _Mo
         if entry.script:
             continue
         algorithms[name] = lookup.find(entry.settings.algorithm)(entry.settings, spaces)
+        algorithms[name].require_complete()
         if spaces.mask:
             algorithms[name].require_maskable()
     weights = {name: weight_fields(algorithm.model) for name, algorithm in algorithms.items()}
@@ -158,6 +168,17 @@ def _step_fields(algorithm: Algorithm) -> Fields:
     fragments.fragment_fields(step)
     columns.merged(algorithm.wants.fields(step), dict.fromkeys(algorithm.derived, Field("float32")))
     return step
+
+
+def _trace(config: Config, algorithm: Algorithm, step: Fields, gpus: int) -> Programs:
+    """Traces as much of a policy's algorithm as the run could use."""
+    learner = config.learner
+    if learner.native is False:
+        return Programs()
+    on_gpu = gpus and (learner.native is not True or learner.device != "auto")
+    if (on_gpu and not algorithm.wants.writer) or learner.bf16:
+        return prepare.for_acting(algorithm)
+    return prepare.for_training(algorithm, step)
 
 
 def _check_sampler(config: Config, policy: str) -> None:

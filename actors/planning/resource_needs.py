@@ -134,7 +134,10 @@ def _torch_processes(plan: Plan) -> int:
     config = plan.config
     is_head = not plan.attached
     count = 0
-    if is_head and (config.learner.count > 1 or any(policy.why_torch for policy in plan.policies)):
+    if is_head and (
+        config.learner.count > 1
+        or any(policy.why_torch or not policy.programs.ready_to_train for policy in plan.policies)
+    ):
         count += config.learner.count
     if not all(policy.acting.native for policy in plan.policies):
         if is_head and config.evaluator.episodes > 0:

@@ -16,7 +16,6 @@ from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import Concern
-from repertory.core.replay.batches import Gradients, Replayed, Rounds
 from repertory.core.settings.replay import ReplaySettings
 
 
@@ -68,10 +67,10 @@ def unmet_budgets(plan: Plan) -> Iterator[Concern]:
 def first_update(policy: PolicyPlan) -> tuple[int, str]:
     """Returns the fewest agent steps that come before a policy's first update, and the setting behind it."""
     wants = policy.table.wants
-    if isinstance(wants, Rounds):
+    if wants.most_lag is not None:
         has_rollout_steps = hasattr(policy.settings, "rollout_steps")
         return wants.steps, "policy.rollout_steps" if has_rollout_steps else "policy.batch_size"
-    if isinstance(wants, Gradients):
+    if wants.writer:
         return 1, "collector.fragment"
 
     replay = policy.table.settings
@@ -91,7 +90,7 @@ def _policy_verdicts(
     """Yields each key that was given for one policy, with a concern if that policy does not use it."""
     entry = plan.config.entry(policy.name)
     yield from _verdicts(entry.settings, "policy.", _policy_rules(algorithm), defaults={})
-    if isinstance(algorithm.wants, Replayed):
+    if algorithm.wants.replayed:
         defaults = {} if policy.table.settings.sampler == "fifo" else policy.settings.replay_defaults()
         yield from _verdicts(entry.replay, "replay.", _replay_rules(entry.replay), defaults)
 
@@ -155,7 +154,7 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
     config = plan.config
     evaluator = config.evaluator
     trained = [policy for policy in plan.policies if not policy.frozen]
-    uses_replay = any(isinstance(policy.table.wants, Replayed) for policy in trained)
+    uses_replay = any(policy.table.wants.replayed for policy in trained)
     scored_during_run = evaluator.every_steps or evaluator.every_updates or config.league.opponents == "psro"
     has_budget = config.stop.env_steps or config.stop.updates or config.stop.seconds
     return [
@@ -247,7 +246,7 @@ def _policy_rules(algorithm: Algorithm) -> list[_Rule]:
     whole_model = "policy.model.factory is the whole model"
     return [
         _Rule("model.encoder", unused=model.factory, reason=whole_model, fatal=True),
-        _Rule("model.hidden model.activation", unused=model.factory, reason=whole_model),
+        _Rule("model.hidden model.activation model.layer_norm", unused=model.factory, reason=whole_model),
         _Rule(
             "model.conv model.conv_features",
             unused=model.custom,
@@ -259,9 +258,20 @@ def _policy_rules(algorithm: Algorithm) -> list[_Rule]:
             reason="the observation has no image",
             fatal=True,
         ),
+        _Rule(
+            "model.kwargs",
+            unused=not model.custom,
+            reason="there is no policy.model.encoder or policy.model.factory",
+            fatal=True,
+        ),
+        _Rule(
+            "adam_eps",
+            unused=settings.optimizer not in ("adam", "adamw", "rmsprop"),
+            reason="policy.optimizer does not take it",
+        ),
         _Rule("model.conv_features", unused=not spec.convolutional, reason="the model has no convolutions"),
         _Rule(
-            "model.activation",
+            "model.activation model.layer_norm",
             unused=not spec.hidden,
             reason="policy.model.hidden has no layers, and convolutions take relu",
         ),
@@ -305,7 +315,7 @@ def _policy_rules(algorithm: Algorithm) -> list[_Rule]:
         ),
         _Rule(
             "batch_size",
-            unused=isinstance(algorithm.wants, Gradients),
+            unused=algorithm.wants.writer,
             reason="each collector.fragment makes one update",
         ),
     ]

@@ -47,8 +47,11 @@ class PlannedActorFactory:
         """Builds each policy's network for the inference actor, with the inference slots of all channels."""
         served = []
         for policy, inference_slots in zip(self._plan.policies, self._shared.inference_slots(), strict=True):
-            network = make_network(policy.algorithm().model, policy.serving)
+            algorithm = policy.algorithm()
+            network = make_network(algorithm.acting(), policy.serving)
             network.pin(self._shared.memory("observations", policy.name))
             subscription = Subscription(network, self._shared.buffer("weights", policy.name))
-            served.append(ServedPolicy(subscription, inference_slots, policy.lanes))
+            served.append(
+                ServedPolicy(subscription, algorithm.way(exploring=True), inference_slots, policy.lanes)
+            )
         return served

@@ -43,7 +43,7 @@ class Mode(Protocol):
     def probe(self, probe: Callable[[], ProbeResult]) -> ProbeResult:
         """Calls `probe` where the actors will run. A failure other than a `UsageError` is a `RunError`."""
 
-    def run(self, plan: Plan, make_supervisor: MakeSupervisor, profile: bool) -> None:
+    def run(self, plan: Plan, make_supervisor: MakeSupervisor) -> None:
         """Runs the plan's actors under a new supervisor, until that has stopped them all."""
 
 
@@ -114,11 +114,11 @@ class SerialMode:
         except (Exception, SystemExit) as error:
             raise RunError(f"{_PROBE_FAILED} It raised:\n{cause_of(error)}") from error
 
-    def run(self, plan: Plan, make_supervisor: MakeSupervisor, profile: bool) -> None:
+    def run(self, plan: Plan, make_supervisor: MakeSupervisor) -> None:
         driver = SerialDriver(_make_factory(plan, self._arena), Codec(MESSAGES))
         supervisor = make_supervisor(driver.port, driver)
         log = Log(_folder_finder(plan, "logs"), "serial")
-        profile_folder = _folder_finder(plan, "profile") if profile else None
+        profile_folder = _folder_finder(plan, "profile") if plan.profiled else None
         try:
             with (
                 _logging_to(log, plan.config.metrics.log_level),
@@ -144,8 +144,8 @@ class ProcessMode:
         except ChildError as error:
             raise RunError(f"{_PROBE_FAILED} {clipped(str(error))}") from None
 
-    def run(self, plan: Plan, make_supervisor: MakeSupervisor, profile: bool) -> None:
-        profile_folder = _folder_finder(plan, "profile") if profile else None
+    def run(self, plan: Plan, make_supervisor: MakeSupervisor) -> None:
+        profile_folder = _folder_finder(plan, "profile") if plan.profiled else None
         self.supervise(plan, make_supervisor, logs=_folder_finder(plan, "logs"), profile=profile_folder)
 
     def supervise(

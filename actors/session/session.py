@@ -308,7 +308,7 @@ class Session:
             return supervisor
 
         try:
-            mode.run(plan, make_supervisor, profile)
+            mode.run(dataclasses.replace(plan, profiled=profile), make_supervisor)
         except Interrupted:
             if supervisor and self.monitor:
                 monitor.finish("stopped", None, supervisor.rescued)

@@ -26,14 +26,13 @@ from repertory.actors.runtime.system.heartbeat import Heartbeat
 from repertory.actors.runtime.system.versioned_buffer import VersionedBuffer
 from repertory.actors.runtime.unit_runner import Unit, UnitRunner
 from repertory.actors.runtime.worker import Worker
-from repertory.core.backends.interface import Backend
-from repertory.core.backends.select import make_network, weight_fields
+from repertory.core.backends.interface import Acting, Backend, RowFunction
+from repertory.core.backends.select import make_network
 from repertory.core.data import columns
 from repertory.core.data.spaces import Space
 from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights, weights_nbytes
 from repertory.core.settings.policy import ModelSettings
-from repertory.native.networks.actions import categorical
 
 
 class Observer(Worker):
@@ -46,8 +45,7 @@ class Observer(Worker):
         self._slot, self._results = port.address.number, results
         self._shared = inference_slots.observation["observation"][self._slot]
         self._logits = inference_slots.outputs["logits"][self._slot : self._slot + 1]
-        self._sizes, self._rng = np.array(self._logits.shape[1:]), np.random.default_rng(self._slot)
-        self._choice = np.zeros(1, np.int64), np.zeros(1, np.float32)
+        self._rng = np.random.default_rng(self._slot)
         self._latencies: list[float] = []
 
     def joined(self, peer: Address) -> None:
@@ -58,7 +56,7 @@ class Observer(Worker):
 
     @handles(Outputs)
     def _on_outputs(self, agent: Address, message: Outputs) -> None:
-        categorical(self._logits, self._sizes, self._rng.random(1), *self._choice)
+        self.action = (self._logits + self._rng.gumbel(size=self._logits.shape)).argmax()  # from the softmax
         self._latencies.append(time.perf_counter() - self._asked)
         if len(self._latencies) < REQUESTS:
             self.joined(agent)
@@ -128,7 +126,10 @@ class Stage:
         def load() -> list[ServedPolicy]:
             return [
                 ServedPolicy(
-                    Subscription(make_network(self._spec, self._backend), self.buffer), inference_slots, 1
+                    Subscription(make_network(_acting(self._spec), self._backend), self.buffer),
+                    "logits",
+                    inference_slots,
+                    1,
                 )
             ]
 
@@ -143,13 +144,19 @@ def _spec(workload: Workload) -> ModelSpec:
     return ModelSpec(states, settings, heads, ("logits",), "identity")
 
 
+def _acting(spec: ModelSpec) -> Acting:
+    return Acting(
+        spec, {"logits": RowFunction(spec.inputs, spec.outputs, lambda model, columns: model.run(columns))}
+    )
+
+
 def run(workload: Workload, native: bool) -> Samples:
     spec, regions = _spec(workload), Regions()
     units = [
         Unit(("inference",), 0, 10),
         *(Unit((f"collector-{i}",), 1, 10) for i in range(workload.observers)),
     ]
-    weights = Weights(fields := weight_fields(spec))
+    weights = Weights(fields := spec.plain_fields)
     weights.assign(spec.initial_heads(spec.observation.size, np.random.default_rng(0)))
     regions.add("weights", VersionedBuffer.nbytes(weights_nbytes(fields)))
     regions.add("states", columns.nbytes(spec.observation.fields(), workload.observers))

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from repertory.core.algorithms.actor_critic import ActorCritic, ActorCriticSettings
-from repertory.core.algorithms.base import Batch
+from repertory.core.algorithms.context import Batch
 from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import Spaces

@@ -6,15 +6,16 @@ columns that they feed it.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from repertory.core.algorithms.base import Algorithm, Batch, Explorer
+from repertory.core.algorithms.acting import by_choice_group, joined, masked_logits, sample
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.context import Batch
 from repertory.core.backends.interface import Trainer
-from repertory.core.backends.native import NativeModel
 from repertory.core.data import columns
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Array, Columns, Data
@@ -23,8 +24,7 @@ from repertory.core.models.spec import STATE, ModelSpec
 from repertory.core.settings.policy import PolicySettings
 from repertory.core.settings.schedule import Schedule
 from repertory.core.settings.types import Flag, NonNegative, Number, Positive
-from repertory.native import FORBIDDEN, STEP, TERMINATED
-from repertory.native.networks import actions, losses
+from repertory.native import STEP, TERMINATED
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)  # log(2π) / 2, the constant in a Gaussian's log-density
 
@@ -63,12 +63,11 @@ class ActorCritic(Algorithm):
 
     settings: ActorCriticSettings
     starts_from: ClassVar[Mapping[str, str]] = {"log_std": "log_std"}
-    loss_methods = ("loss", "log_prob_and_entropy")
     derived = ("advantage", "old_value", "target", "restart", "clip", "groups")
     value_clip: float | None = None
     """How far a value may move from `old_value` before the loss clips it, or `None` for no limit."""
     records_value = False
-    """Whether `explore` records the critic's value, so that the update need not compute it again."""
+    """Whether `act` records the critic's value, so that the update need not compute it again."""
 
     def __init__(self, settings: ActorCriticSettings, spaces: Spaces, unroll: int = 1) -> None:
         super().__init__(settings, spaces)
@@ -94,39 +93,30 @@ class ActorCritic(Algorithm):
     def cannot_serve(cls, actions: ActionLayout) -> str | None:
         return "a Box must hold floats" if actions.integral else None
 
-    def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
-        """Samples each action from the policy, and records its log-probability."""
+    def act(self, model: Any, observation: Any, state: Any, mask: Any, noise: Any) -> Data:
+        """Samples each action from the policy, and gives its log-probability."""
+        if noise is None:
+            return self.act_greedily(model, observation, state, mask, noise)
         layout = self.actions
-        rng = explorer.rng
-        policy = outputs["policy"]
-        action = choice["action"]
-        log_prob = choice["log_prob"]
-        rows = len(policy)
-        if self.records_value:
-            choice["value"][:] = outputs["value"][:, 0]
-
-        if not layout.reals:
-            actions.categorical(policy, layout.sizes, rng.random(action.size), action.reshape(-1), log_prob)
-            return
-        noise = rng.standard_normal((rows, layout.reals), np.float32)
-        if not layout.groups:
-            actions.gaussian(policy, outputs["log_std"], noise, action, log_prob)
-            return
-
-        # The action has both choices and reals. The kernels need each part in a contiguous array.
-        logits, means = map(np.ascontiguousarray, np.split(policy, [layout.logits], axis=1))
-        choices, reals = layout.split(action)
-        log_density = np.empty_like(log_prob)
-        actions.categorical(logits, layout.sizes, rng.random(len(choices)), choices, log_prob)
-        actions.gaussian(means, outputs["log_std"], noise, reals, log_density)
-        action[:, : layout.groups] = choices.reshape(rows, -1)
-        action[:, layout.groups :] = reals
-        log_prob += log_density
+        outputs: Data = model(observation, self.model.acting, state)
+        logits = by_choice_group(masked_logits(outputs["policy"][:, : layout.logits], mask), layout)
+        choices = [
+            sample(group.log_softmax(1).exp(), noise["uniform"][:, index])
+            for index, group in enumerate(logits)
+        ]
+        reals = (
+            outputs["policy"][:, layout.logits :] + outputs["log_std"].exp() * noise["normal"]
+            if layout.reals
+            else None
+        )
+        action = joined(choices, reals)
+        log_prob, _ = self._log_prob_and_entropy(outputs, action, mask)
+        return outputs | {"action": action, "log_prob": log_prob}
 
     def log_prob_and_entropy(self, outputs: Data, batch: Data) -> tuple[Any, Any]:
         """Evaluates the policy's distribution at the actions that were taken, in PyTorch.
 
-        Override it together with `explore` to use another distribution.
+        Override it together with `act` or `explore` to use another distribution.
 
         Args:
             outputs: The network's outputs for the batch. `policy` has the logits of the choices and then
@@ -137,18 +127,19 @@ class ActorCritic(Algorithm):
             The log-probability of each row's action, and the entropy of each row's distribution. Both are
                 tensors of shape `[rows]`.
         """
+        return self._log_prob_and_entropy(outputs, batch["action"], batch[self.mask] if self.mask else None)
+
+    def _log_prob_and_entropy(self, outputs: Data, action: Any, mask: Any) -> tuple[Any, Any]:
         layout = self.actions
         policy = outputs["policy"]
-        action = batch["action"].reshape(len(policy), -1)
-        logits = policy[:, : layout.logits]
-        if self.mask:
-            logits = logits.masked_fill(batch[self.mask].flatten(1) == 0, FORBIDDEN)
+        action = action.reshape(len(policy), -1)
         log_prob = entropy = 0
-        if layout.groups:
-            for index, group in enumerate(logits.split(layout.sizes.tolist(), 1)):
-                log_probs = group.log_softmax(1)
-                log_prob = log_prob + log_probs.gather(1, action[:, index, None].long())[:, 0]
-                entropy = entropy - (log_probs.exp() * log_probs).sum(1)
+        for index, group in enumerate(
+            by_choice_group(masked_logits(policy[:, : layout.logits], mask), layout)
+        ):
+            log_probs = group.log_softmax(1)
+            log_prob = log_prob + log_probs.gather(1, action[:, index, None].long())[:, 0]
+            entropy = entropy - (log_probs.exp() * log_probs).sum(1)
         if layout.reals:
             log_std = outputs["log_std"]
             mean = policy[:, layout.logits :]
@@ -175,28 +166,15 @@ class ActorCritic(Algorithm):
         if limit := self.value_clip:
             clipped_value = value.clamp(batch["old_value"] - limit, batch["old_value"] + limit)
             error = error.maximum((clipped_value - batch["target"]).square())
+        value_loss = error.mean()
 
-        change = ratio.detach() - 1
-        return self._loss_and_metrics(
-            policy_loss=policy_loss,
-            kl=(change - log_ratio.detach()).mean(),
-            clipped=(change.abs() > clip).float().mean(),
-            entropy=entropy.mean(),
-            value_loss=error.mean(),
-        )
-
-    def _loss_and_metrics(
-        self, policy_loss: Any, kl: Any, clipped: Any, entropy: Any, value_loss: Any
-    ) -> dict[str, Any]:
-        """Adds up the terms of the loss, which are tensors under PyTorch and floats on the native path."""
-        critic = self.settings.value_weight * value_loss
-        bonus = self.settings.entropy * entropy
+        settings, change = self.settings, ratio.detach() - 1
         return {
-            "loss": policy_loss + critic - bonus,
+            "loss": policy_loss + settings.value_weight * value_loss - settings.entropy * entropy.mean(),
             "policy_loss": policy_loss,
-            "kl": kl,
-            "clipped": clipped,
-            "entropy": entropy,
+            "kl": (change - log_ratio.detach()).mean(),
+            "clipped": (change.abs() > clip).float().mean(),
+            "entropy": entropy.mean(),
             "value_loss": value_loss,
         }
 
@@ -229,8 +207,7 @@ class ActorCritic(Algorithm):
             value = host["value"].copy()
         else:
             data = trainer.take(batch.data, safe_rows) if self.model.settings.custom else batch.data
-            heads = ("value", *self.model.acting) if policy else ("value",)
-            outputs = trainer.predict(data, heads)
+            outputs = trainer.predict(data, ("value", "log_prob") if policy else ("value",))
             value = outputs["value"][:, 0]
 
         # A closing row has no recorded value and no recorded state. Its state follows from the row before.
@@ -240,41 +217,11 @@ class ActorCritic(Algorithm):
             value[closing_rows] = trainer.predict(closing, ("value",))["value"][:, 0]
         value[terminal] = 0
 
-        log_prob = self._log_prob(trainer, outputs, batch) if policy else host["log_prob"]
-        return value, log_prob
+        return value, outputs["log_prob"][:, 0] if policy else host["log_prob"]
 
-    def _log_prob(self, trainer: Trainer, outputs: Columns, batch: Batch) -> Array:
-        """Returns each action's log-probability: from the kernel, unless a user changed the distribution."""
-        if not self.overrides("log_prob_and_entropy") or self.native_obstacle is None:
-            return np.asarray(self._taken(outputs, batch.host).log_prob)
-        log_prob = self.log_prob_and_entropy(trainer.put(outputs), batch.data)[0]
-        return trainer.fetch(log_prob.detach())
-
-    def _taken(self, outputs: Columns, batch: Data) -> losses.Taken:
-        """Evaluates the policy's distribution at the actions that were taken, on the native kernels."""
-        policy = outputs["policy"]
-        if self.mask:
-            policy = self.actions.masked(policy, batch[self.mask])
-        choices, reals = self.actions.split(batch["action"])
-        log_std = outputs.get("log_std", reals)  # Without real actions, both have no columns.
-        return losses.Taken(policy, log_std, self.actions.sizes, choices, reals)
-
-    def native_loss(self, model: NativeModel, batch: Data) -> dict[str, float]:
-        """Computes `loss` and its gradient on the native kernels."""
-        settings = self.settings
-        observation = batch["observation"]
-        outputs = {name: model.forward(name, observation) for name in self.model.acting}
-        taken = self._taken(outputs, batch)
-        policy_gradient, log_std_gradient, policy_loss, kl, clipped = taken.surrogate(
-            batch["log_prob"], batch["advantage"], batch["clip"], settings.entropy
-        )
-        model.backward("policy", policy_gradient)
-        if self.actions.reals:
-            model.backward("log_std", log_std_gradient)
-
-        value = model.forward("value", observation, batch.get(CENTRAL))
-        value_gradient, value_loss = losses.value_error(
-            value, batch["old_value"], batch["target"], self.value_clip or math.inf, settings.value_weight
-        )
-        model.backward("value", value_gradient)
-        return self._loss_and_metrics(policy_loss, kl, clipped, taken.entropy, value_loss)
+    def predict(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
+        """Computes the network's outputs, and as `log_prob` the log-probability of each row's action."""
+        if "log_prob" not in names:
+            return super().predict(model, batch, names)
+        outputs: Data = model.run(batch, (*names, *self.model.acting))
+        return outputs | {"log_prob": self.log_prob_and_entropy(outputs, batch)[0][:, None]}

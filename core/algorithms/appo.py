@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from repertory.core.algorithms.base import Batch
+from repertory.core.algorithms.context import Batch
 from repertory.core.algorithms.on_policy import Lag, Steps
 from repertory.core.algorithms.ppo import PPO, PPOSettings
 from repertory.core.backends.interface import Trainer

@@ -1,83 +1,31 @@
-"""The interface of an algorithm, and the objects that its methods are given.
+"""The interface of an algorithm.
 
-An algorithm never sees processes or messages. It imports PyTorch only inside its loss, so that a run on
-the native path never loads it.
+An algorithm never sees processes or messages. A built-in one imports PyTorch only inside the methods that are
+traced, so that a process which only runs their programs never loads it.
 """
 
 import dataclasses
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import numpy as np
 
 from repertory.core import registry
-from repertory.core.backends.all_reduce import AllReduce
-from repertory.core.backends.interface import Backend, Trainer
-from repertory.core.backends.native import NativeModel, NativeTrainer
+from repertory.core.algorithms import acting, objectives
+from repertory.core.algorithms.context import Batch, Explorer
+from repertory.core.algorithms.objectives import Objective, TargetUpdate
+from repertory.core.algorithms.wiring import Wiring
+from repertory.core.backends.interface import Trainer
 from repertory.core.data.action_layout import ActionLayout
-from repertory.core.data.columns import Array, Columns, Data, Field, Fields, merged
-from repertory.core.data.fragments import RUNNING_RETURN
+from repertory.core.data.columns import Array, Columns, Data, Fields
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.errors import ConfigError
 from repertory.core.models.spec import ModelSpec
-from repertory.core.replay.batches import BatchSpec
-from repertory.core.seeds import Seeds
+from repertory.core.replay.interface import BatchSpec
 from repertory.core.settings.policy import PolicySettings
-from repertory.core.settings.schedule import Schedule
 from repertory.core.user_code import name_of, resolve
 from repertory.native import STEP
-
-
-@dataclass
-class Explorer:
-    """The context of exploration: a random generator, the run's progress, and which collector is acting."""
-
-    rng: np.random.Generator
-    """The generator to draw from, which is seeded from the run's seed."""
-    env_steps: int = 0
-    """The env steps that the run has taken so far, over all collectors."""
-    collector: int = 0
-    """This collector's number, counting from 0."""
-    collectors: int = 1
-    """The number of collectors that the run has at present."""
-    updates: int = 0
-    """The updates that have been made so far."""
-
-    @classmethod
-    def settled(cls, rng: np.random.Generator) -> "Explorer":
-        """Makes an explorer for which every schedule has reached its end.
-
-        Args:
-            rng: The generator to draw from.
-        """
-        return cls(rng, env_steps=2**62, updates=2**62)
-
-
-class Batch(NamedTuple):
-    """The steps that replay sent for one call of `Algorithm.update`.
-
-    The algorithm's `wants` decides which columns there are. With `Transitions` or `Sequences`, the rows
-    of several updates may arrive together, one batch after another.
-    """
-
-    host: Columns
-    """The columns as NumPy arrays, as replay laid them out."""
-    data: Data
-    """The same columns on the trainer's device, ready for `Trainer.step`."""
-    env_steps: int
-    """The env steps that the run has taken so far, by which schedules are read."""
-    updates: int = 0
-    """The updates that have been made so far, for schedules that count updates."""
-
-    def at(self, schedule: Schedule) -> float:
-        """Returns the value that a schedule has at this point of the run.
-
-        Args:
-            schedule: A setting that may change over the run, such as `settings.lr`.
-        """
-        return schedule.at(self.env_steps, self.updates)
 
 
 def sequences_in(settings: Any, name: str) -> int:
@@ -96,14 +44,14 @@ def sequences_in(settings: Any, name: str) -> int:
     return int(count)
 
 
-class Algorithm(ABC):
+class Algorithm(Wiring):
     """A learning rule: how actions are chosen, and how the network is trained on the steps that result.
 
-    A subclass names its `Settings`. Its constructor calls this one, and then sets `model`, `choice` and
-    `wants`. It implements `explore`, `update` and `loss`.
+    A subclass's constructor calls this one, and then sets `wants`, and `model` unless it has `build_modules`. It has
+    an `act`, and either a `loss` or `objectives`. Those are plain PyTorch, which Repertory traces and runs natively.
 
     The learner and the collectors may be in different processes, each with an instance of its own. So do
-    not pass anything from `update` to `explore` in an attribute. Attributes are not saved, either.
+    not pass anything from `update` to `act` in an attribute. Attributes are not saved, either.
 
     Args:
         settings: The config's `policy` section, as an instance of `Settings`.
@@ -113,14 +61,12 @@ class Algorithm(ABC):
         ConfigError: The algorithm cannot serve the action space.
     """
 
-    Settings: ClassVar[type[PolicySettings]]
+    Settings: ClassVar[type[PolicySettings]] = PolicySettings
     """The pydantic model of the algorithm's config keys: `PolicySettings`, or a subclass of it."""
     keeps_target: ClassVar[bool] = False
-    """Whether there is a target network, which the loss finds in `model.target`."""
+    """Whether there is a target network, which the loss finds in `model.target`. A `target_update` implies one."""
     starts_from: ClassVar[Mapping[str, str]] = {}
     """For each constant of the model whose first value comes from a setting, the name of that setting."""
-    loss_methods: ClassVar[tuple[str, ...]] = ("loss",)
-    """The methods that make up the PyTorch loss. Overriding any of them moves the updates to PyTorch."""
     derived: ClassVar[tuple[str, ...]] = ()
     """The names that `update` adds to a batch, which no stored column may have."""
     compares_probabilities: ClassVar[bool] = False
@@ -139,9 +85,13 @@ class Algorithm(ABC):
     mask: str | None = None
     """The name of the column that has a flag for each choice, if the environment gives an action mask."""
     choice: Fields
-    """The columns that `explore` fills at each step: `action`, and anything else that the update needs."""
+    """The columns that are recorded from `act` at each step. By default there is only `action`."""
     wants: BatchSpec
-    """How replay lays out the batches for `update`: as `Transitions`, `Sequences` or `Rounds`."""
+    """How replay lays out the batches for `update`: as `Transitions`, `Sequences`, `Rounds` or a `BatchSpec` of yours."""
+    objectives: Mapping[str, Objective] = MappingProxyType({})
+    """For an algorithm with several losses, each as an `Objective` under its name."""
+    target_update: TargetUpdate | None = None
+    """How the default `update` moves the target network, if there is one."""
     scales_actions = False
     """Whether real actions are chosen between -1 and 1, and scaled to their bounds for the environment."""
     squashes = False
@@ -154,17 +104,39 @@ class Algorithm(ABC):
         if reason := self.cannot_serve(self.actions):
             raise ConfigError(self._refusal(reason), "policy.algorithm")
         self.mask = spaces.mask
+        self.choice = {"action": self.actions.field}
+        if self.overrides("build_modules"):
+            self.model = ModelSpec(
+                spaces.observation,
+                settings.model,
+                {},
+                (),
+                "relu",
+                moments=self.moments,
+                modules=self.build_modules,
+            )
 
     # What an algorithm declares.
 
     @property
     def model(self) -> ModelSpec:
         """The description of the network, which the constructor sets."""
+        groups = objectives.parameter_groups(self.declared_objectives)
+        if groups and groups != self._model_spec.groups:
+            self._model_spec = dataclasses.replace(self._model_spec, groups=groups)
         return self._model_spec
 
     @model.setter
     def model(self, spec: ModelSpec) -> None:
         self._model_spec = dataclasses.replace(spec, masked=self.mask is not None)
+
+    def build_modules(self) -> Mapping[str, Any]:
+        """Builds PyTorch modules of your own, in place of the network that a `ModelSpec` describes.
+
+        Returns:
+            The modules by name. `act` and the losses find each as `model[name]`.
+        """
+        return {}
 
     @property
     def moments(self) -> tuple[str, ...]:
@@ -180,11 +152,59 @@ class Algorithm(ABC):
         """
         return None
 
-    # What an algorithm does.
+    # Acting.
 
-    @abstractmethod
+    def act(self, model: Any, observation: Any, state: Any, mask: Any, noise: Any) -> Any:
+        """Chooses an action for each row, in PyTorch. Collectors, scoring, `load_policy` and export all run this.
+
+        By default it takes the largest value of the first acting output in each choice group, and its real values.
+
+        Args:
+            model: The network, as for `loss`, in eval mode.
+            observation: A batch of observations, with the structure of their space.
+            state: Each row's recurrent state, which is zeros at an episode's start, or `None` if there is none.
+            mask: A bool tensor `[rows, choices]` that is true for the allowed choices, or `None` if there is no mask.
+            noise: When exploring, a tensor for each entry of `draw_noise`. For the greedy action it is `None`.
+
+        Returns:
+            The actions, or a dict with them under `action`. The dict also has the other columns of `choice`, and with
+                a recurrent state the next one under `state`.
+        """
+        return self.act_greedily(model, observation, state, mask, noise)
+
+    def act_greedily(self, model: Any, observation: Any, state: Any, mask: Any, noise: Any) -> Data:
+        """Does in PyTorch what the default `greedy` does in NumPy."""
+        outputs: Data = model(observation, self.model.acting, state)
+        first = outputs[self.model.acting[0]]
+        layout = self.actions
+        logits = acting.masked_logits(first[:, : layout.logits], mask)
+        reals = first[:, layout.logits : layout.logits + layout.reals]
+        choices = [group.argmax(1) for group in acting.by_choice_group(logits, layout)]
+        return outputs | {"action": acting.joined(choices, reals.tanh() if self.squashes else reals)}
+
+    def draw_noise(self, explorer: Explorer, rows: int) -> Mapping[str, Any]:
+        """Draws what `act` explores with, in NumPy. A value that follows a schedule belongs here too.
+
+        By default there is `uniform`, `[rows, choice groups]`, and `normal`, `[rows, reals]`, if the action has such parts.
+
+        Args:
+            explorer: A random generator, and the run's progress.
+            rows: The number of rows to draw for.
+
+        Returns:
+            By name, an array with `rows` rows, or one number for all of them. `act` gets each as float32 with rows.
+        """
+        layout, noise = self.actions, {}
+        if layout.groups:
+            noise["uniform"] = explorer.rng.random((rows, layout.groups), np.float32)
+        if layout.reals:
+            noise["normal"] = explorer.rng.standard_normal((rows, layout.reals), np.float32)
+        return noise
+
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
-        """Chooses the actions to train on, in NumPy, for a number of lanes at once.
+        """Chooses the actions to train on in NumPy, from the network's outputs. Override it in place of `act`.
+
+        The built-in algorithms' versions run their `act` on these outputs.
 
         Args:
             outputs: The network's acting outputs, each float32 `[lanes, width]`. In the first of them,
@@ -192,9 +212,12 @@ class Algorithm(ABC):
             choice: The columns that `self.choice` declares, with a row for each lane. Fill them in place.
             explorer: A random generator, and the run's progress.
         """
+        results = self._act_on(outputs, self.draw_noise(explorer, len(choice["action"])))
+        for name in self.choice:
+            choice[name][:] = results[name]
 
     def greedy(self, outputs: Columns) -> Array:
-        """Chooses the actions for scoring, without exploration.
+        """Chooses the actions for scoring in NumPy, if `explore` or this is overridden in place of `act`.
 
         By default it reads the first acting output, and takes the largest value in each choice group and
         the real values as they are.
@@ -210,40 +233,65 @@ class Algorithm(ABC):
             return np.tanh(first[:, : self.actions.reals])
         return self.actions.best(first)
 
-    @abstractmethod
-    def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        """Trains on what replay sent, by calling `trainer.step` for each gradient step.
+    # Learning.
+
+    def loss(self, model: Any, batch: Any) -> dict[str, Any]:
+        """Computes the loss of one gradient step, in PyTorch. By default it is that of the `objectives` that are due.
 
         Args:
-            trainer: The model and its optimizer.
-            batch: The steps to train on, laid out as `wants` asks.
-
-        Yields:
-            Nothing, once after each gradient step, so that the learner can answer messages.
-        """
-
-    @abstractmethod
-    def loss(self, model: Any, batch: Data) -> dict[str, Any]:
-        """Computes the loss of one gradient step, in PyTorch.
-
-        Args:
-            model: The network, a `torch.nn.Module`. `model(observation)` returns a dict with a
-                `[rows, width]` tensor for each head and constant. `model.target` is the target network,
-                and `model.added` has the modules from `ModelSpec.plus`.
-            batch: The rows that were passed to `trainer.step`, as tensors, and its scalars. The entries
-                `observation` and `next_observation` have the structure of the observation space.
+            model: The network, a `torch.nn.Module`. `model(observation)` returns a dict with a `[rows, width]` tensor
+                for each head and constant, and `model[name]` is one part. `model.target` is the target network.
+            batch: The `Rows` that were passed to `trainer.step`, as tensors, and its scalars.
 
         Returns:
             A dict whose `loss` is the scalar tensor to minimise. For prioritized replay, `priority` has a
                 value for each row. Every other entry is a scalar, and becomes the metric `learner/<name>`.
         """
+        return objectives.total_loss(self.declared_objectives, model, batch)
 
-    def native_loss(self, model: NativeModel, batch: Data) -> dict[str, float]:
-        """Computes `loss` and its gradient on the native kernels, and returns the scalars.
+    def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
+        """Trains on what replay sent. By default it takes a step on each batch, and moves the target as declared.
 
-        It leaves the gradient in `model`, and the priorities in `batch`.
+        Args:
+            trainer: The model and its optimizers.
+            batch: The steps to train on, laid out as `wants` asks.
+
+        Yields:
+            Nothing, once after each `trainer.step`, so that the learner can answer messages.
         """
-        raise NotImplementedError
+        declared = self.declared_objectives
+        target = self.target_update if isinstance(self.target_update, TargetUpdate) else TargetUpdate(share=0)
+        rate = batch.at(self.settings.lr)
+        size, rows = self.wants.rows(1), len(next(iter(batch.host.values())))
+        start = 0
+        while start < rows:
+            due = {
+                name: each
+                for name, each in declared.items()
+                if each.every and trainer.updates % each.every == 0
+            }
+            rates = (
+                {name: rate if each.lr is None else batch.at(each.lr) for name, each in due.items()}
+                if declared
+                else rate
+            )
+            # As many steps as are alike go to the trainer together.
+            alike = 1 if any((each.every or 1) > 1 for each in declared.values()) else rows
+            if target.every > 1:
+                alike = min(alike, target.every - trainer.updates % target.every)
+            stop = min(start + alike * size, rows)
+            for _ in trainer.steps(
+                batch.data, slice(start, stop), size, rates, target_share=target.share * (target.every == 1)
+            ):
+                if target.every > 1 and trainer.updates % target.every == 0:
+                    trainer.copy_to_target(target.share)
+                yield
+            start = stop
+
+    def predict(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
+        """Computes what `Trainer.predict` asks for, in PyTorch. By default those are outputs of the network."""
+        outputs: Data = model.run(batch, names)
+        return outputs
 
     def compute_gradient(self, trainer: Trainer, fragment: Batch, gradient: Array) -> None:
         """Turns a fragment into a gradient, in the collector. Only an algorithm like A3C has this.
@@ -259,8 +307,6 @@ class Algorithm(ABC):
         """Does the work of `compute_gradient`. A subclass may override either of the two."""
         raise NotImplementedError
 
-    # What the runtime asks of every algorithm.
-
     def learn(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         """Runs `update`, and then counts the batch's observations into their running moments.
 
@@ -271,90 +317,6 @@ class Algorithm(ABC):
             steps = batch.host["mark"] == STEP if "mark" in batch.host else slice(None)
             flat = [batch.host[leaf.name][steps].reshape(-1, leaf.space.size) for leaf in leaves]
             trainer.observe("observation", np.concatenate(flat, axis=1))
-
-    def trainer(self, backend: Backend, seeds: Seeds, team: AllReduce | None = None) -> Trainer:
-        """Builds a trainer of this algorithm's model and loss.
-
-        Args:
-            backend: Whether to train on the native kernels or in PyTorch, and on which device.
-            seeds: The source of the first weights, and of the trainer's own random numbers.
-            team: The all-reduce that joins this learner to the others, if the run has several.
-        """
-        if backend.native:
-            return NativeTrainer(
-                self.model,
-                self.settings,
-                self.native_loss,
-                target=self.keeps_target,
-                seeds=seeds,
-                threads=backend.threads or 1,
-                all_reduce=team,
-            )
-        from repertory.core.backends.pytorch import TorchTrainer
-
-        return TorchTrainer(
-            self.model,
-            self.settings,
-            self.loss,
-            target=self.keeps_target,
-            seeds=seeds,
-            backend=backend,
-            all_reduce=team,
-        )
-
-    @property
-    def recorded(self) -> Fields:
-        """The columns that a collector records when it chooses an action.
-
-        They are `choice`, the recurrent state, the outputs in `keep_outputs`, and the running return.
-        """
-        outputs = self.model.outputs
-        if unknown := set(self.settings.keep_outputs) - outputs.keys():
-            message = f"policy.keep_outputs has {', '.join(unknown)}, but acting gives {', '.join(outputs)}"
-            raise ConfigError(message, "policy.keep_outputs")
-        kept = {f"output[{name!r}]": outputs[name] for name in self.settings.keep_outputs}
-        running = {RUNNING_RETURN: Field("float32")} if "returns" in self.model.moments else {}
-        return merged(self.choice, self.model.memory, kept, running)
-
-    @property
-    def native_obstacle(self) -> str | None:
-        """What keeps the updates off the native path, in words for the plan, or `None` if nothing does.
-
-        A `native_loss` stands only for the PyTorch loss that was written beside it. So the first class to
-        define any part of the loss, searching from the instance up, must define `native_loss` too.
-        """
-        if obstacle := self.model.native_obstacle:
-            return obstacle
-        methods = {"native_loss", *self.loss_methods}
-        namespaces = (vars(owner) for owner in (self, *type(self).__mro__))
-        nearest = next(namespace for namespace in namespaces if namespace.keys() & methods)
-        # A user may also have replaced a method on the built-in class itself.
-        patched = not self.overrides("native_loss") and any(map(self.overrides, self.loss_methods))
-        if patched or "native_loss" not in nearest:
-            return "a custom loss"
-        return None
-
-    def overrides(self, method: str) -> bool:
-        """Returns whether the method of this name is a user's own, rather than a built-in algorithm's."""
-        module = str(getattr(getattr(self, method), "__module__", ""))
-        return not module.startswith("repertory.core.algorithms.")
-
-    def require_maskable(self) -> None:
-        """Raises `ConfigError` unless a mask can be applied to the network's outputs.
-
-        A mask is written over the first columns of the first acting output, so those must be the choices.
-        """
-        name = self.model.acting[0]
-        width = self.model.widths[name]
-        logits = self.actions.logits
-        reals = self.actions.reals
-        if width not in (logits, logits + reals, logits + 2 * reals):
-            raise ConfigError(
-                f"a mask needs the first output for acting to have a column for each of {logits} choices, but"
-                f" {name!r} has {width}; put such a head first, or give the flags under another key than"
-                " action_mask and apply them in your model",
-                "policy.algorithm",
-            )
 
     def _refusal(self, reason: str) -> str:
         """Words the error for an action space that cannot be served, naming the algorithms that can."""

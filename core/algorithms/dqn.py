@@ -3,19 +3,19 @@
 With a recurrent model it replays sequences from their stored state, as R2D2 does (Kapturowski et al., 2019).
 """
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from repertory.core.algorithms.base import Algorithm, Batch, Explorer, sequences_in
-from repertory.core.backends.interface import Trainer
-from repertory.core.backends.native import NativeModel
+from repertory.core.algorithms.acting import by_choice_group, joined, masked_logits, sample
+from repertory.core.algorithms.base import Algorithm, sequences_in
+from repertory.core.algorithms.context import Explorer
+from repertory.core.algorithms.objectives import TargetUpdate
 from repertory.core.data.action_layout import ActionLayout
-from repertory.core.data.columns import Array, Columns, Data
+from repertory.core.data.columns import Data
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.models.spec import ModelSpec
-from repertory.core.replay.batches import Replayed, Sequences, Transitions
+from repertory.core.replay.batches import Sequences, Transitions
 from repertory.core.settings.policy import PolicySettings
 from repertory.core.settings.schedule import Schedule, at_most_one
 from repertory.core.settings.types import (
@@ -29,7 +29,8 @@ from repertory.core.settings.types import (
     Whole,
 )
 from repertory.native import FORBIDDEN
-from repertory.native.networks import actions, losses
+
+_LEAST_EPSILON = 1e-30  # stands for 0, which cannot be divided by
 
 
 class Epsilon(Schedule):
@@ -107,7 +108,7 @@ class DQN(Algorithm):
     keeps_target = True
     derived = ("groups",)
     settings: DQNSettings
-    wants: Replayed
+    wants: Transitions | Sequences
 
     def __init__(self, settings: DQNSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -138,28 +139,28 @@ class DQN(Algorithm):
             unroll=unroll,
             burn_in=burn_in,
         )
-        self.choice = {"action": self.actions.field}
+        self.target_update = TargetUpdate(every=settings.target_every)
 
     @classmethod
     def cannot_serve(cls, actions: ActionLayout) -> str | None:
         return "it needs a finite set of actions" if actions.reals else None
 
-    def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
-        """Chooses epsilon-greedily, in each choice group by itself."""
-        chosen = choice["action"].reshape(-1)
-        epsilon = self.settings.epsilon.of(explorer)
-        uniforms = explorer.rng.random(len(chosen))
-        actions.epsilon_greedy(outputs["q"], self.actions.sizes, epsilon, uniforms, chosen)
+    def draw_noise(self, explorer: Explorer, rows: int) -> dict[str, Any]:
+        """Draws a uniform number for each choice group, and divides it by epsilon. Below 1, it is uniform again."""
+        epsilon = max(self.settings.epsilon.of(explorer), _LEAST_EPSILON)
+        return {"chance": explorer.rng.random((rows, self.actions.groups)) / epsilon}
 
-    def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        """Takes a gradient step on each batch, and renews the target network every `target_every` updates."""
-        size = self.wants.rows(1)
-        lr = batch.at(self.settings.lr)
-        for start in range(0, len(batch.host["action"]), size):
-            trainer.step(batch.data, slice(start, start + size), lr)
-            if trainer.updates % self.settings.target_every == 0:
-                trainer.copy_to_target()
-            yield
+    def act(self, model: Any, observation: Any, state: Any, mask: Any, noise: Any) -> Data:
+        """Chooses epsilon-greedily, in each choice group by itself."""
+        outputs: Data = model(observation, self.model.acting, state)
+        choices = []
+        for group, q in enumerate(by_choice_group(masked_logits(outputs["q"], mask), self.actions)):
+            choice = q.argmax(1)
+            if noise is not None:
+                chance = noise["chance"][:, group]
+                choice = sample((q > FORBIDDEN).float(), chance).where(chance < 1, choice)
+            choices.append(choice)
+        return outputs | {"action": joined(choices)}
 
     def loss(self, model: Any, batch: Data) -> dict[str, Any]:
         """Computes the importance-weighted Huber loss between Q(s, a) and its n-step target."""
@@ -181,9 +182,10 @@ class DQN(Algorithm):
                 next_q = self._q_from_heads(model.target(next_observation))
                 next_mask = batch.get(f"next_{self.mask}")
                 choosing_q = model(next_observation, ["q"])["q"] if self.settings.double else next_q
-            if next_mask is not None:
-                choosing_q = choosing_q.masked_fill(next_mask.flatten(1) == 0, FORBIDDEN)
-            next_action = [group.argmax(1) for group in self._by_choice_group(choosing_q)]
+            next_action = [
+                group.argmax(1)
+                for group in by_choice_group(masked_logits(choosing_q, next_mask), self.actions)
+            ]
             next_value = self._q_of_action(next_q, next_action).where(batch["discount"] != 0, 0)
             target = batch["reward"] + batch["discount"] * next_value
 
@@ -200,44 +202,7 @@ class DQN(Algorithm):
             return q - q.mean(1, keepdim=True) + outputs["value"]
         return q
 
-    def _by_choice_group(self, q: Any) -> Any:
-        return q.split(self.actions.sizes.tolist(), 1)
-
     def _q_of_action(self, q: Any, action: Any) -> Any:
         """Adds up the Q-values of an action's choices. `action` has a tensor [rows] for each choice group."""
-        pairs = zip(self._by_choice_group(q), action, strict=True)
+        pairs = zip(by_choice_group(q, self.actions), action, strict=True)
         return sum(group.gather(1, chosen[:, None])[:, 0] for group, chosen in pairs)
-
-    def native_loss(self, model: NativeModel, batch: Data) -> dict[str, float]:
-        """Computes `loss` and its gradient on the native kernels, for `Transitions`."""
-        settings = self.settings
-        next_observation = batch["next_observation"]
-        next_q = self._native_values(model.target, next_observation)
-        choosing_q = model.forward("q", next_observation) if settings.double else next_q
-        if self.mask:
-            choosing_q = self.actions.masked(choosing_q, batch[f"next_{self.mask}"])
-        gradient, loss, mean_q = losses.dqn(
-            self._native_values(model, batch["observation"]),
-            self.actions.sizes,
-            batch["action"].reshape(-1),
-            batch["reward"],
-            batch["discount"],
-            batch["weight"],
-            choosing_q,
-            next_q,
-            batch["priority"],
-            settings.huber,
-        )
-        if settings.dueling:
-            total = gradient.sum(1, keepdims=True)
-            model.backward("value", total)
-            gradient -= total / gradient.shape[1]
-        model.backward("q", gradient)
-        return {"loss": loss, "q": mean_q}
-
-    def _native_values(self, model: NativeModel, observation: Array) -> Array:
-        """Returns the Q-value of every choice, from the native kernels."""
-        q = model.forward("q", observation)
-        if self.settings.dueling:
-            q += model.forward("value", observation) - q.mean(1, keepdims=True)
-        return q

@@ -5,7 +5,7 @@ The loss is in `actor_critic`, and the update is in `on_policy`.
 
 from pydantic import Field
 
-from repertory.core.algorithms.base import Batch
+from repertory.core.algorithms.context import Batch
 from repertory.core.algorithms.on_policy import Lag, OnPolicy, OnPolicySettings, Steps
 from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Array, Columns

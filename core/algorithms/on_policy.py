@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from repertory.core.algorithms.actor_critic import ActorCritic, ActorCriticSettings
-from repertory.core.algorithms.base import Batch, sequences_in
+from repertory.core.algorithms.base import sequences_in
+from repertory.core.algorithms.context import Batch
 from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.fragments import RUNNING_RETURN
@@ -118,6 +119,4 @@ class OnPolicy(ActorCritic):
         for _ in range(self._epochs):
             order = trainer.rng.permutation(len(sequences))
             shuffled = trainer.take(data, sequences[order].ravel())
-            for start in range(0, len(steps), settings.batch_size):
-                trainer.step(shuffled, slice(start, start + settings.batch_size), lr, clip=clip)
-                yield
+            yield from trainer.steps(shuffled, slice(None), settings.batch_size, lr, clip=clip)

@@ -7,7 +7,7 @@ import dataclasses
 
 from pydantic import Field
 
-from repertory.core.algorithms.base import Batch
+from repertory.core.algorithms.context import Batch
 from repertory.core.algorithms.on_policy import OnPolicy, OnPolicySettings, Steps
 from repertory.core.backends.interface import Trainer
 from repertory.core.data import columns
@@ -65,6 +65,7 @@ class PPO(OnPolicy):
             or self.model.memory
             or self.model.extras
             or self.overrides("explore")
+            or self.overrides("act")
         )
         if self.records_value:
             self.model = dataclasses.replace(self.model, acting=(*self.model.acting, "value"))

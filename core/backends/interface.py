@@ -1,15 +1,17 @@
 """What algorithms and actors ask of a backend: a network that acts, and a trainer that learns."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from repertory.core.data.columns import Array, Columns, Data
+from repertory.core.data.columns import Array, Columns, Data, Fields
+from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights
+from repertory.core.programs.scaling import ScalableProgram
+from repertory.core.settings.policy import PolicySettings
 
-Loss: TypeAlias = Callable[[Any, Data], dict[str, Any]]
 Rates: TypeAlias = float | Mapping[str, float]  # one learning rate, or one for each parameter group to train
 
 
@@ -23,6 +25,7 @@ class Backend:
         threads: The number of CPU threads. `None` leaves PyTorch's setting alone.
         graphs: Whether to capture the computation as CUDA graphs.
         bf16: Whether to run forward passes in bfloat16.
+        timed: Whether to measure the time of each native instruction, for a profile.
     """
 
     native: bool
@@ -30,6 +33,94 @@ class Backend:
     threads: int | None = 1
     graphs: bool = False
     bf16: bool = False
+    timed: bool = False
+
+
+@dataclass(frozen=True)
+class Programs:
+    """What tracing an algorithm has found. It is plain data, which a process without PyTorch can use.
+
+    Attributes:
+        ready_made: Programs by the signature of their function. Those of training are only of built-in code.
+        weights: The fields of the model's weights.
+        shared_with: Python modules that could change what the programs took for granted. A process that has
+            imported any of them does not use the programs, but traces for itself.
+        ready_to_train: Whether training needs no program but these.
+        acting_obstacle: What keeps acting off the native kernels, in words for the plan.
+        training_obstacle: What keeps the updates off them.
+        optimizer_obstacle: What keeps only the optimizer's step off them.
+        acting_faster: Whether acting is estimated to be faster on them than in PyTorch.
+        training_faster: Whether the updates are.
+        step_seconds: An estimate of one update's time on one thread.
+    """
+
+    ready_made: Mapping[Hashable, ScalableProgram] = field(default_factory=dict)
+    weights: Fields | None = None
+    shared_with: frozenset[str] = frozenset()
+    ready_to_train: bool = False
+    acting_obstacle: str | None = None
+    training_obstacle: str | None = None
+    optimizer_obstacle: str | None = None
+    acting_faster: bool = True
+    training_faster: bool = True
+    step_seconds: float = 0
+
+    @property
+    def for_training(self) -> "Programs":
+        """The programs that a trainer may use."""
+        return self if self.ready_to_train else Programs()
+
+    def acts_natively(self, setting: bool | str) -> bool:
+        """Returns whether to act on the native kernels, given the setting `learner.native`."""
+        return setting is not False and not self.acting_obstacle and (setting is True or self.acting_faster)
+
+
+class RowFunction(NamedTuple):
+    """A PyTorch function of a model and some columns, in which no row affects another."""
+
+    inputs: Fields
+    outputs: Fields
+    compute: Callable[[Any, Data], Data]
+
+
+class Acting(NamedTuple):
+    """What a network is built from. `owner` is the object whose methods the functions call."""
+
+    spec: ModelSpec
+    functions: Mapping[Any, RowFunction]
+    owner: object = None
+    programs: Programs = Programs()
+
+
+class Training(NamedTuple):
+    """What a trainer is built from.
+
+    Attributes:
+        spec: The model.
+        settings: The policy's settings, for those of the optimizer.
+        loss: Maps the model and a batch to the loss's results.
+        predict: Maps the model, a batch and the names of some outputs to those outputs.
+        target: Whether to keep a target network.
+        optimizers: The optimizer of each parameter group that has one of its own.
+        owner: The object whose methods `loss` and `predict` are.
+        programs: What tracing has found.
+        tensors: Whether the columns on the device must be tensors, because a user's code may take them for such.
+        steps_together: Whether `Trainer.steps` may take several steps between two yields.
+    """
+
+    spec: ModelSpec
+    settings: PolicySettings
+    loss: Callable[[Any, Data], dict[str, Any]]
+    predict: Callable[[Any, Data, Sequence[str]], Data]
+    target: bool
+    optimizers: Mapping[str, Any]
+    owner: object
+    programs: Programs
+    tensors: bool
+    steps_together: bool
+
+    def optimizer_of(self, group: str) -> Any:
+        return self.optimizers.get(group) or self.settings.optimizer
 
 
 class Network(Protocol):
@@ -43,8 +134,8 @@ class Network(Protocol):
     def refresh(self) -> None:
         """Takes up a change to `weights`."""
 
-    def __call__(self, inputs: Mapping[str, Array]) -> Columns:
-        """Maps the columns of `ModelSpec.inputs` to those of `ModelSpec.outputs`."""
+    def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
+        """Runs one of its row functions on C-contiguous inputs, and returns new arrays."""
 
 
 class UpdateListener(Protocol):
@@ -58,7 +149,7 @@ class UpdateListener(Protocol):
 
 
 class Trainer(Protocol):
-    """A model with its Adam optimizer and any target network, which minimises the algorithm's loss.
+    """A model with its optimizers and any target network, which minimises the algorithm's loss.
 
     `Algorithm.update` is given one. It has the same methods on the native path and under PyTorch, so an
     update that uses only these works on both.
@@ -70,6 +161,10 @@ class Trainer(Protocol):
     """A generator for the update's own random draws, which is seeded from the run's seed."""
     listener: UpdateListener | None
     """The object that is called around each gradient step, through which the learner runs hooks."""
+    most_steps: float
+    """The most steps that `steps` may take before it next yields, which the learner sets."""
+    notify: Callable[[str], None]
+    """Tells the user if some of the work has to leave the native kernels."""
 
     # What an algorithm's update calls.
 
@@ -120,9 +215,24 @@ class Trainer(Protocol):
         Args:
             data: Columns on the device, such as `batch.data`.
             rows: The rows of `data` that make this step's batch.
-            lr: The learning rate, or a dict with one for each parameter group of `ModelSpec.groups`. A group
-                that is left out is not trained. The loss finds the names of the others in `batch["groups"]`.
-            **scalars: Numbers that the loss finds in its batch under these names.
+            lr: The learning rate, or a dict with one for each of the algorithm's `objectives`. One that is left
+                out is not trained. The loss finds the names of the others in `batch["groups"]`.
+            **scalars: Numbers that the loss finds in its batch under these names, as tensors. Pass anything that
+                changes from step to step in this way, so that the loss can stay on the native kernels.
+        """
+
+    def steps(
+        self, data: Data, rows: slice, size: int, lr: Rates, *, target_share: float = 0, **scalars: float
+    ) -> Iterator[None]:
+        """Takes a gradient step on each batch in turn. Use it as `yield from trainer.steps(...)`.
+
+        Args:
+            data: Columns on the device, such as `batch.data`.
+            rows: The rows of `data` that make all the batches.
+            size: The number of rows in each batch. The last has what remains.
+            lr: The learning rate, as for `step`.
+            target_share: The share of the way that the target network moves after each step.
+            **scalars: Numbers that the loss finds in its batch, as for `step`.
         """
 
     def copy_to_target(self, share: float = 1) -> None:
@@ -169,6 +279,9 @@ class Trainer(Protocol):
     def metrics(self) -> dict[str, float]:
         """Returns the mean of each of the loss's scalars, and of `grad_norm`, since the last call."""
 
+    def timings(self) -> dict[str, tuple[int, float]]:
+        """Returns the number of instructions and the seconds of each native operation, if those are measured."""
+
     def weights(self) -> Weights:
         """Returns the current weights, which are valid until the next step.
 
@@ -180,7 +293,7 @@ class Trainer(Protocol):
         """Loads weights into the model, where any that are not given stay, and copies it to its target."""
 
     def state(self) -> Columns:
-        """Returns a copy of `weights/*`, `target/*` and Adam's `adam/*`, named alike on both backends."""
+        """Returns a copy of `weights/*`, `target/*` and the optimizers' state, named alike on both backends."""
 
     def load_state(self, state: Mapping[str, Array], updates: int) -> None:
         """Takes over a saved `state`, and goes on counting from `updates`."""

@@ -6,30 +6,21 @@ Nothing is read back from the device inside an update, so that a GPU is never le
 import copy
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from repertory.core.backends.all_reduce import AllReduce, share
+from repertory.core.backends.base import BaseTrainer
 from repertory.core.backends.device import Device, Graphed, Tensors
-from repertory.core.backends.interface import Backend, Loss, Rates, UpdateListener
+from repertory.core.backends.interface import Acting, Backend, Rates, Training
+from repertory.core.backends.optimizers import TorchOptimizer
 from repertory.core.data.columns import Array, Columns, Data, prefixed, unprefixed
-from repertory.core.errors import ConfigError
 from repertory.core.models import running_moments
 from repertory.core.models.modules import Model
-from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights
 from repertory.core.seeds import Seeds
-from repertory.core.settings.policy import PolicySettings
-
-# The prefix of each of Adam's moments in a saved state, and PyTorch's name for it.
-_ADAM_MOMENTS = {"adam/first/": "exp_avg", "adam/second/": "exp_avg_sq"}
-
-
-def _numpy_copy(tensor: Tensor) -> Array:
-    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
 
 
 def _unflatten_into(flat: Tensor, tensors: Sequence[Tensor]) -> None:
@@ -65,17 +56,15 @@ class _Mirror:
 class TorchNetwork:
     """The `Network` of the PyTorch backend."""
 
-    def __init__(self, spec: ModelSpec, backend: Backend) -> None:
-        self._spec = spec
+    def __init__(self, acting: Acting, backend: Backend) -> None:
+        self._functions = acting.functions
         self._device = Device(backend)
-        self._outputs = list(spec.outputs)
+        self._graphs = backend.graphs
         with self._device.computing():
-            self._model = Model(spec, Seeds(0)).to(self._device.where).eval().requires_grad_(False)
+            self._model = Model(acting.spec, Seeds(0)).to(self._device.where).eval().requires_grad_(False)
             self._mirror = _Mirror(self._model)
             self.weights = self._mirror.download()
-        self._run: Callable[[Tensors], Tensors] = self._forward
-        if backend.graphs:
-            self._run = Graphed(self._forward, self._device.capture, pad=True)
+        self._runs: dict[Hashable, Callable[[Tensors], Tensors]] = {}
 
     def pin(self, memory: Array) -> None:
         self._device.pin(memory)
@@ -84,14 +73,23 @@ class TorchNetwork:
         with self._device.computing():
             self._mirror.upload()
 
-    def _forward(self, columns: Tensors) -> Tensors:
+    def _compute(self, function: Hashable, columns: Tensors) -> Tensors:
         with self._device.precision():
-            return self._model.run(self._model.batch(columns), self._spec.acting)
+            return self._functions[function].compute(self._model, columns)
 
-    def __call__(self, inputs: Mapping[str, Array]) -> Columns:
+    def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
+        if function not in self._runs:
+            compute = functools.partial(self._compute, function)
+            self._runs[function] = (
+                Graphed(compute, self._device.capture, pad=True) if self._graphs else compute
+            )
         with torch.inference_mode(), self._device.computing():
-            outputs = self._run(self._device.put(inputs))
-            return {name: outputs[name].contiguous().cpu().numpy() for name in self._outputs}
+            outputs = self._runs[function](self._device.put(inputs))
+            fields = self._functions[function].outputs
+            return {
+                name: outputs[name].cpu().numpy().astype(field.dtype, order="C")
+                for name, field in fields.items()
+            }
 
 
 class _MetricSums:
@@ -117,64 +115,38 @@ class _MetricSums:
         return {name: total / count for name, (total, count) in totals.items()}
 
 
-class TorchTrainer:
-    """The `Trainer` of the PyTorch backend.
-
-    Args:
-        spec: The model to build.
-        settings: The policy's settings, for those of Adam.
-        loss: The algorithm's `loss`.
-        target: Whether to keep a target network.
-        seeds: The seeds of the initial weights and of `rng`.
-        backend: Where and how to compute.
-        all_reduce: The connection to the other learners, if there are any.
-    """
-
-    listener: UpdateListener | None = None
+class TorchTrainer(BaseTrainer):
+    """The `Trainer` of the PyTorch backend."""
 
     def __init__(
-        self,
-        spec: ModelSpec,
-        settings: PolicySettings,
-        loss: Loss,
-        target: bool,
-        seeds: Seeds,
-        backend: Backend,
-        all_reduce: AllReduce | None = None,
+        self, training: Training, seeds: Seeds, backend: Backend, all_reduce: AllReduce | None = None
     ) -> None:
-        self.updates = 0
-        self.rng = seeds.child("trainer").generator()
-        self._spec = spec
-        self._settings = settings
-        self._loss = loss
-        self._all_reduce = all_reduce
+        super().__init__(training, seeds, all_reduce)
+        self._spec = spec = training.spec
+        self._settings = training.settings
         self._graphs = backend.graphs
         self._device = device = Device(backend)
 
         with device.computing():
             self._model = model = Model(spec, seeds).to(device.where)
             self._mirrors = {"weights/": _Mirror(model)}  # by their prefix in a saved state
-            if target:
+            if training.target:
                 with torch.no_grad():  # Otherwise a scripted module's copies would depend on their originals.
                     copied = copy.deepcopy(model).eval().requires_grad_(False)
                 vars(model)["target"] = copied  # A plain assignment would make it a submodule.
                 self._mirrors["target/"] = _Mirror(model.target)
-            # Learning rates and the loss's scalars are tensors, so that a captured graph sees them change.
-            self._rates = {group: torch.zeros((), device=device.where) for group in spec.trained}
-        self._scalars: Tensors = {}
+        self._scalars: Tensors = {}  # They are tensors, so that a captured graph sees them change.
 
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._groups: dict[str, list[Tensor]] = {group: [] for group in spec.trained}
+        self._groups: dict[str, Tensors] = {group: {} for group in spec.trained}
         for name, parameter in self._parameters.items():
-            self._groups[model.group_of(name)].append(parameter)
-        self._group_steps = dict.fromkeys(self._groups, 0)
-        self._optimizer = torch.optim.Adam(
-            [{"params": parameters, "lr": self._rates[group]} for group, parameters in self._groups.items()],
-            eps=settings.adam_eps,
-            weight_decay=settings.weight_decay,
-            fused=True,
-            capturable=device.cuda,
-        )
+            self._groups[spec.group_of(name)][name] = parameter
+        with device.computing():
+            self._optimizers = {
+                group: TorchOptimizer(training.optimizer_of(group), training.settings, parameters)
+                for group, parameters in self._groups.items()
+                if parameters
+            }
 
         # Each set of parameter groups that train together has its own step function, and its own metrics.
         self._step_functions: dict[tuple[str, ...], Callable[[Tensors], Tensors]] = {}
@@ -210,15 +182,13 @@ class TorchTrainer:
             parts = []
             for start in range(0, rows, size):
                 chunk = {name: column[start : start + size] for name, column in columns.items()}
-                parts.append(model.run(model.batch(chunk), heads))
+                parts.append(self._training.predict(model, model.batch(chunk), heads))
             names = [*heads, *self._spec.memory]
             return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in names}
 
     # A gradient step.
 
-    def step(self, data: Data, rows: slice, lr: Rates, **scalars: float) -> None:
-        if self.listener:
-            self.listener.before_update(self.updates + 1)
+    def _step(self, data: Data, rows: slice, lr: Rates, scalars: Mapping[str, float]) -> None:
         if all_reduce := self._all_reduce:
             length = len(next(iter(data.values())))
             rows, self._share_weight = share(
@@ -234,8 +204,6 @@ class TorchTrainer:
             if "priority" in outputs:
                 batch["priority"].copy_(outputs["priority"])
             self._metric_sums.add(self._metric_names[groups], outputs["metrics"])
-        if self.listener:
-            self.listener.after_update(self.updates)
 
     def _set_scalars(self, scalars: Mapping[str, float]) -> None:
         for name, value in scalars.items():
@@ -245,11 +213,10 @@ class TorchTrainer:
 
     def _begin_step(self, lr: Rates) -> tuple[str, ...]:
         """Sets the learning rates and counts the step. Returns the parameter groups that it trains."""
-        rates = dict.fromkeys(self._groups, lr) if isinstance(lr, int | float) else lr
-        for group, rate in rates.items():
-            self._rates[group].fill_(rate)
-            self._group_steps[group] += 1
-        self.updates += 1
+        rates = self._rates_by_group(lr)
+        for group in rates.keys() & self._optimizers.keys():
+            self._optimizers[group].set_rate(rates[group])
+        self._count(tuple(rates), 1)
         return tuple(rates)
 
     def _make_step_function(self, groups: tuple[str, ...]) -> Callable[[Tensors], Tensors]:
@@ -270,15 +237,10 @@ class TorchTrainer:
 
     def _backward(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
         """Runs the loss and leaves its gradient, summed over all learners, in the parameters."""
-        self._optimizer.zero_grad()
+        for parameter in self._parameters.values():
+            parameter.grad = None
         with self._device.precision():
-            batch = self._model.batch(columns) | self._scalars | {"groups": groups}
-            results = self._loss(self._model, batch)
-        if not (isinstance(results, dict) and isinstance(results.get("loss"), Tensor)):
-            raise ConfigError("the algorithm's loss must return a dict with a tensor under 'loss'")
-        for name, value in results.items():
-            if not isinstance(value, Tensor):
-                results[name] = torch.full((), float(value), device=self._device.where)
+            results = self._run_loss(self._model, columns, self._scalars, groups)
         if self._all_reduce:
             (self._share_weight * results["loss"]).backward()
             gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
@@ -290,13 +252,14 @@ class TorchTrainer:
         return results
 
     def _descend(self, groups: tuple[str, ...]) -> Tensor:
-        """Clips each of these groups' gradients, and steps Adam. Returns their joint norm before clipping."""
-        for group in self._groups.keys() - groups:  # Adam skips a parameter that has no gradient.
-            for parameter in self._groups[group]:
-                parameter.grad = None
+        """Clips and steps each of these groups. Returns the joint norm of their gradients before clipping."""
         limit = self._settings.max_grad_norm or math.inf
-        norms = [torch.nn.utils.clip_grad_norm_(self._groups[group], limit, foreach=True) for group in groups]
-        self._optimizer.step()
+        norms = [
+            torch.nn.utils.clip_grad_norm_(self._groups[group].values(), limit, foreach=True)
+            for group in groups
+        ]
+        for group in filter(self._optimizers.__contains__, groups):
+            self._optimizers[group].step()
         return norms[0] if len(norms) == 1 else torch.stack(norms).square().sum().sqrt()
 
     # A gradient step that is split between a collector and the learner.
@@ -314,9 +277,7 @@ class TorchTrainer:
             flat = torch.cat([part.detach().reshape(-1).float() for part in gradients + self._buffers()])
             out[: len(flat)] = flat.cpu().numpy()
 
-    def apply(self, gradient: Tensor, lr: float) -> None:
-        if self.listener:
-            self.listener.before_update(self.updates + 1)
+    def _apply(self, gradient: Tensor, lr: float) -> None:
         with self._device.computing():
             gradients = [torch.empty_like(parameter) for parameter in self._parameters.values()]
             buffers = self._buffers()
@@ -330,8 +291,6 @@ class TorchTrainer:
             groups = self._begin_step(lr)
             norm = self._descend(groups)
             self._metric_sums.add(["grad_norm"], norm[None])
-        if self.listener:
-            self.listener.after_update(self.updates)
 
     def _buffers(self) -> list[Tensor]:
         """Returns the buffers that are among the weights, looked up anew since a module may rebind them."""
@@ -386,39 +345,22 @@ class TorchTrainer:
         with self._device.computing():
             mirror.upload()
 
-    def state(self) -> Columns:
-        self.weights()  # This raises if they are not finite, so that such weights are never saved.
+    def _state(self) -> Columns:
         state: Columns = {}
         if not self._device.cuda:
             state["random/torch"] = torch.get_rng_state().numpy()
         with self._device.computing():
             for prefix, mirror in self._mirrors.items():
                 state |= prefixed(prefix, mirror.download().copy())
-            for prefix, moment in _ADAM_MOMENTS.items():
-                for name, parameter in self._parameters.items():
-                    adam = self._optimizer.state.get(parameter)
-                    state[prefix + name] = _numpy_copy(adam[moment] if adam else torch.zeros_like(parameter))
-        if self._spec.groups:
-            state["adam/steps"] = np.array(list(self._group_steps.values()))
+            for optimizer in self._optimizers.values():
+                state |= optimizer.state()
         return state
 
-    def load_state(self, state: Mapping[str, Array], updates: int) -> None:
-        self.updates = updates
-        steps = state["adam/steps"].tolist() if self._spec.groups else [updates]
-        self._group_steps = dict(zip(self._groups, steps, strict=True))
+    def _load_state(self, state: Mapping[str, Array]) -> None:
         for prefix, mirror in self._mirrors.items():
             self._upload(mirror, unprefixed(prefix, state))
         if "random/torch" in state:
             torch.set_rng_state(torch.tensor(state["random/torch"]))
         with self._device.computing():
-            for name, parameter in self._parameters.items():
-                if f"adam/first/{name}" not in state:  # The parameter was frozen when the state was saved.
-                    continue
-                # `empty_like` keeps the parameter's memory format, which the fused kernel assumes.
-                adam = {
-                    moment: torch.empty_like(parameter).copy_(torch.tensor(state[prefix + name]))
-                    for prefix, moment in _ADAM_MOMENTS.items()
-                }
-                taken = self._group_steps[self._model.group_of(name)]
-                adam["step"] = torch.tensor(float(taken), device=self._device.where)
-                self._optimizer.state[parameter] = adam
+            for group, optimizer in self._optimizers.items():
+                optimizer.load_state(state, self._group_steps[group])

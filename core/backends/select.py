@@ -1,32 +1,36 @@
 """Builds things on the backend that is asked for, and imports PyTorch only if that backend needs it."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Iterator
 
-from repertory.core.backends.interface import Backend, Network
-from repertory.core.backends.native import NativeNetwork, plain_fields
-from repertory.core.data.columns import Fields
-from repertory.core.models.spec import ModelSpec
+from repertory.core.backends.all_reduce import AllReduce
+from repertory.core.backends.interface import Acting, Backend, Network, Trainer, Training
+from repertory.core.backends.native.network import NativeNetwork
+from repertory.core.backends.native.trainer import NativeTrainer
 from repertory.core.seeds import Seeds
+from repertory.core.tracing.function import Runtime
+
+log = logging.getLogger(__name__)
 
 
-def weight_fields(spec: ModelSpec) -> Fields:
-    """Returns the name, dtype and shape of each of a model's weights."""
-    if spec.plain:
-        return plain_fields(spec)
-    from repertory.core.models.modules import Model
-
-    return Model(spec, Seeds(0)).fields()
-
-
-def make_network(spec: ModelSpec, backend: Backend) -> Network:
+def make_network(acting: Acting, backend: Backend) -> Network:
     """Builds a network that acts. Its weights are yet to be loaded."""
     if backend.native:
-        return NativeNetwork(spec)
+        return NativeNetwork(acting, Runtime(notify=log.warning), threads=backend.threads)
     from repertory.core.backends.pytorch import TorchNetwork
 
-    return TorchNetwork(spec, backend)
+    return TorchNetwork(acting, backend)
+
+
+def make_trainer(training: Training, backend: Backend, seeds: Seeds, all_reduce: AllReduce | None) -> Trainer:
+    """Builds a trainer, whose first weights come from `seeds`."""
+    if backend.native:
+        return NativeTrainer(training, seeds, backend, all_reduce)
+    from repertory.core.backends.pytorch import TorchTrainer
+
+    return TorchTrainer(training, seeds, backend, all_reduce)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,6 @@ from repertory.core.models import custom
 from repertory.core.models.modules import Model
 from repertory.core.models.spec import STATE
 from repertory.core.seeds import Seeds
-from repertory.native import FORBIDDEN
 
 
 def _identifiers(columns: Sequence[str]) -> dict[str, str]:
@@ -60,31 +59,23 @@ class ExportedPolicy(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Returns the outputs for the inputs, both in the order that `description` lists."""
         columns = dict(zip(self.inputs, inputs, strict=True))
-        head = self.algorithm.model.acting[0]
-        outputs = self.model.run(self.model.batch(columns), (head,))
-        chosen = self._greedy(outputs[head], columns)
+        mask = self._allowed(columns) if self.algorithm.mask else None
+        # An algorithm that chooses in NumPy gets the default `act`, which does what the default `greedy` does.
+        act = (
+            self.algorithm.act
+            if self.algorithm.way(exploring=False).kind == "greedy"
+            else self.algorithm.act_greedily
+        )
+        outputs = act(self.model, self.model.batch(columns)["observation"], columns.get(STATE), mask, None)
+        outputs = outputs if isinstance(outputs, Mapping) else {"action": outputs}
+        chosen = outputs["action"].reshape(inputs[0].shape[0], -1).float()
         if self.algorithm.scales_actions:
             chosen = self._scaled(chosen)
         spans = self.algorithm.actions.spans
         results = [self._in_space(leaf, chosen[:, spans[leaf.name]]) for leaf in self.leaves]
-        if STATE in outputs:
+        if STATE in columns:
             results.append(outputs[STATE])
         return tuple(results)
-
-    def _greedy(self, output: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
-        """Returns the greedy actions as rows of floats: the discrete choices, then the real values."""
-        actions = self.algorithm.actions
-        logits = output[:, : actions.logits]
-        if self.algorithm.mask:
-            logits = logits.masked_fill(~self._allowed(columns), FORBIDDEN)
-        parts = []
-        if actions.groups:
-            choices = [group.argmax(1) for group in logits.split(actions.sizes.tolist(), 1)]
-            parts.append(torch.stack(choices, 1).float())
-        if actions.reals:
-            reals = output[:, actions.logits : actions.logits + actions.reals]
-            parts.append(reals.tanh() if self.algorithm.squashes else reals)
-        return torch.cat(parts, 1)
 
     def _scaled(self, chosen: Tensor) -> Tensor:
         """Maps real values from between -1 and 1 to their bounds.

@@ -12,7 +12,6 @@ import numpy as np
 
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
-from repertory.core.backends.interface import Backend
 from repertory.core.checkpoints import file_format
 from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.config.load import load_config
@@ -23,6 +22,7 @@ from repertory.core.errors import CheckpointError, ConfigError, UsageError
 from repertory.core.playing.evaluation import Evaluation, evaluation_env_count
 from repertory.core.playing.opponents import Mixture, ScriptedPolicy
 from repertory.core.playing.policy import NetworkPolicy
+from repertory.core.preparing import prepare
 from repertory.core.seeds import Seeds
 from repertory.core.settings.actors import is_script
 from repertory.core.settings.config import Config
@@ -63,7 +63,11 @@ def _policy_for_acting(policy: dict[str, Any], *, with_env: bool) -> dict[str, A
     A function from the script that started the run cannot be imported. If it explores, it is dropped, and if
     it is a script that will not play, `random` stands in for it.
     """
-    kept = {key: value for key, value in policy.items() if key not in ("on_episode", "replay")}
+    kept = {
+        key: value
+        for key, value in policy.items()
+        if key not in ("on_episode", "replay", "optimizer", "optimizer_kwargs")
+    }
     if str(kept.get("explore")).startswith("__main__"):
         del kept["explore"]
     if not with_env and str(kept.get("script")).startswith("__main__"):
@@ -167,8 +171,7 @@ class LoadedCheckpoint:
         settings = self.config.entry(name).settings
         algorithm = lookup.find(settings.algorithm)(settings, state.spaces)
         require_same_meaning(self.checkpoint, name, algorithm)
-        native = self.config.learner.native is not False and not algorithm.model.native_obstacle
-        backend = Backend(native, threads=None)
+        backend = prepare.acting_backend(algorithm, self.config.learner.native)
         league = self.checkpoint.league
         if league and self.config.league.opponents == "psro":
             members = [(member.share, member.weights[name]) for member in league.members if member.share]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,19 @@ CACHE_LINE = 64  # bytes
 
 
 class Field(NamedTuple):
-    """The dtype and shape of one row of a column."""
+    """Declares a column, as in `self.choice = {"action": self.actions.field, "log_prob": Field("float32")}`.
+
+    Args:
+        dtype: The name of its NumPy dtype.
+        shape: The shape of one row.
+        role: What it holds. A `BatchSpec` goes by this, and never by a column's name. `observation` is anything that
+            an agent is shown, which a closing row has too. `reward` is the reward, and `version` is for replay
+            alone. Everything else that is stored with a step, such as its action, is `data`.
+    """
 
     dtype: str
     shape: tuple[int, ...] = ()
+    role: Literal["observation", "reward", "version", "data"] = "data"
 
     @property
     def nbytes(self) -> int:

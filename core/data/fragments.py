@@ -14,18 +14,20 @@ from repertory.core.data.columns import Field, Fields, merged
 
 RUNNING_RETURN = "running_return"  # a column: the episode's discounted rewards so far, if they are normalised
 
+_VERSION = {"version": Field("int64", role="version")}
 _COUNT_BITS = 40  # the low bits of a version, which count batches
 
 
 def step_fields(observation: Fields, choice: Fields) -> Fields:
     """Returns the fields that replay keeps of a step. `choice` is what the algorithm records when it acts."""
-    return merged(observation, choice, {"reward": Field("float32"), "version": Field("int64")})
+    seen = {name: field._replace(role="observation") for name, field in observation.items()}
+    return merged(seen, choice, {"reward": Field("float32", role="reward")}, _VERSION)
 
 
 def gradient_fields(weights: Fields) -> Fields:
     """Returns the fields that replay keeps in place of a whole fragment, if collectors compute gradients."""
     size = sum(math.prod(field.shape) for field in weights.values())
-    return {"gradient": Field("float32", (size,)), "version": Field("int64")}
+    return {"gradient": Field("float32", (size,))} | _VERSION
 
 
 def fragment_fields(step: Fields) -> Fields:

@@ -43,10 +43,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        for (
-            part,
-            training,
-        ) in modes.items():  # A parent comes before its children, so theirs is the last word.
+        # A parent comes before its children, so theirs is the last word.
+        for part, training in modes.items():
             if part.training != training:
                 part.train(training)
 

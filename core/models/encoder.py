@@ -39,7 +39,7 @@ class Encoder(nn.ModuleList):
 
 
 class Flat(nn.Module):
-    """Encodes one leaf without weights, as `features.Features` does in NumPy."""
+    """Encodes one leaf without weights, by the rules in `features`."""
 
     offsets: Tensor | None
 

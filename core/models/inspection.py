@@ -54,7 +54,7 @@ def concerns(spec: ModelSpec, compares_probabilities: bool) -> Iterator[Concern]
             fatal=True,
         )
 
-    if _trains_in_eval_mode(model.module if model.whole else model.encoder):
+    if spec.heads and _trains_in_eval_mode(model.module if model.whole else model.encoder):
         text = "the module comes in eval mode and is trained so: its dropout and batch norm are at rest"
         yield Concern(key, f"{text}; call train() on it if they should not be")
 

@@ -1,13 +1,16 @@
 """A `ModelSpec` built as a PyTorch module.
 
-It is the reference that the native backend is held to, and the only form of every network that is not plain.
+The PyTorch backend runs it as it is, and the native backend runs programs that were traced from it.
 """
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +23,7 @@ from repertory.core.models import custom, running_moments
 from repertory.core.models.encoder import Encoder
 from repertory.core.models.spec import STATE, ModelSpec
 from repertory.core.seeds import Seeds
+from repertory.core.settings import env_kwargs
 from repertory.native import TERMINATED
 
 _ACTIVATIONS = {
@@ -55,15 +59,21 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, seeds: Seeds) -> None:
         super().__init__()
         self.spec = spec
-        self.whole = spec.settings.factory is not None
+        self.whole = spec.settings.factory is not None and bool(spec.heads) and not spec.separate
         with custom.seeded(seeds.child("modules").integer()):
             if self.whole:
-                space = spec.observation.to_gymnasium()
-                self.module = _users_module(
-                    spec.settings.factory, "policy.model.factory", space, dict(spec.heads)
-                )
-                self._check_outputs(spec)
-            else:
+                self.module = _whole_model(spec, spec.observation, spec.heads)
+            elif spec.separate:
+                self.encoder: nn.Module = nn.Identity()
+                self.heads = nn.ModuleDict()
+                for head, width in spec.heads.items():
+                    space = (
+                        _joined_space(spec.observation, spec.extras[head])
+                        if head in spec.extras
+                        else spec.observation
+                    )
+                    self.heads[head] = _whole_model(spec, space, {head: width})
+            elif spec.heads:
                 self._build_parts(spec, seeds)
             self.added = nn.ModuleDict(custom.unshared(spec.modules) if spec.modules else {})
         # Given a dict in place of pairs, `ParameterDict` would sort the names.
@@ -73,14 +83,14 @@ class Model(nn.Module):
         for name, field in spec.moment_fields.items():
             self.moments.register_buffer(name, torch.zeros(field.shape))
         self._standardized = [(leaf.name, leaf.space.size) for leaf in spec.standardized]
+        self._check_groups()
 
     def _build_parts(self, spec: ModelSpec, seeds: Seeds) -> None:
         """Builds the encoder, any recurrent cell, and the heads."""
         if spec.settings.encoder is None:
-            self.encoder: nn.Module = Encoder(spec)
+            self.encoder = Encoder(spec)
         else:
-            space = spec.observation.to_gymnasium()
-            self.encoder = _users_module(spec.settings.encoder, "policy.model.encoder", space)
+            self.encoder = _users_module(spec, "encoder", spec.observation.to_gymnasium())
         encoded = _try_out(self.encoder, spec.observation)
         if not isinstance(encoded, Tensor) or encoded.ndim != 2:
             raise ConfigError("the encoder must return a tensor [rows, features]", "policy.model.encoder")
@@ -92,20 +102,26 @@ class Model(nn.Module):
         for head in spec.heads:
             layers: list[nn.Module] = []
             for before, after in itertools.pairwise(spec.sizes(head, width)):
-                layers += [nn.Linear(before, after), _ACTIVATIONS[spec.activation]()]
-            self.heads[head] = nn.Sequential(*layers[:-1])  # The last layer has no activation.
+                if layers and spec.settings.layer_norm:
+                    layers.append(nn.LayerNorm(before))
+                if layers:
+                    layers.append(_ACTIVATIONS[spec.activation]())
+                layers.append(nn.Linear(before, after))
+            self.heads[head] = nn.Sequential(*layers)
         initial = spec.initial_heads(width, seeds.child("heads").generator())
         self.load_state_dict({name: torch.from_numpy(array) for name, array in initial.items()}, strict=False)
 
-    def _check_outputs(self, spec: ModelSpec) -> None:
-        """Refuses a user's whole model unless it gives every head at the right width."""
-        outputs = self._named(_try_out(self.module, spec.observation))
-        for head, width in spec.heads.items():
-            if getattr(outputs.get(head), "shape", None) != (_TRIAL_ROWS, width):
-                raise ConfigError(
-                    f"the model must return a dict whose {head!r} is a tensor [rows, {width}]",
-                    "policy.model.factory",
-                )
+    def _check_groups(self) -> None:
+        """Refuses an objective that names a part which the model lacks."""
+        parts = [
+            *self.spec.widths,
+            *self.added,
+            *(name for name in ("encoder", "memory") if hasattr(self, name)),
+        ]
+        for objective, names in (self.spec.groups or {}).items():
+            if unknown := set(names) - set(parts):
+                message = f"the objective {objective!r} trains {min(unknown)!r}, but the model's parts are {', '.join(parts)}"
+                raise ConfigError(message, "policy.algorithm")
 
     # Running it.
 
@@ -121,7 +137,7 @@ class Model(nn.Module):
 
         Args:
             observation: A batch of observations, such as `batch["observation"]`.
-            only: The heads to compute. By default it is all of them.
+            only: The heads to compute. By default it is all whose inputs are given.
             state: With a recurrent cell, each row's stored state.
             restart: With a recurrent cell, a flag for each row that takes its stored state, and not the
                 state from the row before. Without it, the rows are not sequences, and every row does.
@@ -133,7 +149,7 @@ class Model(nn.Module):
         """
         heads = self.spec.heads
         if self.whole:
-            outputs = self._named(self.module(self._protected(observation)))
+            outputs = _named(self.module(self._protected(observation)), heads)
         else:
             outputs = {}
             encoded = self.encode(observation)
@@ -141,7 +157,7 @@ class Model(nn.Module):
                 outputs[STATE] = self.memory(encoded, state, restart)
                 encoded = torch.cat([encoded, outputs[STATE][:, : self.memory.size]], 1)
             for name in only or heads:
-                if name in heads:
+                if name in heads and (only or central is not None or name not in self.spec.extras):
                     outputs[name] = self.head(name, encoded, central if name in self.spec.extras else None)
         # Losses stay float32 under bf16.
         outputs = {name: out.float() if isinstance(out, Tensor) else out for name, out in outputs.items()}
@@ -165,19 +181,51 @@ class Model(nn.Module):
 
     def head(self, name: str, encoded: Tensor, extra: Tensor | None = None) -> Tensor:
         """Computes one head from the features, and from `extra` if the head takes more inputs."""
-        inputs = encoded if extra is None else torch.cat([encoded, extra], 1)
-        output: Tensor = self.heads[name](inputs)
+        if self.spec.separate:
+            inputs = self._protected(encoded if extra is None else _join(encoded, extra))
+            output: Tensor = _named(self.heads[name](inputs), [name])[name]
+        else:
+            output = self.heads[name](encoded if extra is None else torch.cat([encoded, extra], 1))
         return output.float()
+
+    def __getitem__(self, name: str) -> Any:
+        """Returns a named part: an added module, a constant, or a head as a function of an observation.
+
+        A head with extra inputs takes those as a second argument, as in `model["q1"](observation, action)`.
+        """
+        if name in self.spec.heads:
+            return functools.partial(self._output, name)
+        if name in self.added or name in self.constants:
+            return (self.added if name in self.added else self.constants)[name]
+        raise KeyError(f"the model has no part {name!r}, only {', '.join([*self.spec.widths, *self.added])}")
+
+    def _output(self, name: str, observation: Any, extra: Tensor | None = None) -> Tensor:
+        if self.spec.settings.recurrent:
+            raise ConfigError(
+                f"model[{name!r}] has no state to start from; with a recurrent cell, call model.run(batch)"
+            )
+        output: Tensor = self(observation, [name], central=extra)[name]
+        return output
+
+    @contextlib.contextmanager
+    def training_only(self, group: str) -> Iterator[None]:
+        """Returns a context whose results have gradients only in the parameters of one group."""
+        others = [
+            each
+            for name, each in self.named_parameters()
+            if each.requires_grad and self.spec.group_of(name) != group
+        ]
+        for parameter in others:
+            parameter.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in others:
+                parameter.requires_grad_(True)
 
     def evaluating(self) -> contextlib.AbstractContextManager[None]:
         """Returns a context for passes that are not trained on: no dropout, and no change to statistics."""
         return custom.evaluating(self) if self.spec.users_code else contextlib.nullcontext()
-
-    def _named(self, result: Any) -> dict[str, Any]:
-        """Returns a whole model's result as a dict. A bare tensor stands for the first head."""
-        if isinstance(result, Mapping):
-            return dict(result)
-        return {next(iter(self.spec.heads)): result}
 
     def _protected(self, observation: Any) -> Any:
         """Copies the observation if a user's module will get it, since that may change its input in place."""
@@ -243,17 +291,6 @@ class Model(nn.Module):
 
     # Its weights.
 
-    def group_of(self, parameter: str) -> str:
-        """Returns the parameter group of the named parameter. What no group names is in the first."""
-        groups = self.spec.trained
-        kind, _, rest = parameter.partition(".")
-        if kind in ("heads", "constants"):
-            output = rest.partition(".")[0]
-            for group, outputs in groups.items():
-                if output in outputs:
-                    return group
-        return next(iter(groups))
-
     def fields(self) -> Fields:
         """Returns the dtype and shape of each entry of the state dict.
 
@@ -307,6 +344,24 @@ class Memory(nn.Module):
         return torch.cat(self.cell(inputs, (output, contents)), 1)
 
 
+def _join(observation: Any, extra: Tensor) -> Any:
+    """Returns an observation with a head's extra input, as a batch of the space that `_joined_space` gives."""
+    if isinstance(observation, Tensor) and observation.ndim == 2 and observation.is_floating_point():
+        return torch.cat([observation, extra.to(observation.dtype)], 1)
+    return {"observation": observation, "action": extra}
+
+
+def _joined_space(observation: Space, extra: int) -> Space:
+    """Returns the space of a head that also takes `extra` numbers: one longer vector, or else a Dict."""
+    more = Space("Box", "float32", (extra,), (-math.inf,), (math.inf,))
+    if observation.kind == "Box" and len(observation.shape) == 1 and observation.dtype.startswith("float"):
+        low, high = (
+            tuple(np.append(*pair).tolist()) for pair in zip(observation.bounds, more.bounds, strict=True)
+        )
+        return Space("Box", observation.dtype, (observation.size + extra,), low, high)
+    return Space("Dict", parts=(("observation", observation), ("action", more)))
+
+
 def _try_out(module: nn.Module, space: Space) -> Any:
     """Returns the module's output for blank observations, leaving its running statistics as they were."""
     blank = {name: torch.from_numpy(column) for name, column in space.blank(_TRIAL_ROWS).items()}
@@ -317,9 +372,36 @@ def _try_out(module: nn.Module, space: Space) -> Any:
         return module(observation)
 
 
-def _users_module(reference: Any, key: str, *arguments: Any) -> nn.Module:
-    """Calls the function that the setting `key` names, and returns a module that nothing else holds."""
-    module = custom.unshared(lambda: user_code.resolve(reference, key)(*arguments))
+def _named(result: Any, heads: Iterable[str]) -> dict[str, Any]:
+    """Returns a whole model's result as a dict. A bare tensor stands for the first head."""
+    return dict(result) if isinstance(result, Mapping) else {next(iter(heads)): result}
+
+
+def _whole_model(spec: ModelSpec, space: Space, heads: dict[str, int]) -> nn.Module:
+    """Builds a user's whole model, and refuses it unless it gives every head at the right width."""
+    module = _users_module(spec, "factory", space.to_gymnasium(), dict(heads))
+    outputs = _named(_try_out(module, space), heads)
+    for head, width in heads.items():
+        if getattr(outputs.get(head), "shape", None) != (_TRIAL_ROWS, width):
+            raise ConfigError(
+                f"the model must return a dict whose {head!r} is a tensor [rows, {width}]",
+                "policy.model.factory",
+            )
+    return module
+
+
+def _users_module(spec: ModelSpec, setting: str, *arguments: Any) -> nn.Module:
+    """Calls the function that a setting under `policy.model` names, and returns a module that nothing else holds."""
+    key = f"policy.model.{setting}"
+    function = user_code.resolve(getattr(spec.settings, setting), key)
+    if spec.settings.kwargs:
+        user_code.require_takes(
+            function,
+            "policy.model.kwargs",
+            *("the space", "the outputs")[: len(arguments)],
+            **spec.settings.kwargs,
+        )
+    module = custom.unshared(lambda: function(*arguments, **env_kwargs.copied(spec.settings.kwargs)))
     if not isinstance(module, nn.Module):
         raise ConfigError(f"{key} must return a torch.nn.Module, not a {type(module).__name__}", key)
     return module

@@ -12,9 +12,9 @@ import numpy as np
 from repertory.core.data.columns import Array, Columns, Field, Fields
 from repertory.core.data.spaces import Leaf, Space
 from repertory.core.errors import ConfigError
-from repertory.core.models import images
+from repertory.core.models import features, images
+from repertory.core.seeds import Seeds
 from repertory.core.settings.policy import ModelSettings
-from repertory.native.networks.mlp import ACTIVATIONS
 
 STATE = "state"  # the name of a recurrent model's state, among both its inputs and its outputs
 ONE_GROUP = "all"  # the name of the only parameter group of a model that declares none
@@ -41,9 +41,8 @@ class ModelSpec:
             drawn as `torch.nn.Linear` draws them.
         default_hidden: The widths of the MLPs' hidden layers, unless the settings give them.
         extras: The heads that take more inputs beside the encoding, as `{name: number of extra inputs}`.
-        groups: Parameter groups that have learning rates of their own, as `{name: heads and constants}`.
-            Each group's members must be consecutive among the heads and then the constants. The first group
-            also has the encoder and any added modules.
+        groups: The parts that each objective trains, as `{name: parts}`. `Algorithm` sets this from its
+            `objectives`.
         moments: The running moments that are kept with the weights: `"observation"`, `"returns"` or both.
             Pass `Algorithm.moments`, so that `policy.normalize_observations` works.
         unroll: With a recurrent cell, the number of consecutive rows that make one sequence in training.
@@ -51,10 +50,11 @@ class ModelSpec:
         modules: A function that builds more PyTorch modules to train, as `{name: module}`.
         masked: Whether an action mask is in force, and so is not an input of the default encoder.
             `Algorithm` sets this.
+        state: Without a recurrent cell, the width of a state that `Algorithm.act` carries from step to step.
 
     Raises:
-        ConfigError: Two outputs have the same name, or `policy.model.factory` is set for a network whose
-            heads need more than the observation.
+        ConfigError: Two outputs have the same name, or `policy.model.factory` is set together with a
+            recurrent cell.
     """
 
     observation: Space
@@ -72,20 +72,25 @@ class ModelSpec:
     burn_in: int = 0
     modules: Callable[[], Mapping[str, Any]] | None = None
     masked: bool = False
+    state: int = 0
 
     def __post_init__(self) -> None:
         names = [*self.heads, *self.constants, *self.memory]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ConfigError(f"the model has two outputs named {twice!r}; rename one", "policy.algorithm")
-        if self.settings.factory is not None and (self.settings.recurrent or self.extras):
-            message = "policy.model.factory cannot serve here, since heads take more than the observation"
+        if self.settings.factory is not None and self.settings.recurrent:
+            message = "policy.model.factory cannot serve here, since heads take a recurrent cell's output"
             raise ConfigError(f"{message}; use policy.model.encoder", "policy.model.factory")
+
+    def __deepcopy__(self, _: Any) -> "ModelSpec":
+        return self
 
     def plus(
         self,
         heads: Mapping[str, int] | None = None,
         constants: Mapping[str, list[float]] | None = None,
         modules: Callable[[], Mapping[str, Any]] | None = None,
+        state: int = 0,
     ) -> "ModelSpec":
         """Returns a copy with more parameters, which are trained and saved with the rest.
 
@@ -95,6 +100,7 @@ class ModelSpec:
             heads: More outputs of the network, as `{name: width}`.
             constants: More learned outputs that ignore the observation, as `{name: starting values}`.
             modules: A function that returns `{name: torch module}`. The loss finds those in `model.added`.
+            state: The width of a state that your `act` carries from step to step.
         """
         gains = self.gains
         if gains and heads:
@@ -105,6 +111,7 @@ class ModelSpec:
             constants={**self.constants, **(constants or {})},
             gains=gains,
             modules=_both(self.modules, modules),
+            state=self.state + state,
         )
 
     # Inputs and outputs.
@@ -116,9 +123,9 @@ class ModelSpec:
 
     @property
     def memory(self) -> Fields:
-        """The field of the recurrent state, or no fields without a recurrent cell."""
+        """The field of the recurrent state, or no fields without one."""
         if not self.settings.recurrent:
-            return {}
+            return {STATE: Field("float32", (self.state,))} if self.state else {}
         parts = 2 if self.settings.recurrent == "lstm" else 1  # An LSTM has its output and its contents.
         return {STATE: Field("float32", (parts * self.settings.memory,))}
 
@@ -137,6 +144,19 @@ class ModelSpec:
         """The parameter groups: `groups`, or else one that has every head and constant."""
         return self.groups or {ONE_GROUP: tuple(self.widths)}
 
+    def group_of(self, parameter: str) -> str:
+        """Returns the parameter group of the named parameter. What no group names is in the first."""
+        kind, _, rest = parameter.partition(".")
+        part = rest.partition(".")[0] if kind in ("heads", "constants", "added") else kind
+        return next(
+            (group for group, parts in self.trained.items() if part in parts), next(iter(self.trained))
+        )
+
+    @property
+    def separate(self) -> bool:
+        """Whether a user's whole model is built for each head, since they differ in inputs or in objectives."""
+        return self.settings.factory is not None and bool(self.extras or self.groups)
+
     # The encoder.
 
     @property
@@ -153,7 +173,7 @@ class ModelSpec:
     @property
     def convolutional(self) -> bool:
         """Whether the default encoder is in use, and convolves some leaf."""
-        if self.settings.custom:
+        if self.settings.custom or not self.heads:
             return False
         return any(self.convolutions(leaf.space) for leaf in self.encoded.leaves())
 
@@ -198,7 +218,7 @@ class ModelSpec:
         """Returns the widths of a head's MLP from input to output, after an encoding `inputs` wide."""
         return [inputs + self.extras.get(head, 0), *self.hidden, self.heads[head]]
 
-    # Which backend can run it.
+    # Whose code it is.
 
     @property
     def users_code(self) -> bool:
@@ -209,19 +229,6 @@ class ModelSpec:
     def plain(self) -> bool:
         """Whether the network is only MLPs on the flattened observation."""
         return not (self.users_code or self.convolutional or self.settings.recurrent)
-
-    @property
-    def native_obstacle(self) -> str | None:
-        """What keeps the network off the native path, in words for the plan, or `None` if nothing does."""
-        if self.convolutional:
-            return "a convolutional model"
-        if self.memory:
-            return "a recurrent model"
-        if self.users_code:
-            return "a custom model"
-        if self.activation not in ACTIVATIONS:
-            return f"the {self.activation} activation"
-        return None
 
     # The weights.
 
@@ -234,29 +241,48 @@ class ModelSpec:
     def head_fields(self, inputs: int) -> Fields:
         """Returns the fields of the weights after an encoding `inputs` wide.
 
-        They are named and ordered as in the PyTorch state dict, where activations take the odd numbers.
+        They are named and ordered as in the PyTorch state dict, where activations are numbered too.
         """
         fields = {}
         for head in self.heads:
             for layer, (before, after) in enumerate(itertools.pairwise(self.sizes(head, inputs))):
-                fields[f"heads.{head}.{2 * layer}.weight"] = Field("float32", (after, before))
-                fields[f"heads.{head}.{2 * layer}.bias"] = Field("float32", (after,))
+                fields[self._name(head, layer, "weight")] = Field("float32", (after, before))
+                fields[self._name(head, layer, "bias")] = Field("float32", (after,))
+                if self.settings.layer_norm and layer < len(self.hidden):
+                    fields |= {
+                        self._name(head, layer, kind, norm=True): Field("float32", (after,))
+                        for kind in ("weight", "bias")
+                    }
         for name, start in self.constants.items():
             fields[f"constants.{name}"] = Field("float32", (len(start),))
         for name, moments in self.moment_fields.items():
             fields[f"moments.{name}"] = moments
         return fields
 
+    def _name(self, head: str, layer: int, kind: str, *, norm: bool = False) -> str:
+        return f"heads.{head}.{(3 if self.settings.layer_norm else 2) * layer + norm}.{kind}"
+
+    @property
+    def plain_fields(self) -> Fields:
+        """The fields of the weights of a network that is `plain`."""
+        return self.head_fields(features.width(self.encoded))
+
+    def initial_plain(self, seeds: Seeds) -> Columns:
+        """Draws the first weights of a network that is `plain`."""
+        return self.initial_heads(features.width(self.encoded), seeds.child("heads").generator())
+
     def initial_heads(self, inputs: int, rng: np.random.Generator) -> Columns:
         """Draws the first values of `head_fields`, in NumPy, so that both backends start alike."""
         fields = self.head_fields(inputs)
-        weights = {name: np.zeros(shape, np.float32) for name, (_, shape) in fields.items()}
+        weights = {name: np.zeros(field.shape, np.float32) for name, field in fields.items()}
         for name, start in self.constants.items():
             weights[f"constants.{name}"][:] = start
         last_layer = len(self.hidden)
         for head, layer in itertools.product(self.heads, range(last_layer + 1)):
-            weight = weights[f"heads.{head}.{2 * layer}.weight"]
-            bias = weights[f"heads.{head}.{2 * layer}.bias"]
+            weight = weights[self._name(head, layer, "weight")]
+            bias = weights[self._name(head, layer, "bias")]
+            if self.settings.layer_norm and layer < last_layer:
+                weights[self._name(head, layer, "weight", norm=True)][:] = 1
             if self.gains is None:  # This is how `torch.nn.Linear` draws them.
                 bound = weight.shape[1] ** -0.5
                 weight[:] = rng.uniform(-bound, bound, weight.shape)

@@ -1,10 +1,10 @@
 """A model's weights as named views of one buffer, so that they are published with one copy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from repertory.core.data.columns import Array, Columns, Fields
+from repertory.core.data.columns import Array, Columns, Fields, aligned_zeros
 from repertory.core.errors import CheckpointError
 
 
@@ -12,13 +12,17 @@ class Weights:
     """Arrays with the given fields, which start as zeros.
 
     Attributes:
+        fields: The dtype and shape of each.
+        starts: The byte at which each starts.
         bytes: The whole buffer, as uint8.
         arrays: A view of it for each field, under the names of the model's state dict.
     """
 
     def __init__(self, fields: Fields) -> None:
         starts, size = _layout(fields)
-        self.bytes = np.zeros(size, np.uint8)
+        self.fields = fields
+        self.starts = dict(zip(fields, starts, strict=True))
+        self.bytes = aligned_zeros(size)
         self.arrays: Columns = {
             name: self.bytes[start : start + field.nbytes].view(field.dtype).reshape(field.shape)
             for (name, field), start in zip(fields.items(), starts, strict=True)
@@ -37,6 +41,16 @@ class Weights:
                 raise CheckpointError(f"the weights do not fit the model: {name} is {given}, not {expected}")
         for name, array in self.arrays.items():
             array[...] = arrays[name]
+
+    def spans(self, names: Iterable[str]) -> list[tuple[int, int]]:
+        """Returns where these float32 arrays lie, as a first float and a count for each run of neighbours."""
+        spans: list[tuple[int, int]] = []
+        for first, count in sorted((self.starts[name] // 4, self.arrays[name].size) for name in names):
+            if spans and sum(spans[-1]) == first:
+                spans[-1] = (spans[-1][0], spans[-1][1] + count)
+            else:
+                spans.append((first, count))
+        return spans
 
     def copy(self) -> Columns:
         """Returns a copy of each array, which shares no memory with the buffer."""

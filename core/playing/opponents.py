@@ -66,16 +66,18 @@ class _NetworkLanes:
     def __init__(self, policy: NetworkPolicy, lanes: Lanes) -> None:
         self._policy = policy
         self._batch_policy = BatchPolicy(policy.algorithm, lanes)
-        self._outputs = columns.allocate(policy.algorithm.model.outputs, lanes.count)
+        way = policy.algorithm.way(exploring=policy.sample, masked=lanes.mask is not None)
+        self._outputs = columns.allocate(policy.algorithm.acting().functions[way].outputs, lanes.count)
         self.stepped = self._batch_policy.stepped
 
     def act(self, rows: Array) -> Array:
         policy = self._policy
-        inputs = {name: column[rows] for name, column in self._batch_policy.inputs.items()}
-        for name, output in policy.network(inputs).items():
+        way, inputs = self._batch_policy.prepare(policy.explorer if policy.sample else None)
+        for name, output in policy.network(
+            way, {name: column[rows] for name, column in inputs.items()}
+        ).items():
             self._outputs[name][rows] = output
-        explorer = policy.explorer if policy.sample else None
-        chosen: Array = self._batch_policy.act(self._outputs, explorer)[rows]
+        chosen: Array = self._batch_policy.act(self._outputs)[rows]
         return chosen
 
 

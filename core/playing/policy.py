@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from repertory.core import user_code
-from repertory.core.algorithms.base import Algorithm, Explorer
+from repertory.core.algorithms.acting import FAULT, MASK, NOISE, Way, checked_names
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.interface import Backend, Network
+from repertory.core.backends.native.flat_model import FlatModel
 from repertory.core.backends.select import make_network
 from repertory.core.data import columns, masks
 from repertory.core.data.columns import Array, Columns
 from repertory.core.envs.interface import Lanes
 from repertory.core.models.spec import STATE
+from repertory.core.seeds import Seeds
 from repertory.native import FORBIDDEN
 
 
@@ -31,11 +35,10 @@ def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
 class BatchPolicy:
     """Chooses the actions of one policy's lanes, and keeps their recurrent state.
 
-    It does not run the network, which may be in another process. The caller has the network compute its
-    outputs from `inputs`, and passes them to `act`.
+    It does not run the network, which may be in another process. At each tick the caller has the network run what
+    `prepare` returns, and passes the results to `act`.
 
     Attributes:
-        inputs: The network's inputs, a row for each lane: the observation and any recurrent state.
         choice: The columns that are recorded with each step, such as the action, a row for each lane.
         mask: The flags of the choices that each lane allows, or None if there is no mask.
     """
@@ -44,25 +47,106 @@ class BatchPolicy:
         self.algorithm = algorithm
         self.lanes = lanes
         model = algorithm.model
-        self.inputs = {name: lanes.observation[name] for name in model.observation.fields()}
-        self.inputs |= columns.allocate(model.memory, lanes.count)
+        self._seen = {name: lanes.observation[name] for name in model.observation.fields()}
+        self._seen |= columns.allocate(model.memory, lanes.count)
+        self._state = self._seen.get(STATE)
         self.choice = columns.allocate(algorithm.recorded, lanes.count)
-        kept_names = algorithm.settings.keep_outputs
-        self._kept_outputs = {name: self.choice[f"output[{name!r}]"] for name in kept_names}
+        self._kept_outputs = {
+            name: self.choice[f"output[{name!r}]"] for name in algorithm.settings.keep_outputs
+        }
+        self._chosen = {name: self.choice[name] for name in algorithm.choice}
         self._explore = algorithm.explore
         reference = getattr(algorithm.settings, "explore", None)
         if reference:
             function = user_code.resolve(reference, "policy.explore")
             self._explore = functools.partial(self._explore_by, function)
         # A user's code may ignore the mask, so its choices are checked.
-        self._user_chooses = (
-            bool(reference) or algorithm.overrides("explore") or algorithm.overrides("greedy")
-        )
+        self._user_chooses = bool(reference) or any(map(algorithm.overrides, ("act", "explore", "greedy")))
         self._custom_model = model.settings.custom
         self.mask = lanes.mask
-        if self.mask is not None:
-            algorithm.require_maskable()
-        self._state = self.inputs.get(STATE)
+        self._calls: dict[
+            tuple[bool, bool], tuple[Way, Columns]
+        ] = {}  # by whether it explores and has a mask
+        self._explorer: Explorer | None = None  # of this tick
+        self._in_numpy = False  # whether this tick's actions are chosen from the network's outputs
+
+    def prepare(self, explorer: Explorer | None) -> tuple[Way, Columns]:
+        """Returns the function that the network must run for this tick, and its inputs, a row for each lane.
+
+        Without an explorer, the actions will be greedy.
+        """
+        key = (explorer is not None, self.mask is not None)
+        way, inputs = self._calls.get(key) or self._first_call(*key)
+        self._explorer, self._in_numpy = explorer, way.kind == "outputs"
+        if way.masked:
+            assert self.mask is not None
+            np.not_equal(self.mask.reshape(len(self.mask), -1), 0, out=inputs[MASK])
+        if explorer and not self._in_numpy:
+            for name, values in self.algorithm.draw_noise(explorer, self.lanes.count).items():
+                inputs[NOISE + name][:] = values
+        return way, inputs
+
+    def _first_call(self, exploring: bool, masked: bool) -> tuple[Way, Columns]:
+        way = self.algorithm.way(exploring=exploring, masked=masked)
+        if masked:
+            self.algorithm.require_maskable()
+        fields = self.algorithm.acting().functions[way].inputs
+        others = {name: field for name, field in fields.items() if name not in self._seen}
+        self._calls[exploring, masked] = way, self._seen | columns.allocate(others, self.lanes.count)
+        return self._calls[exploring, masked]
+
+    def act(self, outputs: Columns) -> Array:
+        """Returns actions for `Envs.step`, given what the network made of this tick's inputs."""
+        algorithm = self.algorithm
+        acting = self.lanes.acting
+        if self._in_numpy:
+            chosen, outputs = self._choose_in_numpy(outputs)
+        else:
+            if np.count_nonzero(outputs[FAULT]):
+                outputs = self._without_idle_faults(outputs)
+            chosen = outputs["action"]
+            if self._explorer:
+                for name, column in self._chosen.items():
+                    column[:] = outputs[name]
+        if self._explorer:
+            for name, column in self._kept_outputs.items():
+                column[:] = outputs[name]
+        if self.mask is not None and self._user_chooses:
+            self._require_allowed(chosen, self.mask)
+        if self._state is not None:
+            self.choice[STATE][:] = self._state
+            np.copyto(self._state, outputs[STATE], where=acting[:, None])
+        return algorithm.actions.scaled(chosen) if algorithm.scales_actions else chosen
+
+    def _without_idle_faults(self, outputs: Columns) -> Columns:
+        """Raises an error for NaN or infinity in a lane that acts. In an idle lane, they become numbers.
+
+        An idle lane shows a terminal observation or none, of which a user's model may make anything.
+        """
+        if fault := int(outputs[FAULT][self.lanes.acting].max(initial=0)):
+            name = checked_names(self.algorithm)[fault - 1]
+            raise FloatingPointError(f"the network's {name} output holds NaN or infinity")
+        return {name: np.nan_to_num(output, posinf=0, neginf=0) for name, output in outputs.items()}
+
+    def _choose_in_numpy(self, outputs: Columns) -> tuple[Array, Columns]:
+        """Runs `explore` or `greedy`. Returns the actions, and the outputs that they were chosen from, unmasked."""
+        algorithm = self.algorithm
+        acting = self.lanes.acting
+        if self._custom_model and not acting.all():
+            outputs = {name: np.where(acting[:, None], output, 0) for name, output in outputs.items()}
+        name = algorithm.model.acting[0]
+        masked = (
+            outputs
+            if self.mask is None
+            else outputs | {name: algorithm.actions.masked(outputs[name], self.mask)}
+        )
+        if not self._explorer:
+            return algorithm.greedy(masked), outputs
+        kept = outputs | {
+            name: outputs[name].copy() for name in self._kept_outputs
+        }  # A user's code may change them.
+        self._explore(masked, self.choice, self._explorer)
+        return self.choice["action"], kept
 
     def _explore_by(self, function: Any, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         """Explores with the function that `policy.explore` names."""
@@ -76,38 +160,11 @@ class BatchPolicy:
             )
         choice["action"][:] = chosen
 
-    def act(self, outputs: Columns, explorer: Explorer | None) -> Array:
-        """Returns actions for `Envs.step`, given the network's outputs for `inputs`.
-
-        Without an explorer, the actions are greedy.
-        """
-        algorithm = self.algorithm
-        acting = self.lanes.acting
-        if self._custom_model and not acting.all():
-            # An idle lane shows a terminal observation or none, of which a user's model may make anything.
-            outputs = {name: np.where(acting[:, None], output, 0) for name, output in outputs.items()}
-        for name, column in self._kept_outputs.items():
-            column[:] = outputs[name]
-        if self.mask is not None:
-            name = algorithm.model.acting[0]
-            outputs = outputs | {name: algorithm.actions.masked(outputs[name], self.mask)}
-        if explorer:
-            self._explore(outputs, self.choice, explorer)
-            chosen = self.choice["action"]
-        else:
-            chosen = algorithm.greedy(outputs)
-        if self.mask is not None and self._user_chooses:
-            self._require_allowed(chosen, self.mask)
-        if self._state is not None:
-            self.choice[STATE][:] = self._state
-            np.copyto(self._state, outputs[STATE], where=acting[:, None])
-        return algorithm.actions.scaled(chosen) if algorithm.scales_actions else chosen
-
     def _require_allowed(self, chosen: Array, mask: Array) -> None:
         if (self.algorithm.actions.forbidden(chosen, mask) & self.lanes.acting).any():
             raise ValueError(
-                "policy.explore, or the algorithm's own explore or greedy, chose an action that the mask"
-                f" forbids; leave out those whose first output is {FORBIDDEN:g}"
+                "policy.explore, or the algorithm's own act, explore or greedy, chose an action that the mask"
+                f" forbids; leave out those whose flag is false, or whose first output is {FORBIDDEN:g}"
             )
 
     def stepped(self) -> None:
@@ -141,11 +198,13 @@ class NetworkPolicy:
 
         The policy explores as at the end of every schedule.
         """
-        network = make_network(algorithm.model, backend)
+        network = make_network(algorithm.acting(), backend)
         if isinstance(weights, dict):
             network.weights.assign(weights)
         elif weights is not None:
             network.weights.bytes[:] = weights
+        elif algorithm.model.users_code:  # Weights of zeros may not suit a user's module.
+            network.weights.bytes[:] = FlatModel(algorithm.model, None, seeds=Seeds(0)).weights().bytes
         network.refresh()
         return cls(algorithm, network, Explorer.settled(rng), sample)
 
@@ -227,6 +286,7 @@ class Policy:
             batch_policy.mask = np.logical_and(flags[None], observation_allows)
             if not np.logical_or.reduceat(batch_policy.mask[0], actions.starts).all():
                 raise ValueError("mask must allow at least one action, and one that the observation allows")
-        outputs = self._member.network(batch_policy.inputs)
-        explorer = None if deterministic else self._member.explorer
-        return actions.each(batch_policy.act(outputs, explorer))[0]
+        outputs = self._member.network(
+            *batch_policy.prepare(None if deterministic else self._member.explorer)
+        )
+        return actions.each(batch_policy.act(outputs))[0]

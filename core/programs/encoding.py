@@ -13,7 +13,9 @@ _MULTIPLY_ADD = 0.025
 _VECTOR_VALUE = 0.08  # to move one value, or to compute a cheap function of it, in a vector
 _SINGLE_VALUE = 0.7  # to do that by itself
 _SERIES = dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "adam"), 0.6)
-_LIBRARY_CALLS = "sin cos tan asin acos atan atan2 sinh cosh asinh atanh erfc lgamma digamma trigamma pow fmod order"
+_LIBRARY_CALLS = (
+    "sin cos tan asin acos atan atan2 sinh cosh asinh atanh erfc lgamma digamma trigamma pow fmod order"
+)
 _FUNCTION = _SERIES | dict.fromkeys(_LIBRARY_CALLS.split(), 15.0)
 _THREADS_SHARE = 6000  # Below this, handing a part to another thread costs as much as it saves.
 
@@ -88,7 +90,10 @@ def _product(fixed: list[Axis], batches: list[Axis]) -> Loops:
 
     count = math.prod(axis.size for axis in batches)
     options = []
-    for order, axes in (((0, 1, 2, 3, 4), [n, m, k, *batches]), (swapped, list(map(swap, [m, n, k, *batches])))):
+    for order, axes in (
+        ((0, 1, 2, 3, 4), [n, m, k, *batches]),
+        (swapped, list(map(swap, [m, n, k, *batches]))),
+    ):
         options.append(Loops("outer_products", order, axes, count * _outer_estimate(*axes[:3])))
         if k.strides[1:3] == (1, 1):
             options.append(Loops("dot_products", order, axes, count * _dot_estimate(*axes[:3])))

@@ -1,7 +1,7 @@
 """Instructions made ready to run: simplified, given their memory, and handed to the machine."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from repertory.core.data.columns import Array, aligned_zeros
 from repertory.core.programs.encoding import Loops, encode
@@ -71,9 +71,19 @@ class Executable:
                 reach = max(int(limit) - 1, 0) * int(step)
             strides = [axis.strides[position] for axis in loops.axes]
             written = index in instruction.kind.written
-            operands.append((self._slot_of[view.buffer], view.dtype, start + view.offset, strides, reach, written))
+            operands.append(
+                (self._slot_of[view.buffer], view.dtype, start + view.offset, strides, reach, written)
+            )
         shape = [axis.size for axis in loops.axes]
-        return loops.kernel, instruction.dtype, shape, operands, instruction.settings, loops.split, loops.parts
+        return (
+            loops.kernel,
+            instruction.dtype,
+            shape,
+            operands,
+            instruction.settings,
+            loops.split,
+            loops.parts,
+        )
 
     def bind(self, arrays: Mapping[str, Array]) -> None:
         """Binds the slots that have these names, if they are used, to whole arrays."""
@@ -86,15 +96,23 @@ class Executable:
             self._restoring.bind(slot, arrays[name])
         run((self._restoring,))
 
-    def timings(self) -> dict[str, tuple[int, float]]:
-        """Returns the number of instructions of each operation, and the seconds that timed runs spent in them."""
-        counts: collections.Counter[str] = collections.Counter()
-        seconds: dict[str, float] = collections.defaultdict(float)
-        for (instruction, loops), spent in zip(self.loops, self.routine.seconds.tolist(), strict=True):
-            name = f"{instruction.origin} ({loops.kernel})" if instruction.origin != loops.kernel else loops.kernel
-            counts[name] += 1
+
+def timings(executables: Iterable[Executable]) -> dict[str, tuple[int, float]]:
+    """Returns the number of instructions of each operation, and the seconds that timed runs spent in them."""
+    counts: collections.Counter[str] = collections.Counter()
+    seconds: dict[str, float] = collections.defaultdict(float)
+    for executable in executables:
+        for (instruction, loops), spent in zip(
+            executable.loops, executable.routine.seconds.tolist(), strict=True
+        ):
+            name = (
+                f"{instruction.origin} ({loops.kernel})"
+                if instruction.origin != loops.kernel
+                else loops.kernel
+            )
+            counts[name] += spent > 0
             seconds[name] += spent
-        return {name: (counts[name], seconds[name]) for name in counts}
+    return {name: (counts[name], seconds[name]) for name in counts}
 
 
 def _backups(builder: Builder, main: list[Instruction]) -> tuple[list[Instruction], list[Instruction]]:
@@ -102,7 +120,9 @@ def _backups(builder: Builder, main: list[Instruction]) -> tuple[list[Instructio
 
     After a failed check the same call is made in PyTorch, which must find things as they were.
     """
-    checks = [position for position, instruction in enumerate(main) if instruction.kernel in ("expect", *INDEXED)]
+    checks = [
+        position for position, instruction in enumerate(main) if instruction.kernel in ("expect", *INDEXED)
+    ]
     before = main[: max(checks, default=0)]
     read = {view.buffer for instruction in before for view in instruction.reads}
     updated = {view.buffer for instruction in before for view in instruction.writes if view.buffer in read}

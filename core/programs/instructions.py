@@ -89,7 +89,9 @@ class Instruction:
     @property
     def reads(self) -> list[View]:
         kind = self.kind
-        return [view for index, view in enumerate(self.operands) if kind.accumulates or index not in kind.written]
+        return [
+            view for index, view in enumerate(self.operands) if kind.accumulates or index not in kind.written
+        ]
 
     def on(self, operands: "tuple[View, ...] | list[View]") -> "Instruction":
         """Returns the same instruction on other operands."""

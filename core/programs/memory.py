@@ -5,7 +5,9 @@ from repertory.core.programs.instructions import PRODUCT, Instruction
 from repertory.core.programs.program import Buffer
 
 
-def plan_memory(buffers: list[Buffer], lasting: list[Instruction], main: list[Instruction]) -> tuple[dict[int, int], int]:
+def plan_memory(
+    buffers: list[Buffer], lasting: list[Instruction], main: list[Instruction]
+) -> tuple[dict[int, int], int]:
     """Returns the byte at which each buffer starts in the arena, by its number, and the size of the arena.
 
     Args:
@@ -16,20 +18,35 @@ def plan_memory(buffers: list[Buffer], lasting: list[Instruction], main: list[In
     arena = _Arena()
     places: dict[int, int] = {}
     apart = [view.buffer for instruction in lasting for view in instruction.operands]
-    constants = [view.buffer for instruction in main for view in instruction.operands if buffers[view.buffer].constant]
+    constants = [
+        view.buffer for instruction in main for view in instruction.operands if buffers[view.buffer].constant
+    ]
     for number in dict.fromkeys(apart + constants):
         if buffers[number].temporary or buffers[number].constant:
             places[number] = arena.take(buffers[number].nbytes)
 
-    last_use = {view.buffer: position for position, instruction in enumerate(main) for view in instruction.operands}
+    last_use = {
+        view.buffer: position for position, instruction in enumerate(main) for view in instruction.operands
+    }
     passing = {number for number in last_use if buffers[number].temporary and number not in places}
     for position, instruction in enumerate(main):
-        numbers = [number for number in dict.fromkeys(view.buffer for view in instruction.operands) if number in passing]
+        numbers = [
+            number
+            for number in dict.fromkeys(view.buffer for view in instruction.operands)
+            if number in passing
+        ]
         ending = [number for number in numbers if last_use[number] == position]
         for number in numbers:
             if number in places:
                 continue
-            donor = next((other for other in ending if other in places and _can_overwrite(instruction, number, other, buffers)), None)
+            donor = next(
+                (
+                    other
+                    for other in ending
+                    if other in places and _can_overwrite(instruction, number, other, buffers)
+                ),
+                None,
+            )
             if donor is None:
                 places[number] = arena.take(buffers[number].nbytes)
             else:

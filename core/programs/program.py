@@ -50,7 +50,11 @@ class View(NamedTuple):
     @property
     def axes(self) -> list[tuple[int, int]]:
         """The size and the stride of each axis along which it has different elements."""
-        return [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1 and stride]
+        return [
+            (size, stride)
+            for size, stride in zip(self.shape, self.strides, strict=True)
+            if size > 1 and stride
+        ]
 
     def fills(self, buffer: Buffer) -> bool:
         """Returns whether its elements are exactly the bytes of the buffer."""
@@ -105,4 +109,6 @@ class Program:
 def dense_strides(shape: tuple[int, ...], order: list[int] | None = None) -> tuple[int, ...]:
     """Returns the strides of a tensor without gaps, whose axes lie in memory in `order`, outermost first."""
     order = list(range(len(shape))) if order is None else order
-    return tuple(math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
+    return tuple(
+        math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))
+    )

@@ -41,7 +41,9 @@ class ScalableProgram:
                 _fitted(rows, calls)
             except UntraceableError as error:
                 raise UntraceableError(f"{error}, at {calls[0].where}") from None
-        self._template = _fitted(rows, [(program.buffers, program.calls, program.returned) for program in programs])
+        self._template = _fitted(
+            rows, [(program.buffers, program.calls, program.returned) for program in programs]
+        )
 
     @property
     def returned(self) -> Any:

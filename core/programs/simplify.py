@@ -8,9 +8,17 @@ from repertory.core.programs.instructions import PRODUCT, Finish, Instruction
 from repertory.core.programs.program import Buffer, View
 
 
-def simplify(buffers: list[Buffer], instructions: list[Instruction]) -> tuple[list[Instruction], list[Instruction]]:
+def simplify(
+    buffers: list[Buffer], instructions: list[Instruction]
+) -> tuple[list[Instruction], list[Instruction]]:
     """Returns the instructions that need to run only once, and those that are left for every run."""
-    for rewrite in (_without_unused, _without_repeats, _without_unused, _with_fused_products, _without_last_copies):
+    for rewrite in (
+        _without_unused,
+        _without_repeats,
+        _without_unused,
+        _with_fused_products,
+        _without_last_copies,
+    ):
         instructions = rewrite(_Uses(buffers, instructions))
     return _split_off_constants(_Uses(buffers, instructions))
 
@@ -66,12 +74,20 @@ def _without_repeats(uses: _Uses) -> list[Instruction]:
                 moved[result.buffer] = (source.buffer, source.offset)
                 continue
         inputs = [(view, bisect.bisect(uses.writers[view.buffer], position)) for view in instruction.reads]
-        key = (instruction.kernel, instruction.dtype, instruction.settings, *inputs, *(view[1:] for view in results))
+        key = (
+            instruction.kernel,
+            instruction.dtype,
+            instruction.settings,
+            *inputs,
+            *(view[1:] for view in results),
+        )
         earlier = done.setdefault(key, instruction)
         if earlier is instruction:
             kept.append(instruction)
         else:
-            moved |= {ours.buffer: (theirs.buffer, 0) for ours, theirs in zip(results, earlier.writes, strict=True)}
+            moved |= {
+                ours.buffer: (theirs.buffer, 0) for ours, theirs in zip(results, earlier.writes, strict=True)
+            }
     return kept
 
 
@@ -106,7 +122,10 @@ def _carried_over(operand: View, read: View, written: View) -> View | None:
     by_axis = dict(zip(zip(read.shape, read.strides, strict=True), operand.strides, strict=True))
     if sorted(read.axes) != sorted(written.axes):
         return None
-    strides = [by_axis[axis] if axis in written.axes else 0 for axis in zip(written.shape, written.strides, strict=True)]
+    strides = [
+        by_axis[axis] if axis in written.axes else 0
+        for axis in zip(written.shape, written.strides, strict=True)
+    ]
     return operand._replace(shape=written.shape, strides=tuple(strides))
 
 
@@ -121,13 +140,18 @@ def _with_fused_products(uses: _Uses) -> list[Instruction]:
     """Lets a product do the addition, the ReLU or the ReLU's slope that follows it."""
     rewritten: list[Instruction | None] = list(uses.instructions)
     for position, follower in enumerate(uses.instructions):
-        if follower.kernel not in ("add", "relu", "relu_slope") or not uses.is_defined_by(follower.operands[0]):
+        if follower.kernel not in ("add", "relu", "relu_slope") or not uses.is_defined_by(
+            follower.operands[0]
+        ):
             continue
         if any(view.dtype != "float32" for view in follower.operands):
             continue
         candidates = follower.operands[1:] if follower.kernel == "add" else follower.operands[1:2]
         for read in sorted(candidates, key=lambda view: uses.writers[view.buffer], reverse=True):
-            if not (uses.is_defined_by(read) and _is_read_whole(read, uses)) or len(uses.readers[read.buffer]) > 1:
+            if (
+                not (uses.is_defined_by(read) and _is_read_whole(read, uses))
+                or len(uses.readers[read.buffer]) > 1
+            ):
                 continue
             (source,) = uses.writers[read.buffer]
             product = rewritten[source]
@@ -159,7 +183,9 @@ def _fused(product: Instruction, follower: Instruction, read: View) -> Instructi
             addend, has_addend = carried, True
         else:
             gate, finish = carried, Finish.GATED
-    return Instruction(PRODUCT, product.dtype, (result, left, right, addend, gate), (has_addend, finish), product.origin)
+    return Instruction(
+        PRODUCT, product.dtype, (result, left, right, addend, gate), (has_addend, finish), product.origin
+    )
 
 
 def _without_last_copies(uses: _Uses) -> list[Instruction]:
@@ -198,7 +224,11 @@ def _split_off_constants(uses: _Uses) -> tuple[list[Instruction], list[Instructi
     always: list[Instruction] = []
     for instruction in uses.instructions:
         results = instruction.writes
-        if results and all(map(uses.is_defined_by, results)) and all(view.buffer in constant for view in instruction.reads):
+        if (
+            results
+            and all(map(uses.is_defined_by, results))
+            and all(view.buffer in constant for view in instruction.reads)
+        ):
             constant.update(view.buffer for view in results)
             once.append(instruction)
         else:

@@ -53,7 +53,9 @@ class Builder:
             array = np.asarray(values).astype(dtype)
         data = array.tobytes()
         if data not in self._constants:
-            self._constants[data] = self.add(Buffer(len(data), data=np.frombuffer(data, np.uint8), constant=True))
+            self._constants[data] = self.add(
+                Buffer(len(data), data=np.frombuffer(data, np.uint8), constant=True)
+            )
         return Value(self, View(self._constants[data], dtype, array.shape, dense_strides(array.shape)))
 
     def slot(self, name: str, dtype: str, first: int, size: int) -> "Value":
@@ -100,7 +102,9 @@ class Value:
     def strided(self, shape: Iterable[int], strides: Iterable[int], skip: int = 0) -> "Value":
         """Returns any view of the same memory, which starts `skip` elements further on."""
         buffer, dtype, _, _, offset = self.view
-        return Value(self.builder, View(buffer, dtype, tuple(shape), tuple(strides), offset + skip * ITEMSIZES[dtype]))
+        return Value(
+            self.builder, View(buffer, dtype, tuple(shape), tuple(strides), offset + skip * ITEMSIZES[dtype])
+        )
 
     def permute(self, *axes: int) -> "Value":
         return self.strided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
@@ -154,7 +158,9 @@ class Value:
         elif source.real:
             dtype = source.dtype
         else:
-            dtype = "float32" if ITEMSIZES[source.dtype] <= 2 else "int64"  # Either is exact, and this is faster.
+            dtype = (
+                "float32" if ITEMSIZES[source.dtype] <= 2 else "int64"
+            )  # Either is exact, and this is faster.
         self.builder.emit("copy", dtype, [self, source])
         return self
 
@@ -166,17 +172,25 @@ class Value:
         return self if dtype == self.dtype else self.copy(dtype, self.order)
 
     def contiguous(self) -> "Value":
-        return self if self.view.lies_like(self.view._replace(strides=dense_strides(self.shape))) else self.copy()
+        return (
+            self
+            if self.view.lies_like(self.view._replace(strides=dense_strides(self.shape)))
+            else self.copy()
+        )
 
     # Reductions.
 
-    def along(self, kernel: str, axis: int, *settings: float, length: int = 1, dtype: str | None = None) -> "Value":
+    def along(
+        self, kernel: str, axis: int, *settings: float, length: int = 1, dtype: str | None = None
+    ) -> "Value":
         """Runs a kernel along one axis, which has `length` in the result."""
         values = self.to(computed_in(self.dtype))
         shape = list(self.shape)
         shape[axis] = length
         result = self.builder.empty(shape, dtype or values.dtype, values.order)
-        self.builder.emit(kernel, values.dtype, [result.movedim(axis, -1), values.movedim(axis, -1)], *settings)
+        self.builder.emit(
+            kernel, values.dtype, [result.movedim(axis, -1), values.movedim(axis, -1)], *settings
+        )
         return result
 
     def reduce(self, kernel: str, axes: Iterable[int] | None = None) -> "Value":
@@ -270,7 +284,9 @@ def elementwise(function: str, *operands: Operand, real: bool = False) -> Value:
     shape = broadcast_shape(values)
     like = max((value.expand(shape) for value in values), key=lambda value: len(value.view.axes))
     result = builder.empty(shape, "bool" if function in _COMPARISONS else dtype, like.order)
-    inputs = [operand if isinstance(operand, Value) else builder.constant(operand, compute) for operand in operands]
+    inputs = [
+        operand if isinstance(operand, Value) else builder.constant(operand, compute) for operand in operands
+    ]
     builder.emit(function, compute, [result, *inputs])
     return result
 

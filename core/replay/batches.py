@@ -1,45 +1,39 @@
-"""The batch layouts that an algorithm can ask of replay, and how the drawn steps are laid out in each.
+"""The built-in layouts of batches, and how the drawn steps are laid out in each."""
 
-Every layout has the same members:
-
-- `steps` is the number of steps that the sampler draws for one batch.
-- `span` is the number of steps that are trained on for each one that is drawn.
-- `window` is the number of consecutive steps, from a step on, that must be stored before it can be drawn.
-- `fields` and `rows` size the memory of a message to the learner, and `fill` writes it.
-- `priorities` reads the learner's answer from that memory.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
+from repertory.core.data import fragments
 from repertory.core.data.columns import Array, Columns, Field, Fields, merged
+from repertory.core.data.rows import RoundRows, SequenceRows, TransitionRows
+from repertory.core.replay.interface import BatchSpec
 from repertory.core.replay.store import Store
+from repertory.core.settings.replay import ReplaySettings
 from repertory.native import STEP
 
-_SEEN = ("observation", "info")  # the prefixes of the columns that show an agent its situation
 _TARGETS = dict.fromkeys(("discount", "weight", "priority"), Field("float32"))
 _MARK = {"mark": Field("int8")}
 # As in R2D2, this share of a sequence's priority comes from its largest error, and the rest from its mean.
 _MAX_ERROR_SHARE = 0.9
 
 
-def _unversioned(step: Fields) -> Fields:
-    """Returns a step's fields without `version`, which only replay itself reads."""
-    return {name: field for name, field in step.items() if name != "version"}
+def _delivered(step: Fields) -> Fields:
+    """Returns a step's fields without those that only replay itself reads."""
+    return {name: field for name, field in step.items() if field.role != "version"}
 
 
-def _gather(store: Store, rows: Array, out: Columns, skip: str | None = None) -> int:
-    """Copies these rows of each stored column but `version` and `skip` to `out`, and returns their count."""
-    for name in store.columns:
-        if name != "version" and name != skip:
+def _gather(store: Store, rows: Array, out: Columns, *roles: str) -> int:
+    """Copies these rows of each stored column that has one of the roles to `out`, and returns their count."""
+    for name, field in store.fields.items():
+        if field.role in roles:
             store.gather(name, rows, out[name])
     return len(rows)
 
 
 @dataclass(frozen=True)
-class Transitions:
+class Transitions(BatchSpec):
     """Asks replay for batches of single n-step transitions, as DQN and SAC use.
 
     Several batches may reach `update` together, one after another. Each row is one transition, which
@@ -69,11 +63,12 @@ class Transitions:
     window: int
     gamma: float
     span = 1
+    record = TransitionRows
 
     def fields(self, step: Fields) -> Fields:
         """Returns the fields of a batch, given those of a stored step."""
-        following = {f"next_{name}": field for name, field in step.items() if name.startswith(_SEEN)}
-        return merged(_unversioned(step), following, _TARGETS)
+        following = {f"next_{name}": field for name, field in step.items() if field.role == "observation"}
+        return merged(_delivered(step), following, _TARGETS)
 
     def rows(self, batches: int) -> int:
         """Returns the number of rows in this many batches."""
@@ -82,22 +77,18 @@ class Transitions:
     def fill(self, store: Store, rows: Array, weights: Array | None, out: Columns) -> int:
         """Writes the transitions that start at the drawn `rows` to `out`, and returns the rows written."""
         count = len(rows)
-        sums, discounts, reached = store.ring.windows(rows, store.columns["reward"], self.gamma, self.window)
+        sums, discounts, reached = store.windows(rows, self.window, self.gamma)
         out["reward"][:count] = sums
         out["discount"][:count] = discounts
         out["weight"][:count] = 1 if weights is None else weights
-        for name in store.columns:
-            if name.startswith(_SEEN):
+        for name, field in store.fields.items():
+            if field.role == "observation":
                 store.gather(name, reached, out[f"next_{name}"])
-        return _gather(store, rows, out, skip="reward")
-
-    def priorities(self, batch: Columns) -> Array | None:
-        """Returns the new priority of each drawn step, from a batch that has been trained on."""
-        return batch["priority"]
+        return _gather(store, rows, out, "observation", "data")
 
 
 @dataclass(frozen=True)
-class Sequences:
+class Sequences(BatchSpec):
     """Asks replay for batches of sequences of consecutive steps, as a recurrent DQN uses.
 
     Each sequence is built around a step that was drawn. It has `burn_in` rows that lead up to that step,
@@ -133,9 +124,10 @@ class Sequences:
     burn_in: int
     n_step: int
     gamma: float
+    record = SequenceRows
 
     @property
-    def window(self) -> int:
+    def window(self) -> int:  # type: ignore[override]
         """The number of steps that a sequence needs, from the drawn one on."""
         return self.span + self.n_step - 1
 
@@ -147,7 +139,7 @@ class Sequences:
     def fields(self, step: Fields) -> Fields:
         """Returns the fields of a batch, given those of a stored step."""
         links = {"ahead": Field("int64"), "restart": Field("bool")}
-        return merged(_unversioned(step), _TARGETS, _MARK, links)
+        return merged(_delivered(step), _TARGETS, _MARK, links)
 
     def rows(self, batches: int) -> int:
         """Returns the number of rows in this many batches."""
@@ -169,8 +161,7 @@ class Sequences:
         trained_share = trained.reshape(weight.shape).mean(1, keepdims=True)
 
         last = np.minimum((marks == STEP).sum(1, keepdims=True), self.length - 1)  # the last real row's place
-        rewards = store.columns["reward"]
-        sums, discounts, _ = store.ring.windows(paths.ravel(), rewards, self.gamma, self.n_step)
+        sums, discounts, _ = store.windows(paths.ravel(), self.n_step, self.gamma)
         computed = {
             "reward": sums,
             "discount": discounts,
@@ -181,7 +172,7 @@ class Sequences:
         }
         for name, column in computed.items():
             out[name][: paths.size] = column.ravel()
-        return _gather(store, paths.ravel(), out, skip="reward")
+        return _gather(store, paths.ravel(), out, "observation", "data")
 
     def priorities(self, batch: Columns) -> Array | None:
         """Returns each sequence's new priority, a mix of the largest and the mean error of its steps."""
@@ -194,7 +185,7 @@ class Sequences:
 
 
 @dataclass(frozen=True)
-class Rounds:
+class Rounds(BatchSpec):
     """Asks replay for on-policy rounds, as PPO, APPO and IMPALA use.
 
     A round is the oldest `steps` steps, and each step is delivered once. They are laid out as segments:
@@ -223,10 +214,11 @@ class Rounds:
     updates: int
     window = 1
     span = 1
+    record = RoundRows
 
     def fields(self, step: Fields) -> Fields:
         """Returns the fields of a round, given those of a stored step."""
-        return merged(_unversioned(step), _MARK)
+        return merged(_delivered(step), _MARK)
 
     def rows(self, batches: int) -> int:
         """Returns the most rows that this many rounds can have: at worst, every step has a closing row."""
@@ -236,15 +228,32 @@ class Rounds:
         """Writes the drawn `rows` to `out` as segments, and returns the rows written."""
         order, marks = store.ring.segments(rows)
         out["mark"][: len(order)] = marks
-        return _gather(store, order, out)
+        return _gather(store, order, out, "observation", "data", "reward")
 
-    def priorities(self, batch: Columns) -> Array | None:
-        """Returns `None`, since a step that is used once needs no priority."""
-        return None
+    def table(self, settings: ReplaySettings) -> ReplaySettings:
+        """Returns the settings of a queue that holds the rounds which may be collected ahead."""
+        return ReplaySettings(sampler="fifo", capacity=(1 + self.lag) * self.steps, max_staleness=self.lag)
+
+    def describe(self) -> tuple[str, str]:
+        return "rounds", f"{self.steps:,} agent steps and {self.updates:,} updates, lag at most {self.lag}"
+
+    @property
+    def most_lag(self) -> int:
+        return self.lag
+
+
+class _GradientWriter:
+    """The `Writer` that sends a fragment's gradient."""
+
+    def fields(self, weights: Fields) -> Fields:
+        return fragments.gradient_fields(weights)
+
+    def write(self, fragment: Columns, out: Columns, gradient: Callable[[Array], None]) -> None:
+        gradient(out["gradient"][0])
 
 
 @dataclass(frozen=True)
-class Gradients:
+class Gradients(BatchSpec):
     """Asks replay for gradients, as A3C uses.
 
     A collector turns each fragment into one gradient, which travels as a step with the one column `gradient`
@@ -254,10 +263,11 @@ class Gradients:
     steps = 1
     window = 1
     span = 1
+    writer = _GradientWriter()
 
     def fields(self, step: Fields) -> Fields:
         """Returns the fields of a batch, given those of a stored gradient."""
-        return _unversioned(step)
+        return _delivered(step)
 
     def rows(self, batches: int) -> int:
         """Returns the number of rows in this many batches, each of which is one gradient."""
@@ -265,12 +275,10 @@ class Gradients:
 
     def fill(self, store: Store, rows: Array, weights: Array | None, out: Columns) -> int:
         """Writes the drawn gradients to `out`, and returns the rows written."""
-        return _gather(store, rows, out)
+        return _gather(store, rows, out, "data")
 
-    def priorities(self, batch: Columns) -> Array | None:
-        """Returns `None`, since a gradient that is used once needs no priority."""
-        return None
+    def table(self, settings: ReplaySettings) -> ReplaySettings:
+        return ReplaySettings(sampler="fifo")
 
-
-Replayed: TypeAlias = Transitions | Sequences  # the layouts that the config's `replay` section applies to
-BatchSpec: TypeAlias = Replayed | Rounds | Gradients
+    def describe(self) -> tuple[str, str]:
+        return "gradients", "one from each fragment, computed by its collector"

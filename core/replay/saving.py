@@ -71,7 +71,7 @@ def _describe(tables: Mapping[str, Table], version: int = FORMAT) -> str:
     """Returns the text of `tables.json`."""
     shapes = {
         name: [
-            table.spec.step,
+            {column: (field.dtype, field.shape) for column, field in table.spec.step.items()},
             table.spec.rows,
             table.spec.wants.window,
             name_of(table.spec.settings.sampler),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from repertory.core.data import columns
 from repertory.core.data.columns import Fields
 from repertory.core.errors import ConfigError
-from repertory.core.replay.batches import BatchSpec, Gradients, Replayed, Rounds
+from repertory.core.replay.interface import BatchSpec
 from repertory.core.replay.limiters import Backlog, Limiter, Queue, Ratio, Turns
 from repertory.core.replay.store import store_nbytes
 from repertory.core.settings.replay import ReplaySettings
@@ -81,17 +81,15 @@ def table_spec(
         ConfigError: The settings could never be met.
     """
     all_senders = senders + attached_groups
-    if isinstance(wants, Gradients):
+    settings = wants.table(settings)
+    if wants.writer:
         # Each gradient takes two rows, and two gradients from every sender may be on their way.
         rows = 2 * (_BACKLOG + 2 * all_senders + 1)
         backlog = Backlog(warmup=0, length=_BACKLOG)
-        return TableSpec(step, wants, ReplaySettings(sampler="fifo"), backlog, rows, batches=_BACKLOG)
+        return TableSpec(step, wants, settings, backlog, rows, batches=_BACKLOG)
 
-    if isinstance(wants, Rounds):
-        capacity = (1 + wants.lag) * wants.steps
-        settings = ReplaySettings(sampler="fifo", capacity=capacity, max_staleness=wants.lag)
-        batches = 1
-    else:
+    batches = 1
+    if wants.replayed:
         _check_capacity(wants, settings, lanes=lanes, fragment=fragment, senders=max(senders, 1), key=key)
         _check_ratio(wants, settings, lanes=lanes, fragment=fragment, key=key)
         batches = _batches_in_a_message(step, wants, settings)
@@ -122,7 +120,7 @@ def table_spec(
     return TableSpec(step, wants, settings, limiter, settings.capacity, batches, stacked)
 
 
-def _batches_in_a_message(step: Fields, wants: Replayed, settings: ReplaySettings) -> int:
+def _batches_in_a_message(step: Fields, wants: BatchSpec, settings: ReplaySettings) -> int:
     batch_rows = wants.rows(1)
     batch_bytes = columns.nbytes(wants.fields(step), batch_rows)
     limits = [_MESSAGE_BATCHES, _MESSAGE_ROWS // batch_rows, _MESSAGE_BYTES // batch_bytes]
@@ -145,7 +143,7 @@ def _refusal(settings: ReplaySettings, key: str, name: str, reason: str) -> Conf
 
 
 def _check_capacity(
-    wants: Replayed, settings: ReplaySettings, *, lanes: int, fragment: int, senders: int, key: str
+    wants: BatchSpec, settings: ReplaySettings, *, lanes: int, fragment: int, senders: int, key: str
 ) -> None:
     """Refuses a table that is too small for its warm-up, a fragment, its lanes' windows or a batch."""
     refuse = functools.partial(_refusal, settings, key)
@@ -161,7 +159,7 @@ def _check_capacity(
         raise refuse("capacity", f"cannot supply a batch of {wants.steps}; it needs {least}")
 
 
-def _check_ratio(wants: Replayed, settings: ReplaySettings, *, lanes: int, fragment: int, key: str) -> None:
+def _check_ratio(wants: BatchSpec, settings: ReplaySettings, *, lanes: int, fragment: int, key: str) -> None:
     """Refuses a ratio of draws to inserts that the removers or the tolerance would never let be met."""
     refuse = functools.partial(_refusal, settings, key)
     ratio = _draws_per_insert(wants, settings)

@@ -15,11 +15,11 @@ from repertory.native import STEP
 from repertory.native.steps.ring import Ring
 from repertory.native.steps.rows import gather, scatter
 
-_CACHE_LINE = 64  # bytes
-
 
 class Store:
-    """The columns of a table's steps, with the ring that says which rows are live and which follows which.
+    """The steps that replay holds, with the ring that says which rows are live and which follows which.
+
+    `BatchSpec.fill` is given one, and reads it through `fields`, `gather` and `windows`.
 
     Args:
         fields: The fields of a step.
@@ -29,6 +29,8 @@ class Store:
     """
 
     def __init__(self, fields: Fields, rows: int, window: int, stacked: Collection[str] = ()) -> None:
+        self.fields = fields
+        """The fields of a step."""
         self.ring = Ring(rows, window)
         row_fields, frame_fields, frame_count = _layout(fields, rows, stacked)
         self.columns = _claimed(row_fields, rows)
@@ -66,11 +68,31 @@ class Store:
         return keys
 
     def gather(self, name: str, rows: Array, out: Array) -> None:
-        """Copies these rows of one column to the start of `out`, putting any stacks together again."""
+        """Copies some rows of one column.
+
+        Args:
+            name: The column, which is one of `fields`.
+            rows: The numbers of the rows, as int64.
+            out: The array whose first rows are written.
+        """
         if frame_ring := self.frame_rings.get(name):
             frame_ring.gather(self.columns[name][rows], out)
         else:
             gather(self.columns[name], rows, out)
+
+    def windows(self, rows: Array, steps: int, gamma: float) -> tuple[Array, Array, Array]:
+        """Follows each of some steps onward, as far as its episode goes.
+
+        Args:
+            rows: The numbers of their rows, as int64.
+            steps: The most steps to take, which must not exceed the layout's `window`.
+            gamma: The discount factor.
+
+        Returns:
+            For each row, the discounted sum of the k rewards, `gamma` to the power k or 0 after a termination, and
+                the number of the row whose observation the steps lead to.
+        """
+        return self.ring.windows(rows, self.columns["reward"], gamma, steps)
 
     def has_frames(self, rows: Array) -> Array:
         """Returns a flag for each of these rows, which is true if none of its frames has been overwritten."""
@@ -162,6 +184,6 @@ def _layout(fields: Fields, rows: int, stacked: Collection[str]) -> tuple[Fields
 
 def _claimed(fields: Fields, rows: int) -> Columns:
     """Allocates columns and writes to all their memory, so that a run without enough fails at its start."""
-    memory = np.full(columns.nbytes(fields, rows) + _CACHE_LINE, 0, np.uint8)
-    aligned = memory[-memory.ctypes.data % _CACHE_LINE :]
-    return columns.view(fields, rows, aligned)
+    memory = columns.aligned_zeros(columns.nbytes(fields, rows))
+    memory.fill(0)
+    return columns.view(fields, rows, memory)

@@ -8,7 +8,6 @@ import numpy as np
 
 from repertory.core.data.columns import Array, Columns, prefixed, unprefixed
 from repertory.core.data.fragments import lineage_start
-from repertory.core.replay.batches import Rounds
 from repertory.core.replay.limiters import Ratio, TableCounts, Turns
 from repertory.core.replay.removers import Reuse, Staleness
 from repertory.core.replay.samplers import make_sampler
@@ -169,7 +168,7 @@ class Table:
         The batches that the learner before it had not answered are written off.
         """
         self.counts.untrained = 0
-        if self._staleness and not isinstance(self.spec.wants, Rounds):
+        if self._staleness and self.spec.wants.most_lag is None:
             # Replayed steps keep their age. A round does not: it must come from the weights that train on it.
             self.store.columns["version"] += version - self.version
             self._staleness = Staleness(self.store.columns["version"])

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_serializer
+from pydantic import AfterValidator, Field, PlainSerializer, field_serializer
 
 from repertory.core.settings.schedule import Schedule
 from repertory.core.settings.types import (
     UNSET,
+    Arguments,
     Auto,
     Count,
     Flag,
@@ -21,12 +22,21 @@ from repertory.core.settings.types import (
 from repertory.core.user_code import name_of
 
 REVISIONS = (2, 1)  # of the default network, newest first
+OPTIMIZERS = ("adam", "adamw", "rmsprop", "sgd")
 
 
 def _check_conv_layer(layer: list[int]) -> list[int]:
     if 0 in layer[:3]:
         raise ValueError("should have at least 1 for its channels, kernel and stride")
     return layer
+
+
+def _check_optimizer(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() in OPTIMIZERS:
+        return value.lower()
+    if not (callable(value) or (isinstance(value, str) and ":" in value)):
+        raise ValueError(f"should be {', '.join(OPTIMIZERS)} or module:callable")
+    return value
 
 
 _ConvLayer = Annotated[list[Whole], Field(min_length=3, max_length=4), AfterValidator(_check_conv_layer)]
@@ -39,8 +49,10 @@ class ModelSettings(Section):
     """Each output of the network has its own MLP, whose hidden layers have these widths. The default is
     `[64, 64]`, or `[]` if the observation is a single image. For SAC it is `[256, 256]`."""
     activation: Literal["relu", "tanh", "elu", "gelu", "silu", "identity"] | None = None
-    """The MLPs use this activation function. `relu`, `tanh` and `identity` run natively, and `elu`, `gelu`
-    and `silu` need PyTorch. The default is `relu` for DQN and SAC, and `tanh` for the other algorithms."""
+    """The MLPs use this activation function: `relu`, `tanh`, `elu`, `gelu`, `silu` or `identity`. The default
+    is `relu` for DQN and SAC, and `tanh` for the other algorithms."""
+    layer_norm: Flag = False
+    """If true, each hidden layer of the MLPs has a layer normalisation before its activation."""
     conv: list[_ConvLayer] | None = None
     """Each image passes through these convolutions, given as `[[channels, kernel, stride, padding], ...]`
     with the padding optional. `[]` flattens images instead. The default is the Nature CNN for an image of
@@ -58,6 +70,8 @@ class ModelSettings(Section):
     factory: Reference | None = None
     """This `module:callable`, or registered name, builds a PyTorch module of yours that replaces the whole
     network."""
+    kwargs: Arguments = UNSET
+    """These keyword arguments are passed to your `encoder` or `factory`."""
     revision: Literal[1, 2] | Auto = "auto"
     """This is the revision of the default network's architecture, 1 or 2. `auto` is the newest, unless the
     run starts from saved weights of an earlier one."""
@@ -92,15 +106,21 @@ class PolicySettings(Section):
     gamma: Fraction = 0.99
     """Future rewards are discounted by this factor for each of the agent's own steps."""
     lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
-    """This is Adam's learning rate. It may be a schedule."""
+    """This is the optimizer's learning rate. It may be a schedule."""
+    optimizer: Annotated[Any, AfterValidator(_check_optimizer), PlainSerializer(name_of)] = "adam"
+    """This optimizer takes the gradient steps. It is `adam`, `adamw`, `rmsprop` or `sgd`, or a `module:callable`
+    that takes the parameters and `lr`, and returns a PyTorch optimizer."""
+    optimizer_kwargs: Arguments = UNSET
+    """These keyword arguments are passed to the optimizer, such as `{momentum: 0.9}`."""
     batch_size: Count = 64
     """Each update trains on this many steps, counted over all learners."""
     weight_decay: NonNegative = 0
-    """This is the coefficient of an L2 penalty on the weights, as in `torch.optim.Adam`."""
+    """This is the coefficient of an L2 penalty on the weights, as in `torch.optim.Adam`. With `adamw`, the
+    weights decay at this rate instead."""
     max_grad_norm: Positive | None = 10
     """A gradient with a larger norm than this is scaled down to it. `null` turns the clipping off."""
     adam_eps: Positive = 1e-8
-    """This is Adam's epsilon, which is added to the denominator of its step."""
+    """This is the epsilon of Adam, AdamW and RMSprop, which is added to the denominator of a step."""
     normalize_observations: Flag = False
     """If true, the floats of an observation, other than images, are standardised by their running mean and
     variance. Those are taken over all collectors, and saved with the policy."""

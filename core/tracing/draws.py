@@ -47,4 +47,8 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False) -> Any:
 
 
 # Each of these draws as PyTorch's kernel of that name does.
-COMPOSED: dict[str, Callable[..., Any]] = {"normal": _normal, "bernoulli": _bernoulli, "multinomial": _multinomial}
+COMPOSED: dict[str, Callable[..., Any]] = {
+    "normal": _normal,
+    "bernoulli": _bernoulli,
+    "multinomial": _multinomial,
+}

@@ -48,17 +48,17 @@ class Runtime:
         crew: The threads that share large instructions.
         timed: Whether each instruction's time is measured.
         notify: Is told, once for each reason, when a function has to run in PyTorch.
-        executables: Everything that has been run, by name, if `timed`.
+        executables: Everything that has been run, if `timed`.
     """
 
     crew: Crew | None = None
     timed: bool = False
     notify: Callable[[str], None] = lambda text: None
-    executables: list[tuple[str, Executable]] = field(default_factory=list)
+    executables: list[Executable] = field(default_factory=list)
 
-    def prepared(self, name: str, executable: Executable) -> Executable:
+    def prepared(self, executable: Executable) -> Executable:
         if self.timed:
-            self.executables.append((name, executable))
+            self.executables.append(executable)
         return executable
 
 
@@ -140,11 +140,15 @@ class TracedFunction:
             versions = self._first_versions(signature, columns, rows)
         for version in versions:
             if version.confirmed and first_broken(version.guards) is None:
-                done = self._run(version, columns, start, rows, min(runs, version.most_runs), then(version.returned))
+                done = self._run(
+                    version, columns, start, rows, min(runs, version.most_runs), then(version.returned)
+                )
                 if done:
                     self._runs += done
                     return done, version.returned
-        returned = self._without_program(signature, {name: column[start : start + rows] for name, column in columns.items()}, versions)
+        returned = self._without_program(
+            signature, {name: column[start : start + rows] for name, column in columns.items()}, versions
+        )
         run(then(returned), 1, self._runtime.crew, self._runtime.timed)
         return 1, returned
 
@@ -152,20 +156,35 @@ class TracedFunction:
         if len(self._versions) == _MOST_SIGNATURES:
             del self._versions[next(iter(self._versions))]
         program = self._ready_made(signature)
-        versions = self._versions[signature, rows] = [self._version(program.at(rows), columns)] if program else []
+        versions = self._versions[signature, rows] = (
+            [self._version(program.at(rows), columns)] if program else []
+        )
         return versions
 
     def _version(self, program: Program, columns: Columns) -> _Version:
-        executable = self._runtime.prepared(self.name, Executable(lower(program)))
+        executable = self._runtime.prepared(Executable(lower(program)))
         executable.bind(self._host.arrays)
         wanted = tuple(
             (executable.slots[COLUMN + name], name, column.dtype, column.shape[1:])
             for name, column in columns.items()
             if COLUMN + name in executable.slots
         )
-        return _Version(executable, program.returned, wanted, max(int(_CALL_NANOSECONDS / (executable.nanoseconds + 1)), 1))
+        return _Version(
+            executable,
+            program.returned,
+            wanted,
+            max(int(_CALL_NANOSECONDS / (executable.nanoseconds + 1)), 1),
+        )
 
-    def _run(self, version: _Version, columns: Columns, start: int, rows: int, runs: int, after: tuple[Routine, ...]) -> int:
+    def _run(
+        self,
+        version: _Version,
+        columns: Columns,
+        start: int,
+        rows: int,
+        runs: int,
+        after: tuple[Routine, ...],
+    ) -> int:
         """Runs a program. Returns how many runs it completed before a check failed, which leaves no trace."""
         executable = version.executable
         if not executable.routine.bind_rows(version.columns, columns, start, rows):
@@ -210,7 +229,9 @@ class TracedFunction:
 
         tensors = _as_tensors(columns)
         slots = [*self._host.tensors(), *((tensor, COLUMN + name, 0) for name, tensor in tensors.items())]
-        return Trace(lambda: self._function(signature, tensors), self._host.roots(), slots, rehearsing=rehearsing)
+        return Trace(
+            lambda: self._function(signature, tensors), self._host.roots(), slots, rehearsing=rehearsing
+        )
 
     def checked(self, trace: "Trace", columns: Columns) -> _Version:
         """Makes a traced call again as a program, whose results then stand in place of PyTorch's.
@@ -220,7 +241,9 @@ class TracedFunction:
         """
         version = self._version(trace.program, columns)
         most_runs = 1 if trace.draws else version.most_runs
-        version = dataclasses.replace(version, trace=trace, guards=trace.watcher.state.guards, most_runs=most_runs)
+        version = dataclasses.replace(
+            version, trace=trace, guards=trace.watcher.state.guards, most_runs=most_runs
+        )
         rows = len(next(iter(columns.values()), ()))
         if not trace.is_matched_by(lambda: bool(self._run(version, columns, 0, rows, 1, ()))):
             raise UntraceableError("a native result that differs from PyTorch's")
@@ -231,8 +254,13 @@ class TracedFunction:
 
         A program is used only once two calls have given it, in case it froze something that no guard covers.
         """
-        waiting = [each for each in versions if each.trace and not each.confirmed and not first_broken(each.guards)]
-        twin = next((each for each in waiting if each.trace and not difference(each.trace.program, trace.program)), None)
+        waiting = [
+            each for each in versions if each.trace and not each.confirmed and not first_broken(each.guards)
+        ]
+        twin = next(
+            (each for each in waiting if each.trace and not difference(each.trace.program, trace.program)),
+            None,
+        )
         try:
             version = self.checked(trace, columns)
         except UntraceableError as error:
@@ -253,11 +281,17 @@ def difference(first: Program, second: Program) -> str | None:
 
     def carried(program: Program, call: Call) -> list[bytes]:
         buffers = [program.buffers[each.buffer] for each in call.args if isinstance(each, View)]
-        return [buffer.data.tobytes() for buffer in buffers if buffer.data is not None and call.name != "draw"]
+        return [
+            buffer.data.tobytes() for buffer in buffers if buffer.data is not None and call.name != "draw"
+        ]
 
     for ours, theirs in zip(first.calls, second.calls, strict=False):
         if (ours != theirs and repr(ours) != repr(theirs)) or carried(first, ours) != carried(second, theirs):
-            what = "a branch on a tensor's value" if ours.name == "expect" else "a Python value that changes from call to call"
+            what = (
+                "a branch on a tensor's value"
+                if ours.name == "expect"
+                else "a Python value that changes from call to call"
+            )
             return f"{what}, at {ours.where}"
     if len(first.calls) != len(second.calls) or first.returned != second.returned:
         return "work that changes from call to call"

@@ -12,7 +12,12 @@ _PURE_STANDARD = """
     typing warnings _warnings weakref _weakref _weakrefset __future__
 """
 _PURE = _LIBRARIES | set(_PURE_STANDARD.split())
-_MACHINERY = ("repertory.core.tracing", "repertory.core.backends", "repertory.core.programs", "repertory.native")
+_MACHINERY = (
+    "repertory.core.tracing",
+    "repertory.core.backends",
+    "repertory.core.programs",
+    "repertory.native",
+)
 _IMPURE = ("numpy.random", "torch.jit", "torch._dynamo", "torch.distributed", "repertory.actors")
 
 

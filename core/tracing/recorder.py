@@ -25,7 +25,9 @@ from repertory.core.tracing.watcher import unwatched
 
 _SEEN_IN_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "out")
 _WITHOUT_EFFECT = ("_assert_tensor_metadata", "is_same_size", "_has_compatible_shallow_copy_type")
-_STATISTICS = {"native_batch_norm": (3, 4)}  # It writes to these arguments, though its schema does not say so.
+_STATISTICS = {
+    "native_batch_norm": (3, 4)
+}  # It writes to these arguments, though its schema does not say so.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNDECLARED_VIEWS = ("unsafe_split", "unsafe_split_with_sizes", "_unsafe_view")
 _MOST_DEPTH = 12  # of decompositions within decompositions
@@ -104,7 +106,9 @@ class Recorder(TorchDispatchMode):
         with unwatched():
             self._dispatches += 1
             node = torch._C._current_autograd_node()
-            self._where = origins.running_line(sys._getframe()) or self._lines.get(node._sequence_nr() if node else -1, "")
+            self._where = origins.running_line(sys._getframe()) or self._lines.get(
+                node._sequence_nr() if node else -1, ""
+            )
             self._lines.setdefault(torch.autograd._get_sequence_nr() - 1, self._where)
             return self._record(function, args, kwargs)
 
@@ -133,7 +137,14 @@ class Recorder(TorchDispatchMode):
                 self.refuse(name)
             return function(*args, **kwargs)
         if function.namespace == "aten" and usual in OPERATIONS:
-            arguments = self._plain(args), tuple((key, self._plain(value)) for key, value in kwargs.items() if key not in _SEEN_IN_THE_RESULT)
+            arguments = (
+                self._plain(args),
+                tuple(
+                    (key, self._plain(value))
+                    for key, value in kwargs.items()
+                    if key not in _SEEN_IN_THE_RESULT
+                ),
+            )
             result = function(*args, **kwargs)
             self._note(usual, *arguments, result)
             return result
@@ -160,14 +171,22 @@ class Recorder(TorchDispatchMode):
         dtype = str(tensor.dtype).removeprefix("torch.")
         ordinary = type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ and not tensor.is_nested
         if dtype not in ITEMSIZES or not (ordinary and tensor.is_cpu and tensor.layout == torch.strided):
-            raise UntraceableError(f"a tensor of {dtype}" if dtype not in ITEMSIZES else "a sparse or special tensor")
+            raise UntraceableError(
+                f"a tensor of {dtype}" if dtype not in ITEMSIZES else "a sparse or special tensor"
+            )
         nbytes = tensor.untyped_storage().nbytes()
         if _storage(tensor) not in self._numbers:
             self._add(tensor, Buffer(nbytes, data=None if made else _bytes(tensor)))
         number = self._numbers[_storage(tensor)]
         if nbytes > self._buffers[number].nbytes:  # An operation has resized its `out`.
             self._buffers[number] = self._buffers[number]._replace(nbytes=nbytes)
-        return View(number, dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()) * ITEMSIZES[dtype])
+        return View(
+            number,
+            dtype,
+            tuple(tensor.shape),
+            tensor.stride(),
+            int(tensor.storage_offset()) * ITEMSIZES[dtype],
+        )
 
     def _plain(self, argument: Any) -> Any:
         if isinstance(argument, Tensor):
@@ -225,7 +244,11 @@ class Recorder(TorchDispatchMode):
             self.draws.append(fill if in_place else lambda: drawn.copy_(function(*args, **kwargs)))
             return result
         if name in draws.COMPOSED and not own_generator and "out" not in kwargs:
-            result = self._inside(draws.COMPOSED[name], args, {key: value for key, value in kwargs.items() if key != "generator"})
+            result = self._inside(
+                draws.COMPOSED[name],
+                args,
+                {key: value for key, value in kwargs.items() if key != "generator"},
+            )
             if result is not NotImplemented:
                 return result
         self.refuse(f"a random draw by {name}")
@@ -299,5 +322,8 @@ class _Functions(TorchFunctionMode):
         if function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor):
             data = args[-1] if args else kwargs.get("data")
             if isinstance(data, list | tuple) and _tensors(data):
-                self._refuse("a tensor made from a list of tensors, in place of torch.stack", origins.running_line(sys._getframe()))
+                self._refuse(
+                    "a tensor made from a list of tensors, in place of torch.stack",
+                    origins.running_line(sys._getframe()),
+                )
         return function(*args, **kwargs)

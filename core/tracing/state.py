@@ -21,10 +21,37 @@ from repertory.core.tracing import origins
 from repertory.native.machine import guards
 from repertory.native.machine.guards import ABSENT, Guard
 
+
+class Origin(NamedTuple):
+    """How some code names a piece of state, and the first line that does."""
+
+    name: str
+    where: str
+
+
 _CONSTANTS = (
-    *(type(None), type(...), type(NotImplemented), int, float, complex, str, bytes, range, slice, enum.Enum, re.Pattern),
+    type(vars(Origin)["name"]),  # a named tuple's field
+    *(
+        type(None),
+        type(...),
+        type(NotImplemented),
+        int,
+        float,
+        complex,
+        str,
+        bytes,
+        range,
+        slice,
+        enum.Enum,
+        re.Pattern,
+    ),
     *(np.generic, np.dtype, np.ufunc, np.finfo, types.GenericAlias, types.UnionType, types.CodeType),
-    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(
+        types.MemberDescriptorType,
+        types.GetSetDescriptorType,
+        types.MethodDescriptorType,
+        types.WrapperDescriptorType,
+    ),
 )
 _TORCH_CONSTANTS = ("dtype", "device", "layout", "memory_format", "finfo", "iinfo")
 # What these call is found in their attributes.
@@ -39,13 +66,6 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 _MOST_ARRAY_BYTES = 1 << 16  # A guard compares a NumPy array's bytes before every run.
 _POINTER = np.dtype(np.intp).itemsize
-
-
-class Origin(NamedTuple):
-    """How some code names a piece of state, and the first line that does."""
-
-    name: str
-    where: str
 
 
 class PythonState:
@@ -95,7 +115,9 @@ class PythonState:
         if (id(namespace), name) not in self._entries:
             self._entries.add((id(namespace), name))
             guard = guards.entry(namespace, name)
-            self._add(guard, Origin(name, where), functools.partial(self._put_back, namespace, name, guard.expected))
+            self._add(
+                guard, Origin(name, where), functools.partial(self._put_back, namespace, name, guard.expected)
+            )
             self.reach(guard.expected, Origin(name, where))
 
     def _follow(self, namespace: dict[str, Any]) -> None:
@@ -123,6 +145,8 @@ class PythonState:
             self._all((getattr(value, name) for name in _WRAPPERS[type(value)]), origin)
         elif isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType) or _is_compiled(value):
             self._compiled_function(value, origin)
+        elif isinstance(value, types.MappingProxyType):
+            self._all(gc.get_referents(value), origin)
         elif isinstance(value, np.ndarray):
             self._array(value, origin)
         else:
@@ -188,12 +212,20 @@ class PythonState:
         if array.dtype.hasobject or array.nbytes > _MOST_ARRAY_BYTES:
             self._opaque("a NumPy array that is large, or of objects", origin)
         else:
-            self._add(guards.reading(array, np.ndarray.tobytes), origin, functools.partial(np.copyto, array, array.copy()))
+            self._add(
+                guards.reading(array, np.ndarray.tobytes),
+                origin,
+                functools.partial(np.copyto, array, array.copy()),
+            )
 
     def _instance(self, value: Any, origin: Origin) -> None:
         torch = sys.modules["torch"]
         cls = type(value)
-        if cls.__module__ == "torch" and cls.__name__ in _TORCH_CONSTANTS or cls.__module__ in ("typing", "torch._ops"):
+        if (
+            (cls.__module__ == "torch"
+            and cls.__name__ in _TORCH_CONSTANTS)
+            or cls.__module__ in ("typing", "torch._ops")
+        ):
             return
         if isinstance(value, torch.Tensor):
             self._add(guards.reading(value, torch.Tensor.data_ptr), origin)
@@ -227,7 +259,9 @@ class PythonState:
         self._namespace(namespace, origin, whole=read_by_torch)
         if isinstance(value, sys.modules["torch"].nn.Module):
             for name, part in list(namespace.items()):
-                if name in ("_modules", "_parameters", "_buffers") or name.endswith(("ward_hooks", "ward_pre_hooks")):
+                if name in ("_modules", "_parameters", "_buffers") or name.endswith(
+                    ("ward_hooks", "ward_pre_hooks")
+                ):
                     self.reach(part, origin)
         elif read_by_torch:
             self._all(namespace.values(), origin)
@@ -242,7 +276,9 @@ class PythonState:
         name, where = self._origins[guard]
         if (before := self._copies.get(id(guard.holder))) is not None:
             now = guard.holder
-            changed = [key for key in {**before, **now} if before.get(key, ABSENT) is not now.get(key, ABSENT)]
+            changed = [
+                key for key in {**before, **now} if before.get(key, ABSENT) is not now.get(key, ABSENT)
+            ]
             name = next((key for key in changed if key in self._names), name)
             where = self._names.get(name, where)
         return f"a change to {name}" + (f", at {where}" if where else "")
@@ -278,7 +314,12 @@ def _is_compiled(value: Any) -> bool:
 def _slots(cls: type) -> list[str]:
     """Returns the names of the slots that Python classes have given the instances of a class."""
     declaring = [vars(base) for base in cls.__mro__ if "__slots__" in vars(base)]
-    return [name for each in declaring for name, member in each.items() if isinstance(member, types.MemberDescriptorType)]
+    return [
+        name
+        for each in declaring
+        for name, member in each.items()
+        if isinstance(member, types.MemberDescriptorType)
+    ]
 
 
 def _has_hidden_state(cls: type) -> bool:

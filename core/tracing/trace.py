@@ -33,7 +33,12 @@ class Trace:
     """
 
     def __init__(
-        self, call: Callable[[], Any], roots: Iterable[Any], slots: Iterable[tuple[Tensor, str, int]], *, rehearsing: bool
+        self,
+        call: Callable[[], Any],
+        roots: Iterable[Any],
+        slots: Iterable[tuple[Tensor, str, int]],
+        *,
+        rehearsing: bool,
     ) -> None:
         self.watcher = Watcher(roots, rehearsing=rehearsing)
         recorder = Recorder(slots, self.watcher.refuse)
@@ -53,6 +58,19 @@ class Trace:
         self.problem = self.watcher.problem or changed
         self.passing = not self.watcher.problem
 
+    def lasting_effect(self, spared: str) -> str | None:
+        """Names a random draw, or a change to any lasting tensor but those whose slot starts with `spared`."""
+        buffers = self.program.buffers
+        changed = {
+            number for number in self._overwritten if not (buffers[number].slot or "").startswith(spared)
+        }
+        for call in self.program.calls:
+            if call.name == "draw":
+                return f"a random draw, at {call.where},"
+            if any(view and view.buffer in changed for view in call.results):
+                return f"a change to a tensor that the model keeps, at {call.where},"
+        return "a change to a tensor that the model keeps" if changed else None
+
     def undo(self) -> None:
         """Takes back what a rehearsed call did: to Python's state, to tensors and to the generator."""
         self.watcher.state.restore()
@@ -69,8 +87,12 @@ class Trace:
         random_state = torch.get_rng_state()
         self._rewind()
         if run() and torch.equal(torch.get_rng_state(), random_state):
-            scale = max((_size(expected.view(dtype)) for _, expected, dtype in results if "float" in dtype), default=0)
-            if all(_agree(memory.view(dtype), expected.view(dtype), scale) for memory, expected, dtype in results):
+            scale = max(
+                (_size(expected.view(dtype)) for _, expected, dtype in results if "float" in dtype), default=0
+            )
+            if all(
+                _agree(memory.view(dtype), expected.view(dtype), scale) for memory, expected, dtype in results
+            ):
                 return True
         for memory, expected, _ in results:
             memory[:] = expected
@@ -87,6 +109,9 @@ def _agree(actual: Array, expected: Array, scale: float) -> bool:
     if actual.dtype.kind != "f":
         return np.array_equal(actual, expected)
     finite = np.isfinite(expected)
-    if not (np.array_equal(actual[~finite], expected[~finite], equal_nan=True) and np.isfinite(actual[finite]).all()):
+    if not (
+        np.array_equal(actual[~finite], expected[~finite], equal_nan=True)
+        and np.isfinite(actual[finite]).all()
+    ):
         return False
     return _size(actual[finite] - expected[finite]) <= _TOLERANCE * _size(expected) + 1e-5 * scale

@@ -5,15 +5,26 @@ import dis
 import gc
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
 from repertory.core.tracing import origins
 from repertory.core.tracing.state import Origin, PythonState
 
-_CALLED_UNNAMED = "forward backward train __call__ __getattr__ __getitem__ __iter__ __next__ __enter__ __exit__"
-_COMPUTED_NAMES = {"getattr", "setattr", "hasattr", "delattr", "vars", "__dict__", "attrgetter", "__getattribute__"}
+_CALLED_UNNAMED = (
+    "forward backward train __call__ __getattr__ __getitem__ __iter__ __next__ __enter__ __exit__"
+)
+_COMPUTED_NAMES = {
+    "getattr",
+    "setattr",
+    "hasattr",
+    "delattr",
+    "vars",
+    "__dict__",
+    "attrgetter",
+    "__getattribute__",
+}
 _IMPURE_BUILTINS = {"print", "open", "input", "exec", "eval", "globals", "breakpoint"}
 # With these, a tensor's values reach Python without passing through an operation.
 _ESCAPES = {"numpy", "tolist", "data_ptr", "untyped_storage", "apply_", "map_"}
@@ -83,7 +94,9 @@ class Watcher:
             self._importing = frame
         elif origins.is_impure(module):
             if frame.f_back and origins.is_users(origins.module_of(frame.f_back)):
-                self.refuse(f"a call of {module}.{frame.f_code.co_name}, at {origins.running_line(frame.f_back)}")
+                self.refuse(
+                    f"a call of {module}.{frame.f_code.co_name}, at {origins.running_line(frame.f_back)}"
+                )
         elif frame.f_code not in self._looked_at:
             self._looked_at.add(frame.f_code)
             if not origins.is_trusted(module):
@@ -95,7 +108,9 @@ class Watcher:
         name, owner = function.__name__, function.__self__
         escapes = name in _ESCAPES and isinstance(owner, self._torch.Tensor)
         impure = name in _IMPURE_BUILTINS and isinstance(owner, types.ModuleType)
-        if (escapes or impure or type(owner) is self._torch.Generator) and (where := origins.running_line(frame)):
+        if (escapes or impure or type(owner) is self._torch.Generator) and (
+            where := origins.running_line(frame)
+        ):
             self.refuse(f"a call of {name}(), at {where}")
 
     def _look_at(self, code: CodeType, namespace: dict[str, Any]) -> None:
@@ -118,21 +133,31 @@ class Watcher:
             else:
                 self.state.mention(name, where)
                 continue
-            if value is sys.modules["numpy"] and "random" in code.co_names and origins.is_users(str(namespace.get("__name__"))):
+            if (
+                value is sys.modules["numpy"]
+                and "random" in code.co_names
+                and origins.is_users(str(namespace.get("__name__")))
+            ):
                 self.refuse(f"a draw from NumPy, at {_first_mention(code, 'random')}")
 
-    def sharing_modules(self) -> frozenset[str]:
-        """Returns the names of the users' modules whose code could change what is guarded.
 
-        They are those that took part in the call, and those whose globals lead to something with a guard on it.
-        """
-        guarded = {key for key, holder in self.state.mutable.items() if not _is_definitions(holder)}
-        modules = {name: module for name, module in list(sys.modules.items()) if _is_users_file(name, module)}
-        return frozenset(self.modules | {name for name, module in modules.items() if _leads_to(module, guarded)})
+def sharing_modules(watchers: Sequence[Watcher]) -> set[str]:
+    """Returns the names of the users' modules whose code could change what the watchers have guarded.
+
+    They are those that took part in the calls, and those whose globals lead to something with a guard on it.
+    """
+    guarded = {
+        key for each in watchers for key, holder in each.state.mutable.items() if not _is_definitions(holder)
+    }
+    modules = {name: module for name, module in list(sys.modules.items()) if _is_users_file(name, module)}
+    leading = {name for name, module in modules.items() if _leads_to(module, guarded)}
+    return leading.union(*(each.modules for each in watchers))
 
 
 def _first_mention(code: CodeType, name: str) -> str:
-    lines = (each.positions.lineno for each in dis.get_instructions(code) if each.argval == name and each.positions)
+    lines = (
+        each.positions.lineno for each in dis.get_instructions(code) if each.argval == name and each.positions
+    )
     return origins.place(code, next(lines, None))
 
 
@@ -173,7 +198,9 @@ def _leads_to(module: types.ModuleType, wanted: set[int]) -> bool:
     pending = [value for name, value in vars(module).items() if not name.startswith("__")]
     while pending and len(seen) < _MOST_SEARCHED:
         value = pending.pop()
-        if id(value) in seen or isinstance(value, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType):
+        if id(value) in seen or isinstance(
+            value, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType
+        ):
             continue
         if id(value) in wanted:
             return True

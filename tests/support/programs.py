@@ -38,7 +38,9 @@ def flags(*shape):
 
 def special(*shape, share=0.3):
     """Normal numbers, among which are NaN, infinities, zeros and extremes."""
-    return lambda rng: np.where(rng.random(shape) < share, rng.choice(SPECIAL, shape), 3 * rng.standard_normal(shape)).astype(np.float32)
+    return lambda rng: np.where(
+        rng.random(shape) < share, rng.choice(SPECIAL, shape), 3 * rng.standard_normal(shape)
+    ).astype(np.float32)
 
 
 def results_and_gradients(function, inputs, gradients):
@@ -50,7 +52,9 @@ def results_and_gradients(function, inputs, gradients):
     if gradients and trained:
         parameters = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
         loss = sum((y * (torch.arange(y.numel()) % 7 - 2.5).reshape(y.shape)).sum() for y in trained)
-        found = torch.autograd.grad(loss, [x for x in inputs + parameters if x.requires_grad], allow_unused=True)
+        found = torch.autograd.grad(
+            loss, [x for x in inputs + parameters if x.requires_grad], allow_unused=True
+        )
         results += [gradient for gradient in found if gradient is not None]
     return [y.detach() for y in results]
 
@@ -61,7 +65,9 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
     draw = lambda: [np.array(make(rng)) for make in makers]  # noqa: E731
 
     def eager(arrays):
-        return [y.numpy() for y in results_and_gradients(function, list(map(torch.from_numpy, arrays)), gradients)]
+        return [
+            y.numpy() for y in results_and_gradients(function, list(map(torch.from_numpy, arrays)), gradients)
+        ]
 
     def write(_, tensors):
         inputs = [tensors[f"in{i}"][0] for i in range(len(makers))]
@@ -89,12 +95,16 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
         torch.manual_seed(attempt)
         columns = columns_for(arrays)
         assert traced._run(version, columns, 0, 1, 1, ()) == 1
-        actual = [columns[f"out{i}"][0] for i in range(len(examples))] + [tensor.numpy() for tensor in state.values()]
+        actual = [columns[f"out{i}"][0] for i in range(len(examples))] + [
+            tensor.numpy() for tensor in state.values()
+        ]
         for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             if theirs.dtype.kind != "f":
                 np.testing.assert_array_equal(ours, theirs, err_msg=f"result {number}")
                 continue
             usual = np.abs(theirs[np.abs(theirs) < 1e4])
             floor = tolerance * max(usual.max(initial=0), 1)
-            np.testing.assert_allclose(ours, theirs, rtol=10 * tolerance, atol=floor, err_msg=f"result {number}")
+            np.testing.assert_allclose(
+                ours, theirs, rtol=10 * tolerance, atol=floor, err_msg=f"result {number}"
+            )
     return version.executable

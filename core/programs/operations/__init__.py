@@ -3,7 +3,24 @@
 An operation that is not here is traced through PyTorch's own decomposition into simpler ones, if it has one.
 """
 
-from repertory.core.programs.operations import arithmetic, convolutions, indexing, layers, products, reductions, shapes
+from repertory.core.programs.operations import (
+    arithmetic,
+    convolutions,
+    indexing,
+    layers,
+    products,
+    reductions,
+    shapes,
+)
 from repertory.core.programs.operations.table import OPERATIONS
 
-__all__ = ["OPERATIONS", "arithmetic", "convolutions", "indexing", "layers", "products", "reductions", "shapes"]
+__all__ = [
+    "OPERATIONS",
+    "arithmetic",
+    "convolutions",
+    "indexing",
+    "layers",
+    "products",
+    "reductions",
+    "shapes",
+]

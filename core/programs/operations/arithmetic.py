@@ -40,6 +40,7 @@ operation("rsub")(lambda a, b, alpha=1: b - a * alpha)
 operation("reciprocal")(lambda a: 1 / a)
 operation("addcmul")(lambda a, b, c, value=1: elementwise("multiply_add", b * value, c, a))
 operation("addcdiv")(lambda a, b, c, value=1: a + b * value / c)
+operation("exp2")(lambda a: elementwise("pow", 2.0, a))
 operation("log2")(lambda a: a.apply("log") / math.log(2))
 operation("log10")(lambda a: a.apply("log") / math.log(10))
 operation("isnan")(lambda a: a.apply("ne", a))
@@ -146,7 +147,9 @@ def _xlogy(a: Any, b: Any) -> Value:
 
 
 @operation("nan_to_num")
-def _nan_to_num(a: Value, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Value:
+def _nan_to_num(
+    a: Value, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Value:
     if not a.real:
         return a
     largest = float(np.finfo(a.dtype).max)

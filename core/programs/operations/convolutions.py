@@ -26,7 +26,9 @@ class _Windows(NamedTuple):
     @classmethod
     def of(cls, count: tuple[int, ...], *options: int | Sequence[int]) -> "_Windows":
         """Takes the size, stride, padding and dilation, each as one number or one for each axis."""
-        size, stride, padding, dilation = (tuple(np.broadcast_to(each, len(count)).tolist()) for each in options)
+        size, stride, padding, dilation = (
+            tuple(np.broadcast_to(each, len(count)).tolist()) for each in options
+        )
         return cls(size, stride, padding, dilation, count)
 
     def _padded_shape(self, shape: tuple[int, ...]) -> tuple[list[int], list[int]]:
@@ -34,15 +36,23 @@ class _Windows(NamedTuple):
         leading = len(shape) - len(self.size)
         sides = [
             max((count - 1) * stride + (size - 1) * dilation + 1, side + padding)
-            for side, (size, stride, padding, dilation, count) in zip(shape[leading:], zip(*self, strict=True), strict=True)
+            for side, (size, stride, padding, dilation, count) in zip(
+                shape[leading:], zip(*self, strict=True), strict=True
+            )
         ]
         return [*[0] * leading, *self.padding], [*shape[:leading], *sides]
 
     def _view(self, image: Value) -> Value:
         leading = image.ndim - len(self.size)
         steps = image.strides[leading:]
-        strides = [step * factor for factors in (self.stride, self.dilation) for step, factor in zip(steps, factors, strict=True)]
-        return image.strided((*image.shape[:leading], *self.count, *self.size), (*image.strides[:leading], *strides))
+        strides = [
+            step * factor
+            for factors in (self.stride, self.dilation)
+            for step, factor in zip(steps, factors, strict=True)
+        ]
+        return image.strided(
+            (*image.shape[:leading], *self.count, *self.size), (*image.strides[:leading], *strides)
+        )
 
     def over(self, image: Value, fill: float = 0) -> Value:
         """Returns the windows over an image, as [..., *count, *size]."""
@@ -62,7 +72,9 @@ class _Windows(NamedTuple):
         image = windows.builder.empty(sides, windows.dtype, order).assign(0)
         for total, part in zip(self.places(self._view(image)), self.places(windows), strict=True):
             total.assign(total + part)
-        return image.strided(shape, image.strides, sum(map(math.prod, zip(before, image.strides, strict=True))))
+        return image.strided(
+            shape, image.strides, sum(map(math.prod, zip(before, image.strides, strict=True)))
+        )
 
 
 class _Convolution:
@@ -116,19 +128,33 @@ def _convolution(result: Value, a: Value, weight: Value, bias: Value | None, *op
 
 
 @operation("convolution_backward")
-def _convolution_backward(gradient: Value, a: Value, weight: Value, _: Any, *options: Any) -> tuple[Value, ...]:
+def _convolution_backward(
+    gradient: Value, a: Value, weight: Value, _: Any, *options: Any
+) -> tuple[Value, ...]:
     *sliding, transposed, _, groups, _ = options
     convolution = _Convolution(weight, (a if transposed else gradient).shape[2:], groups, *sliding)
     if transposed:
-        return convolution.forward(gradient), convolution.to_weight(a, gradient), gradient.sum(0, *range(2, a.ndim))
-    return convolution.to_image(gradient, a.shape), convolution.to_weight(gradient, a), convolution.bias_gradient(gradient)
+        return (
+            convolution.forward(gradient),
+            convolution.to_weight(a, gradient),
+            gradient.sum(0, *range(2, a.ndim)),
+        )
+    return (
+        convolution.to_image(gradient, a.shape),
+        convolution.to_weight(gradient, a),
+        convolution.bias_gradient(gradient),
+    )
 
 
 @operation("max_pool2d_with_indices", takes_result=True)
-def _max_pool(result: Value, a: Value, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any) -> tuple[Value, Value]:
+def _max_pool(
+    result: Value, a: Value, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
+) -> tuple[Value, Value]:
     sliding = _Windows.of(result.shape[-2:], size, stride or size, padding, dilation)
     pixels = a.builder.constant(np.arange(math.prod(a.shape[-2:])).reshape(a.shape[-2:]), "float32")
-    places = zip(sliding.places(sliding.over(a, -math.inf)), sliding.places(sliding.over(pixels, -1)), strict=True)
+    places = zip(
+        sliding.places(sliding.over(a, -math.inf)), sliding.places(sliding.over(pixels, -1)), strict=True
+    )
     largest, index = next(places)
     for value, pixel in places:
         # As in PyTorch, the first of the largest wins, but the last NaN. Padding never does.
@@ -144,7 +170,9 @@ def _max_pool_backward(gradient: Value, a: Value, *options: Any) -> Value:
     return scatter(zeros, -1, index, gradient, "add")
 
 
-def _averaging(a: Value, count: tuple[int, ...], size: Any, stride: Any = (), padding: Any = 0, *options: Any) -> tuple[_Windows, Value]:
+def _averaging(
+    a: Value, count: tuple[int, ...], size: Any, stride: Any = (), padding: Any = 0, *options: Any
+) -> tuple[_Windows, Value]:
     """Returns the windows of an average pooling, and what each one's sum is divided by."""
     _, with_padding, divisor = (*options, *(False, True, None)[len(options) :])
     sliding = _Windows.of(count, size, stride or size, padding, 1)
@@ -200,7 +228,9 @@ def _adaptive_average_pool_backward(gradient: Value, a: Value) -> Value:
 @operation("adaptive_max_pool2d", takes_result=True)
 def _adaptive_max_pool(result: Value, a: Value, _: Any) -> tuple[Value, Value]:
     indices = a.builder.empty(result.shape, "int64")
-    pixels = a.builder.constant(np.arange(math.prod(a.shape[-2:])).reshape(a.shape[-2:]), "int64").expand(a.shape)
+    pixels = a.builder.constant(np.arange(math.prod(a.shape[-2:])).reshape(a.shape[-2:]), "int64").expand(
+        a.shape
+    )
     for (part, index), (numbers, _) in zip(_cells(a, indices), _cells(pixels, indices), strict=True):
         best = part.reshape(*a.shape[:-2], -1).along("locate", -1, False, dtype="int64")
         index.assign(gather(numbers.reshape(*a.shape[:-2], -1), -1, best).unsqueeze(-1))

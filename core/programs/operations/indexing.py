@@ -53,7 +53,9 @@ def scatter(a: Value, dim: int, index: Value, source: Operand, reduce: str | Non
     if reduce not in (None, "add"):
         raise UntraceableError(f"reduce={reduce}")
     result = a.copy(computed_in(a.dtype), a.order)
-    values = source.to(result.dtype) if isinstance(source, Value) else a.builder.constant(source, result.dtype)
+    values = (
+        source.to(result.dtype) if isinstance(source, Value) else a.builder.constant(source, result.dtype)
+    )
     values = values.strided(index.shape, values.strides) if values.ndim else values.expand(index.shape)
     _indexed("put_add" if reduce else "put", values, index, result, dim)
     return result
@@ -136,7 +138,9 @@ def _index(a: Value, indices: Sequence[Value | None]) -> Value:
 
 
 @operation("index_put", "_index_put_impl", "_unsafe_index_put")
-def _index_put(a: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False, unsafe: bool = False) -> Value:
+def _index_put(
+    a: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False, unsafe: bool = False
+) -> Value:
     *leading, mask = indices
     if mask is not None and mask.dtype == "bool" and not any(leading) and values.size == 1:
         mask = mask.reshape(*mask.shape, *[1] * (a.ndim - len(leading) - mask.ndim))

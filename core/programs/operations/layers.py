@@ -59,7 +59,9 @@ def _rows(a: Value, width: int) -> Value:
     return a.reshape(-1, width).contiguous()
 
 
-def _normalize_rows(a: Value, weight: Value | None, bias: Value | None, eps: float) -> tuple[Value, Value, Value]:
+def _normalize_rows(
+    a: Value, weight: Value | None, bias: Value | None, eps: float
+) -> tuple[Value, Value, Value]:
     """Returns contiguous rows standardised and scaled, with each row's mean and 1 over its deviation."""
     builder, (rows, width) = a.builder, a.shape
     weight, bias = (
@@ -75,14 +77,18 @@ def _normalize_rows(a: Value, weight: Value | None, bias: Value | None, eps: flo
     return result, mean, scale
 
 
-def _rows_backward(gradient: Value, a: Value, mean: Value, scale: Value, weight: Value | None) -> tuple[Value, Value]:
+def _rows_backward(
+    gradient: Value, a: Value, mean: Value, scale: Value, weight: Value | None
+) -> tuple[Value, Value]:
     """Returns the gradients of `_normalize_rows` at its input and at its weight."""
     builder, width = a.builder, a.shape[1]
     mean, scale = mean.reshape(-1, 1), scale.reshape(-1, 1)
     weight = builder.full([width], 1, a.dtype) if weight is None else _rows(weight, width)
     if a.dtype != "float32":
         standard, scaled = (a - mean) * scale, gradient * weight
-        return (scaled - scaled.mean(1) - standard * (scaled * standard).mean(1)) * scale, (gradient * standard).sum(0)
+        return (scaled - scaled.mean(1) - standard * (scaled * standard).mean(1)) * scale, (
+            gradient * standard
+        ).sum(0)
     at_input, at_weight = builder.empty(a.shape), builder.empty([width])
     builder.emit("layer_norm_slope", "float32", [at_input, gradient, a, mean, scale, weight])
     builder.emit("layer_norm_weight_slope", "float32", [at_weight, gradient, a, mean, scale])
@@ -90,7 +96,9 @@ def _rows_backward(gradient: Value, a: Value, mean: Value, scale: Value, weight:
 
 
 @operation("native_layer_norm")
-def _layer_norm(a: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float) -> tuple[Value, ...]:
+def _layer_norm(
+    a: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
+) -> tuple[Value, ...]:
     return _normalize_rows(_rows(a, math.prod(shape)), weight, bias, eps)
 
 
@@ -120,7 +128,9 @@ def _group_norm(a: Value, weight: Value | None, bias: Value | None, *sizes: Any)
 
 
 @operation("native_group_norm_backward")
-def _group_norm_backward(gradient: Value, a: Value, mean: Value, scale: Value, weight: Value | None, *sizes: Any) -> tuple[Value, ...]:
+def _group_norm_backward(
+    gradient: Value, a: Value, mean: Value, scale: Value, weight: Value | None, *sizes: Any
+) -> tuple[Value, ...]:
     _, channels, area, groups, _ = sizes
     width, others = channels // groups * area, [0, *range(2, a.ndim)]
     rows = _rows(a, width)
@@ -130,7 +140,9 @@ def _group_norm_backward(gradient: Value, a: Value, mean: Value, scale: Value, w
 
 
 @operation("native_batch_norm")
-def _batch_norm(a: Value, weight: Value | None, bias: Value | None, *statistics: Any) -> tuple[Value | None, ...]:
+def _batch_norm(
+    a: Value, weight: Value | None, bias: Value | None, *statistics: Any
+) -> tuple[Value | None, ...]:
     running_mean, running_variance, training, momentum, eps = statistics
     if not training:
         scale = (_by_channel(running_variance, a) + eps).apply("rsqrt")
@@ -141,13 +153,17 @@ def _batch_norm(a: Value, weight: Value | None, bias: Value | None, *statistics:
     squares = centred.reduce("squares", others)
     if running_mean is not None:
         running_mean.assign(mean.reshape(-1) * momentum + running_mean * (1 - momentum))
-        running_variance.assign(squares.reshape(-1) * (momentum / (count - 1)) + running_variance * (1 - momentum))
+        running_variance.assign(
+            squares.reshape(-1) * (momentum / (count - 1)) + running_variance * (1 - momentum)
+        )
     scale = (squares / count + eps).apply("rsqrt")
     return _affine(centred * scale, weight, bias), mean, scale
 
 
 @operation("native_batch_norm_backward")
-def _batch_norm_backward(gradient: Value, a: Value, weight: Value | None, *statistics: Any) -> tuple[Value, ...]:
+def _batch_norm_backward(
+    gradient: Value, a: Value, weight: Value | None, *statistics: Any
+) -> tuple[Value, ...]:
     running_mean, running_variance, mean, scale, training, eps, _ = statistics
     if not training:
         mean, scale = running_mean, (running_variance + eps).apply("rsqrt")
@@ -160,7 +176,9 @@ def _batch_norm_backward(gradient: Value, a: Value, weight: Value | None, *stati
 
 
 @operation("_weight_norm_interface_backward")
-def _weight_norm_backward(gradient: Value, direction: Value, length: Value, norm: Value, dim: int) -> tuple[Value, Value]:
+def _weight_norm_backward(
+    gradient: Value, direction: Value, length: Value, norm: Value, dim: int
+) -> tuple[Value, Value]:
     along = (gradient * direction).sum(*(axis for axis in range(direction.ndim) if axis != dim)) / norm
     return (gradient - direction * (along / norm)) * (length / norm), along
 

@@ -24,7 +24,13 @@ def matmul(a: Value, b: Value, addend: Value | None = None, order: list[int] | N
     result = builder.empty((*batches, m, n), order=order)
     unused = builder.constant(0, "float32")
     added = unused if addend is None else addend.expand(result.shape).unsqueeze(-3)
-    builder.emit(PRODUCT, "float32", [result.unsqueeze(-3), left, right, added, unused], addend is not None, Finish.PLAIN)
+    builder.emit(
+        PRODUCT,
+        "float32",
+        [result.unsqueeze(-3), left, right, added, unused],
+        addend is not None,
+        Finish.PLAIN,
+    )
     return result
 
 
@@ -46,7 +52,9 @@ operation("dot")(lambda a, b: (a * b).sum(0))
 _KEYS_FIRST = [3, 0, 1, 2]
 
 
-def _attention_weights(query: Value, key: Value, causal: bool, mask: Value | None, scale: float | None) -> tuple[Value, float]:
+def _attention_weights(
+    query: Value, key: Value, causal: bool, mask: Value | None, scale: float | None
+) -> tuple[Value, float]:
     """Returns the weights [batch, heads, queries, keys], and the factor by which the scores were scaled."""
     if query.shape[1] != key.shape[1]:
         raise UntraceableError("grouped heads")
@@ -54,13 +62,21 @@ def _attention_weights(query: Value, key: Value, causal: bool, mask: Value | Non
     scores = matmul(query, key.T, order=_KEYS_FIRST)
     scores = scores * scale if mask is None else scores.apply("multiply_add", scale, mask)
     if causal:
-        scores = scores + query.builder.constant(np.where(np.tri(*scores.shape[-2:]), 0, -np.inf), query.dtype)
+        scores = scores + query.builder.constant(
+            np.where(np.tri(*scores.shape[-2:]), 0, -np.inf), query.dtype
+        )
     return safe_softmax(scores, -1), scale
 
 
 @operation("_scaled_dot_product_flash_attention_for_cpu", takes_result=True)
 def _attention(
-    result: Value, query: Value, key: Value, value: Value, dropout: float = 0, causal: bool = False, **options: Any
+    result: Value,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float = 0,
+    causal: bool = False,
+    **options: Any,
 ) -> tuple[Value, None]:
     weights, _ = _attention_weights(query, key, causal, options.get("attn_mask"), options.get("scale"))
     return matmul(weights, value, order=result.order), None  # Only the backward pass would read the second.

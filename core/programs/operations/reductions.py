@@ -26,7 +26,9 @@ def _along(a: Value, dim: int | None) -> tuple[Value, int]:
 for _name, _kernel in {"sum": "sum", "prod": "product", "amax": "largest", "amin": "smallest"}.items():
 
     @operation(_name, takes_result=True)
-    def _reduce(result: Value, a: Value, dim: Dims = None, keepdim: bool = False, *, kernel: str = _kernel) -> Value:
+    def _reduce(
+        result: Value, a: Value, dim: Dims = None, keepdim: bool = False, *, kernel: str = _kernel
+    ) -> Value:
         return a.to(result.dtype).reduce(kernel, _axes(a, dim))
 
 
@@ -48,17 +50,25 @@ def _all(a: Value, dim: Dims = None, keepdim: bool = False) -> Value:
 for _name, _smallest in {"max": False, "min": True}.items():
 
     @operation(f"arg{_name}")
-    def _locate(a: Value, dim: int | None = None, keepdim: bool = False, *, smallest: bool = _smallest) -> Value:
+    def _locate(
+        a: Value, dim: int | None = None, keepdim: bool = False, *, smallest: bool = _smallest
+    ) -> Value:
         a, axis = _along(a, dim)
         return a.along("locate", axis, smallest, dtype="int64")
 
     @operation(_name)
-    def _extreme(a: Value, dim: int | None = None, keepdim: bool = False, *, smallest: bool = _smallest) -> tuple[Value, Value]:
-        return a.reduce("smallest" if smallest else "largest", _axes(a, dim)), _locate(a, dim, smallest=smallest)
+    def _extreme(
+        a: Value, dim: int | None = None, keepdim: bool = False, *, smallest: bool = _smallest
+    ) -> tuple[Value, Value]:
+        return a.reduce("smallest" if smallest else "largest", _axes(a, dim)), _locate(
+            a, dim, smallest=smallest
+        )
 
 
 @operation("var_mean")
-def _var_mean(a: Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> tuple[Value, Value]:
+def _var_mean(
+    a: Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Value, Value]:
     axes = _axes(a, dim)
     mean = a.mean(*axes)
     freedom = math.prod(a.shape[axis] for axis in axes) - (1 if correction is None else correction)

@@ -10,7 +10,9 @@ from repertory.core.programs.values import Operand, Value, computed_in
 
 operation("clone", "_to_copy", "draw")(lambda a, **_: a)
 operation("copy", "fill")(lambda _, source, *__, **___: source)
-operation("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")(lambda *_: None)
+operation("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")(
+    lambda *_: None
+)
 operation("zero", "zeros", "zeros_like", "new_zeros")(lambda *_: 0)
 operation("ones", "ones_like", "new_ones")(lambda *_: 1)
 operation("full", "full_like", "new_full", "scalar_tensor")(lambda *args: args[-1])
@@ -91,7 +93,9 @@ def _constant_pad(result: Value, a: Value, pad: Sequence[int], value: float = 0)
 
 
 @operation("slice_backward", takes_result=True)
-def _slice_backward(result: Value, gradient: Value, _: Any, dim: int, start: int, end: int, step: int) -> Value:
+def _slice_backward(
+    result: Value, gradient: Value, _: Any, dim: int, start: int, end: int, step: int
+) -> Value:
     if gradient.shape == result.shape:
         return gradient
     spread = _like(result).assign(0)

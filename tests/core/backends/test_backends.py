@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from repertory.core.algorithms import lookup
-from repertory.core.algorithms.base import Batch, Explorer
+from repertory.core.algorithms.context import Batch, Explorer
 from repertory.core.algorithms.dqn import DQN
 from repertory.core.backends.device import Device, Graphed
 from repertory.core.backends.interface import Backend

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repertory.core.algorithms.base import Explorer
+from repertory.core.algorithms.context import Explorer
 from repertory.core.config import yaml_text
 from repertory.core.config.load import SHIPPED, load_config, parse_overrides
 from repertory.core.errors import ConfigError

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 UNARY = """neg sign sgn abs relu sqrt rsqrt exp expm1 log log1p log2 log10 tanh sigmoid erf erfc sin cos tan asin acos atan
     sinh cosh asinh atanh floor ceil trunc round reciprocal square isnan isinf isfinite nan_to_num logical_not exp2 frac"""
 ACTIVATIONS = "silu elu selu celu gelu leaky_relu softplus mish hardtanh relu6 hardswish hardsigmoid logsigmoid softsign tanhshrink"
-BINARY = "add sub mul div maximum minimum eq ne lt le gt ge atan2 logical_and logical_or logical_xor xlogy pow"
+BINARY = (
+    "add sub mul div maximum minimum eq ne lt le gt ge atan2 logical_and logical_or logical_xor xlogy pow"
+)
 X, Y, CUBE = normal(5, 19), normal(19), normal(3, 5, 9)
 IMAGE = normal(3, 4, 9, 7)
 
@@ -155,17 +157,25 @@ def test_layers(case):
 
 @pytest.mark.usefixtures("instruction_set")
 def test_elementwise_functions_with_nan_and_infinities():
-    functions = [getattr(torch, name) for name in UNARY.split()] + [getattr(F, name) for name in ACTIVATIONS.split()]
+    functions = [getattr(torch, name) for name in UNARY.split()] + [
+        getattr(F, name) for name in ACTIVATIONS.split()
+    ]
 
     def everything(x, y):
-        return [f(x) for f in functions] + [getattr(torch, name)(x, y) for name in BINARY.split()] + [x.clamp(-1, 2), x.clamp(y, y + 1)]
+        return (
+            [f(x) for f in functions]
+            + [getattr(torch, name)(x, y) for name in BINARY.split()]
+            + [x.clamp(-1, 2), x.clamp(y, y + 1)]
+        )
 
     assert_native_equals_eager(everything, special(601), special(601), gradients=False)
 
 
 @pytest.mark.parametrize("name", [*ACTIVATIONS.split(), "relu", "tanh", "sigmoid"])
 def test_activations_have_their_gradients(name):
-    assert_native_equals_eager(getattr(F, name), lambda rng: np.append(np.float32([0, 30, -30]), 3 * normal(50)(rng)))
+    assert_native_equals_eager(
+        getattr(F, name), lambda rng: np.append(np.float32([0, 30, -30]), 3 * normal(50)(rng))
+    )
 
 
 def test_our_series_are_accurate_to_a_few_last_digits():
@@ -174,7 +184,9 @@ def test_our_series_are_accurate_to_a_few_last_digits():
     def errors(x):
         names = ("exp", "expm1", "tanh", "sigmoid", "erf", "log", "log1p")
         pairs = [(getattr(x, name)(), getattr(x.double(), name)()) for name in names]
-        return [((ours / exact - 1).abs() > 1e-6).logical_and(exact.abs() > 1e-37).sum() for ours, exact in pairs]
+        return [
+            ((ours / exact - 1).abs() > 1e-6).logical_and(exact.abs() > 1e-37).sum() for ours, exact in pairs
+        ]
 
     assert not any(errors(torch.from_numpy(x)))
     assert_native_equals_eager(errors, lambda _: x, gradients=False)
@@ -183,16 +195,33 @@ def test_our_series_are_accurate_to_a_few_last_digits():
 @pytest.mark.usefixtures("instruction_set")
 def test_reductions_and_layers_with_nan_and_infinities():
     def everything(x, w):
-        extremes = (x.amax(1), x.amin(0), *x.max(1), x.argmin(1), x.sort(stable=True).indices, F.max_pool2d(x[None], 2))
+        extremes = (
+            x.amax(1),
+            x.amin(0),
+            *x.max(1),
+            x.argmin(1),
+            x.sort(stable=True).indices,
+            F.max_pool2d(x[None], 2),
+        )
         x = x.where(x.abs().nan_to_num(0, 0) < 1e4, 1)  # Sums of huge numbers depend on their order.
-        return *extremes, x.sum(1), x.softmax(1), x.log_softmax(0), x.logsumexp(1), F.layer_norm(x, [37]), (x @ w).relu()
+        return (
+            *extremes,
+            x.sum(1),
+            x.softmax(1),
+            x.log_softmax(0),
+            x.logsumexp(1),
+            F.layer_norm(x, [37]),
+            (x @ w).relu(),
+        )
 
     assert_native_equals_eager(everything, special(40, 37, share=0.05), normal(37, 18), gradients=False)
 
 
 def test_a_nan_gradient_stops_at_a_dead_relu_as_in_pytorch():
     layers = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 16))
-    assert_native_equals_eager(lambda x, scale: layers(x) * scale, normal(9, 4), lambda rng: np.float32([[np.nan]] + [[1]] * 8))
+    assert_native_equals_eager(
+        lambda x, scale: layers(x) * scale, normal(9, 4), lambda rng: np.float32([[np.nan]] + [[1]] * 8)
+    )
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -203,7 +232,13 @@ def test_products_of_any_size_and_layout(seed):
 
     def products(a, b, bias):
         a_t, b_t = a.t().contiguous().t(), b.t().contiguous().t()
-        return a @ b, torch.addmm(bias, a, b_t).relu() @ b.t(), a_t @ b + bias, (a_t @ b_t).tanh(), a[:, ::2] @ b[::2]
+        return (
+            a @ b,
+            torch.addmm(bias, a, b_t).relu() @ b.t(),
+            a_t @ b + bias,
+            (a_t @ b_t).tanh(),
+            a[:, ::2] @ b[::2],
+        )
 
     # Whole numbers add up exactly, so no ReLU tips.
     inputs = (integers(-2, 3, *shape, dtype=np.float32) for shape in ((m, k), (k, n), (n,)))

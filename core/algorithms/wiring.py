@@ -1,0 +1,267 @@
+"""What the runtime asks of every algorithm. It all follows from what the algorithm declares and overrides."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from repertory.core.algorithms.acting import FAULT, NOISE, ActingFunctions, Way, checked_names
+from repertory.core.algorithms.context import Explorer
+from repertory.core.algorithms.objectives import Objective, TargetUpdate
+from repertory.core.backends import optimizers
+from repertory.core.backends.all_reduce import AllReduce
+from repertory.core.backends.interface import Acting, Backend, Network, Programs, Trainer, Training
+from repertory.core.backends.select import make_network, make_trainer
+from repertory.core.data import columns
+from repertory.core.data.columns import Columns, Data, Field, Fields
+from repertory.core.data.fragments import RUNNING_RETURN
+from repertory.core.errors import ConfigError
+from repertory.core.seeds import Seeds
+
+_OURS = "repertory.core."
+_ACT = ["model", "observation", "state", "mask", "noise"]
+# These are given the columns on the trainer's device.
+_GET_DATA = ("update", "learn", "targets", "appraise", "values_and_log_probs", "digest", "compute_gradient")
+
+
+class Wiring:
+    """The part of `Algorithm` that joins it to networks and trainers. A subclass has no need to override any of it."""
+
+    _programs = Programs()
+    # `Algorithm` declares and documents these.
+    settings: Any
+    actions: Any
+    mask: str | None
+    model: Any
+    choice: Fields
+    wants: Any
+    objectives: Any
+    target_update: Any
+    keeps_target: Any
+    act: Any
+    draw_noise: Any
+    loss: Any
+    predict: Any
+
+    # Whose code it is.
+
+    def overrides(self, method: str) -> bool:
+        """Returns whether the method of this name is a user's own, rather than a built-in algorithm's."""
+        function = getattr(self, method, None)
+        if method == "act" and not (
+            callable(function) and len(inspect.signature(function).parameters) == len(_ACT)
+        ):
+            return False  # A subclass may use the name for something else.
+        return function is not None and not _is_ours(function)
+
+    @property
+    def built_in(self) -> bool:
+        """Whether all the code that is traced is Repertory's own, as it was shipped."""
+        settings = self.settings
+        if (
+            not _is_ours(type(self))
+            or self.model.users_code
+            or not optimizers.is_named(settings.optimizer)
+            or settings.optimizer_kwargs
+        ):
+            return False
+        modules = sys.modules.get("repertory.core.models.modules")
+        owners = [self, *type(self).__mro__[:-1], *([modules.Model, modules.Memory] if modules else [])]
+        functions = [
+            value
+            for owner in owners
+            for value in vars(owner).values()
+            if inspect.isfunction(value) or inspect.ismethod(value)
+        ]
+        hooks = vars(sys.modules.get("torch.nn.modules.module", sys))
+        return all(map(_is_ours, functions)) and not any(
+            hooks[name] for name in hooks if name.startswith("_global_") and "ward_" in name
+        )
+
+    @property
+    def declared_objectives(self) -> Mapping[str, Objective]:
+        """The `objectives`, unless a subclass uses that name for something else."""
+        declared = self.objectives
+        return (
+            declared
+            if isinstance(declared, Mapping)
+            and all(isinstance(each, Objective) for each in declared.values())
+            else {}
+        )
+
+    def require_complete(self) -> None:
+        """Raises `ConfigError` unless the algorithm declares all that a run needs."""
+        base = next(cls for cls in type(self).__mro__ if cls.__name__ == "Algorithm" and _is_ours(cls))
+        inherits = {
+            name: getattr(type(self), name) is vars(base)[name] and name not in vars(self)
+            for name in ("act", "explore", "loss")
+        }
+        lacks = {
+            "set self.model, or have build_modules": not hasattr(self, "_model_spec"),
+            "set self.wants": not hasattr(self, "wants"),
+            f"have act(self, {', '.join(_ACT)}), or explore": inherits["explore"] and not self.has_act,
+            "have loss(self, model, batch), or set self.objectives": inherits["loss"]
+            and not self.declared_objectives,
+        }
+        if missing := next((what for what, lacking in lacks.items() if lacking), None):
+            raise ConfigError(f"{type(self).__name__} must {missing}", "policy.algorithm")
+
+    # Programs.
+
+    @property
+    def programs(self) -> Programs:
+        """What tracing has found. Without it, each function is traced when it is first run."""
+        return self._programs
+
+    def adopt(self, programs: Programs) -> None:
+        """Takes up what tracing an algorithm with the same settings has found."""
+        self._programs = programs
+
+    # Acting.
+
+    @property
+    def has_act(self) -> bool:
+        """Whether it has an `act` that explores: a user's own, or a built-in algorithm's."""
+        return self.overrides("act") or (
+            _is_ours(self.act) and not self.act.__qualname__.startswith("Algorithm.")
+        )
+
+    def way(self, *, exploring: bool, masked: bool | None = None) -> Way:
+        """Returns the network's function for exploring or for scoring. `masked` is by default what the spaces say."""
+        if exploring:
+            in_numpy = self.overrides("explore") or bool(getattr(self.settings, "explore", None))
+        else:
+            in_numpy = False
+        if not self.overrides("act"):
+            in_numpy |= not self.has_act or self.overrides("explore") or self.overrides("greedy")
+        if in_numpy:
+            return Way("outputs")
+        return Way(
+            "exploring" if exploring else "greedy", self.mask is not None if masked is None else masked
+        )
+
+    def acting(self) -> Acting:
+        """Returns what a network for this algorithm is built from."""
+        return Acting(self.model, self._acting_functions, self, self._programs)
+
+    @functools.cached_property
+    def _acting_functions(self) -> ActingFunctions:
+        return ActingFunctions(self)
+
+    @property
+    def noise_fields(self) -> Fields:
+        """The fields of what `draw_noise` gives."""
+        noise = self.draw_noise(Explorer(np.random.default_rng(0)), 2)
+        if wrong := next(
+            (name for name, values in noise.items() if np.shape(values)[:1] not in ((), (2,))), None
+        ):
+            raise ConfigError(
+                f"draw_noise must give {wrong!r} as one number, or with `rows` rows", "policy.algorithm"
+            )
+        return {name: Field("float32", np.shape(values)[1:]) for name, values in noise.items()}
+
+    def _act_on(self, outputs: Columns, noise: Mapping[str, Any]) -> Columns:
+        """Runs the exploring `act` on outputs that the network has given already."""
+        way = Way("choosing")
+        inputs = columns.allocate(self._acting_functions[way].inputs, len(outputs[self.model.acting[0]]))
+        for name, values in (outputs | columns.prefixed(NOISE, noise)).items():
+            if name in inputs:
+                inputs[name][:] = values
+        results = self._chooser(way, inputs)
+        if fault := int(results[FAULT].max()):
+            raise FloatingPointError(
+                f"the network's {checked_names(self)[fault - 1]} output holds NaN or infinity"
+            )
+        return results
+
+    @functools.cached_property
+    def _chooser(self) -> Network:
+        return make_network(self.acting(), Backend(native=True, threads=None))
+
+    @property
+    def recorded(self) -> Fields:
+        """The columns that a collector records when it chooses an action.
+
+        They are `choice`, the recurrent state, the outputs in `keep_outputs`, and the running return.
+        """
+        outputs = self.model.outputs
+        if unknown := set(self.settings.keep_outputs) - outputs.keys():
+            message = f"policy.keep_outputs has {', '.join(unknown)}, but acting gives {', '.join(outputs)}"
+            raise ConfigError(message, "policy.keep_outputs")
+        kept = {f"output[{name!r}]": outputs[name] for name in self.settings.keep_outputs}
+        running = {RUNNING_RETURN: Field("float32")} if "returns" in self.model.moments else {}
+        return columns.merged(self.choice, self.model.memory, kept, running)
+
+    def require_maskable(self) -> None:
+        """Raises `ConfigError` unless a mask can be applied to the network's outputs.
+
+        For `explore` and `greedy`, a mask is written over the first columns of the first acting output, so those must
+        be the choices. A user's `act` is handed the mask.
+        """
+        if self.overrides("act") and self.way(exploring=True).kind != "outputs":
+            return
+        name = self.model.acting[0]
+        width = self.model.widths[name]
+        logits = self.actions.logits
+        reals = self.actions.reals
+        if width not in (logits, logits + reals, logits + 2 * reals):
+            raise ConfigError(
+                f"a mask needs the first output for acting to have a column for each of {logits} choices, but"
+                f" {name!r} has {width}; put such a head first, or give the flags under another key than"
+                " action_mask and apply them in your model",
+                "policy.algorithm",
+            )
+
+    # Training.
+
+    @property
+    def has_target(self) -> bool:
+        """Whether there is a target network."""
+        return bool(self.keeps_target) or isinstance(self.target_update, TargetUpdate)
+
+    @property
+    def update_rows(self) -> int:
+        """The number of rows in a usual gradient step."""
+        return int(self.wants.rows(1) if self.wants.replayed else self.settings.batch_size)
+
+    def training(self) -> Training:
+        """Returns what a trainer for this algorithm is built from."""
+        spec = self.model
+        # An `update` of a user's gets NumPy arrays with a built-in loss on the default MLPs, and otherwise tensors.
+        default_mlp = spec.plain and spec.activation in ("relu", "tanh", "identity")
+        own_loss = any(map(self.overrides, ("loss", "log_prob_and_entropy")))
+        return Training(
+            spec,
+            self.settings,
+            loss=self._typed_loss,
+            predict=self.predict,
+            target=self.has_target,
+            optimizers={name: objective.optimizer for name, objective in self.declared_objectives.items()},
+            owner=self,
+            programs=self._programs,
+            tensors=any(map(self.overrides, _GET_DATA)) and (own_loss or not default_mlp),
+            steps_together=not any(map(self.overrides, ("update", "learn"))),
+        )
+
+    def _typed_loss(self, model: Any, batch: Data) -> dict[str, Any]:
+        results: dict[str, Any] = self.loss(model, self.wants.record(batch))
+        return results
+
+    def trainer(self, backend: Backend, seeds: Seeds, team: AllReduce | None = None) -> Trainer:
+        """Builds a trainer of this algorithm's model and loss.
+
+        Args:
+            backend: Whether to train on the native kernels or in PyTorch, and on which device.
+            seeds: The source of the first weights, and of the trainer's own random numbers.
+            team: The all-reduce that joins this learner to the others, if the run has several.
+        """
+        return make_trainer(self.training(), backend, seeds, team)
+
+
+def _is_ours(code: Any) -> bool:
+    """Returns whether a class or a function is Repertory's, and not a wrapper that has taken its name."""
+    namespace = getattr(code, "__globals__", {})
+    return str(namespace.get("__name__") or getattr(code, "__module__", "")).startswith(_OURS)

@@ -1,0 +1,115 @@
+"""Runs functions of a model whose rows do not affect each other, as acting's do not."""
+
+import contextlib
+import sys
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from repertory.core.backends.interface import Acting, Programs, RowFunction
+from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel, weight_fields
+from repertory.core.data.columns import Array, Columns, Fields
+from repertory.core.programs.scaling import ScalableProgram
+from repertory.core.tracing.function import Runtime, TracedFunction
+
+RESULT = "result:"  # what sets the name of a result's column apart from those of the inputs
+_MOST_ROWS = 256  # in one run, so that their activations stay in cache
+_OWN_SIZES = 3  # So many numbers of rows get programs of their own. Any other is made up of powers of two.
+
+
+class RowRunner:
+    """Runs row functions on any number of rows, with programs for only a few numbers.
+
+    Args:
+        name: What to call the functions in messages.
+        model: The model that they compute with.
+        functions: The functions by their signatures.
+        programs: Any programs for them that came ready-made.
+        runtime: How to run programs.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: FlatModel,
+        functions: Mapping[Any, RowFunction],
+        programs: Programs,
+        runtime: Runtime,
+    ) -> None:
+        self._model = model
+        self._functions = functions
+        self._programs = programs
+        self._shared_with = programs.shared_with
+        self._uses_ready_made = True
+        self._sizes: set[int] = set()
+        self.traced = TracedFunction(name, self._compute, model, runtime, self._ready_made)
+
+    def _ready_made(self, signature: Hashable) -> ScalableProgram | None:
+        return self._programs.ready_made.get(signature) if self._uses_ready_made else None
+
+    def _compute(self, signature: Hashable, tensors: dict[str, Any]) -> None:
+        import torch
+
+        function, module = self._functions[signature], self._model.module
+        inputs = {name: tensor for name, tensor in tensors.items() if not name.startswith(RESULT)}
+        with torch.no_grad(), module.evaluating() if module.training else contextlib.nullcontext():
+            results = function.compute(module, inputs)
+            for name in function.outputs:
+                tensors[RESULT + name].copy_(results[name])
+            self._model.settle()
+
+    def __call__(self, signature: Hashable, inputs: Mapping[str, Array]) -> Columns:
+        if self._shared_with and not sys.modules.keys().isdisjoint(self._shared_with):
+            # Code in this process could change what the programs took for granted, so it needs guards of its own.
+            self._shared_with, self._uses_ready_made = frozenset(), False
+            self.traced.forget()
+        rows = len(next(iter(inputs.values())))
+        columns, results = with_results(inputs, self._functions[signature].outputs, rows)
+        size = rows
+        if rows not in self._sizes:
+            if len(self._sizes) < _OWN_SIZES and rows <= _MOST_ROWS:
+                self._sizes.add(rows)
+            else:
+                size = min(1 << rows.bit_length() >> 1, _MOST_ROWS)
+        start = 0
+        while start < rows:
+            if (
+                rows - start < size
+            ):  # The last run goes back over some rows, rather than have a size of its own.
+                size = 1 << (rows - start - 1).bit_length()
+                start = rows - size
+            runs, _ = self.traced(signature, columns, start, size, (rows - start) // size)
+            start += runs * size
+        return results
+
+
+def with_results(inputs: Mapping[str, Array], outputs: Fields, rows: int) -> tuple[Columns, Columns]:
+    """Returns all the columns of a call, and among them the new ones for its results."""
+    columns, results = dict(inputs), {}
+    for name, field in outputs.items():
+        columns[RESULT + name] = results[name] = np.empty((rows, *field.shape), field.dtype)
+    return columns, results
+
+
+class NativeNetwork:
+    """The `Network` of the native backend."""
+
+    def __init__(
+        self, acting: Acting, runtime: Runtime, threads: int | None = None, model: FlatModel | None = None
+    ) -> None:
+        programs = acting.programs
+        self._model = model or FlatModel(
+            acting.spec, acting.owner, fields=programs.weights or weight_fields(acting.spec), threads=threads
+        )
+        self.weights = self._model.parts[WEIGHTS]
+        self.runner = RowRunner("acting", self._model, acting.functions, programs, runtime)
+
+    def pin(self, memory: Array) -> None:
+        """Does nothing, since there is no device to copy to."""
+
+    def refresh(self) -> None:
+        """Does nothing, since programs read the weights in place."""
+
+    def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
+        return self.runner(function, inputs)

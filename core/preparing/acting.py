@@ -1,0 +1,105 @@
+"""Traces an algorithm's acting, for any number of rows."""
+
+import dataclasses
+
+import numpy as np
+
+from repertory.core.algorithms.acting import Way
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.backends.interface import Programs
+from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel
+from repertory.core.backends.native.network import NativeNetwork, RowRunner, with_results
+from repertory.core.data.columns import Columns
+from repertory.core.errors import UsageError
+from repertory.core.preparing import samples
+from repertory.core.preparing.rehearsal import Rehearsal
+from repertory.core.programs.estimate import estimate
+from repertory.core.programs.program import UntraceableError
+from repertory.core.programs.scaling import ScalableProgram
+from repertory.core.seeds import Seeds
+from repertory.core.tracing.function import COLUMN, Runtime
+from repertory.core.tracing.watcher import sharing_modules
+
+_USUAL_ROWS = 8  # at which the two backends' times are compared
+
+
+def trace_acting(algorithm: Algorithm) -> Programs:
+    """Returns the programs of each way that the algorithm acts, or what keeps it from having them."""
+    acting = algorithm.acting()._replace(programs=Programs())
+    masked = algorithm.mask is not None
+    ways = [algorithm.way(exploring=exploring, masked=masked) for exploring in (True, False)]
+    if ways[0].kind == "outputs" and algorithm.has_act and not algorithm.overrides("act"):
+        ways.append(Way("choosing"))  # A subclass's `explore` may call the built-in one.
+    with Rehearsal() as rehearsal:
+        model = FlatModel(acting.spec, acting.owner, seeds=Seeds(0))
+        programs = Programs(weights=model.parts[WEIGHTS].fields)
+        runner = NativeNetwork(acting, Runtime(), model=model).runner
+        ready_made = {}
+        for way in dict.fromkeys(ways):
+            try:
+                ready_made[way] = _trace(rehearsal, algorithm, runner, way)
+            except UntraceableError as error:
+                if way.kind != "choosing":
+                    return dataclasses.replace(programs, acting_obstacle=str(error))
+        # With PyTorch imported, any code of the user's may be there too.
+        shared = (
+            ()
+            if algorithm.built_in
+            else {"torch", *sharing_modules([trace.watcher for trace in rehearsal.traces])}
+        )
+    times = estimate(ready_made[ways[0]].at(_USUAL_ROWS))
+    return dataclasses.replace(
+        programs,
+        ready_made=ready_made,
+        shared_with=frozenset(shared),
+        acting_faster=times.native_wins,
+    )
+
+
+def _trace(rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way) -> ScalableProgram:
+    """Traces one way of acting on random observations, or on blank ones if the model does not take those."""
+    try:
+        return _trace_on(rehearsal, algorithm, runner, way, blank=False)
+    except (UntraceableError, UsageError):
+        raise
+    except Exception:
+        pass
+    try:
+        return _trace_on(rehearsal, algorithm, runner, way, blank=True)
+    except (UntraceableError, UsageError):
+        raise
+    except Exception as error:
+        raise UntraceableError(f"an error on made-up observations ({type(error).__name__})") from None
+
+
+def _trace_on(
+    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, *, blank: bool
+) -> ScalableProgram:
+    function = algorithm.acting().functions[way]
+    rng = np.random.default_rng(0)
+    calls: list[tuple[Columns, Columns]] = []
+
+    def columns_of(rows: int) -> Columns:
+        inputs = samples.rows_of(algorithm, function.inputs, rows, rng, blank=blank)
+        columns, results = with_results(inputs, function.outputs, rows)
+        calls.append((inputs, results))
+        return columns
+
+    first = len(rehearsal.traces)
+    try:
+        program = rehearsal.scalable(runner.traced, way, columns_of)
+    finally:
+        for trace in rehearsal.traces[first:]:
+            if effect := trace.lasting_effect(spared=COLUMN):
+                raise UntraceableError(f"{effect} while acting")
+    if not algorithm.built_in:
+        inputs, results = calls[-1]
+        last, alone = with_results(
+            {name: column[-1:] for name, column in inputs.items()}, function.outputs, 1
+        )
+        rehearsal.trace(runner.traced, way, last, check=False)
+        if not all(
+            np.allclose(alone[name], results[name][-1:], 1e-3, 1e-4, equal_nan=True) for name in results
+        ):
+            raise UntraceableError("an output that depends on the other rows of its batch")
+    return program

@@ -1,0 +1,78 @@
+"""Keeps the programs of built-in code on disk, so that a run with the default network need not import PyTorch.
+
+A user's code is never cached, since nothing cheap can tell whether it still does the same.
+"""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from repertory import core
+from repertory.core import files
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.backends.interface import Programs
+from repertory.core.settings.schedule import Schedule
+
+_MOST_FILES = 2000
+_SOURCES = ("algorithms", "backends", "data", "models", "preparing", "programs", "replay", "tracing")
+
+
+def folder() -> Path:
+    """Returns the cache's folder, which can be deleted at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "repertory", "programs")  # noqa: PTH111 (unlike Path's, it never raises)
+
+
+def cached(algorithm: Algorithm, details: Any, make: Callable[[], Programs]) -> Programs:
+    """Returns what `make` does, which must depend on nothing but the algorithm and the plain data in `details`."""
+    if not algorithm.built_in:
+        return make()
+    path = folder() / f"{_key(algorithm, details)}.pickle"
+    with contextlib.suppress(Exception):  # A file that is missing or damaged is made again.
+        if path.stat().st_uid == os.getuid():  # Unpickling another user's file would run their code.
+            programs: Programs = pickle.loads(path.read_bytes())
+            return programs
+    programs = make()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with files.replacing(path, durable=False) as file:
+            pickle.dump(programs, file)
+        others = list(path.parent.iterdir())
+        if len(others) > _MOST_FILES:
+            for old in sorted(others, key=os.path.getmtime)[: _MOST_FILES // 2]:
+                old.unlink()
+    return programs
+
+
+def _key(algorithm: Algorithm, details: Any) -> str:
+    # Schedules are inputs of the programs, and a user's function that only the collector calls is no part of them.
+    settings = algorithm.settings
+    left_out = {name for name, value in settings if isinstance(value, Schedule)} | {
+        "algorithm",
+        "on_episode",
+        "explore",
+    }
+    ways = [algorithm.way(exploring=exploring, masked=False) for exploring in (True, False)]
+    described = [
+        _source_digest(),
+        type(algorithm).__name__,
+        settings.model_dump(exclude=left_out),
+        algorithm.spaces.to_json(),
+        ways,
+        details,
+    ]
+    return hashlib.sha256(json.dumps(described, default=repr).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def _source_digest() -> str:
+    root = Path(core.__file__).parent
+    digest = hashlib.sha256()
+    for path in sorted(path for name in _SOURCES for path in (root / name).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

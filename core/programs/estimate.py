@@ -1,0 +1,39 @@
+"""Estimates a program's time on the native kernels and in eager PyTorch, to choose between them.
+
+The choice is by an estimate and not by a measurement, so that a seed gives the same run every time.
+"""
+
+import math
+from typing import NamedTuple
+
+from repertory.core.programs.encoding import encode
+from repertory.core.programs.instructions import PRODUCT
+from repertory.core.programs.lowering import lower
+from repertory.core.programs.program import Program
+from repertory.core.programs.simplify import simplify
+
+# What PyTorch takes on one core, in seconds.
+_DISPATCH = 4e-6  # for each operation, with the Python and the autograd around it
+_MULTIPLY_ADD = 0.028e-9
+_VALUE = 0.25e-9  # to compute one value of a result
+
+
+class Estimate(NamedTuple):
+    """The seconds of one run on one thread."""
+
+    native: float
+    eager: float
+
+    @property
+    def native_wins(self) -> bool:
+        return self.native <= self.eager
+
+
+def estimate(program: Program) -> Estimate:
+    """Estimates both times. It raises `UntraceableError` if the program cannot run natively."""
+    builder = lower(program)
+    _, instructions = simplify(builder.buffers, builder.instructions)
+    native = 1e-9 * sum(encode(instruction).nanoseconds for instruction in instructions)
+    products = sum(instruction.size for instruction in instructions if instruction.kernel == PRODUCT)
+    values = sum(math.prod(view.shape) for call in program.calls for view in call.results if view)
+    return Estimate(native, _DISPATCH * program.dispatches + _MULTIPLY_ADD * products + _VALUE * values)

@@ -1,1 +1,0 @@
-"""Kernels that run and train small networks, and choose actions from their outputs."""
