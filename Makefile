@@ -49,6 +49,7 @@ docs: .venv/built .venv/tools
 	$(BIN)/python -m mkdocs build --strict
 
 bench: .venv/built .venv/tools
+	$(PIP) minatar
 	$(COMPILE)
 	$(BIN)/python -m bench.compare
 

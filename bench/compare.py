@@ -54,8 +54,8 @@ def table(results: Results) -> str:
 def chart(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    picture = Figure((12, 6.5), layout="constrained")
-    for axes, (name, figures) in zip(picture.subplots(3, 3).flat, results.items(), strict=False):
+    picture = Figure((12, 13), layout="constrained")
+    for axes, (name, figures) in zip(picture.subplots(6, 3).flat, results.items(), strict=False):
         unit, medians = WORKLOADS[name].unit, [statistics.median(values) for values in figures.values()]
         colours = ["#1f6fb2" if contender.startswith("Repertory") else "#b5b5b5" for contender in figures]
         axes.bar_label(

@@ -1,12 +1,13 @@
 """Repertory's run of each workload. `bench.workloads` defines them."""
 
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,29 @@ CROWD = {
     "collector": {"count": 2, "envs": 1},
     "evaluator": {"episodes": 0},
 }
-TORCH = {"learner.native": False, "collector.inference": "collector", "stop.seconds": SECONDS + 8}
+NORMED = {"policy.model.factory": "bench.models:Normed"}
+STACKED = [{"wrapper": "gymnasium.wrappers:FrameStackObservation", "kwargs": {"stack_size": 8}}]
+SMALL_SAC = {"policy.model.hidden": [64, 64], "policy.batch_size": 100, "replay.samples_per_insert": 100}
+# The workloads that are measured by their rate: a config, and what is laid over it.
+RATES: dict[str, tuple[Any, dict[str, Any]]] = {
+    "ppo": (PPO, {}),
+    "dqn": (DQN, {}),
+    "crowd": (CROWD, {}),
+    "sac": (SAC, {}),
+    "sac-small": (SAC, SMALL_SAC),
+    "dqn-own": (DQN, NORMED),
+    "dqn-loss": (DQN, {"policy.algorithm": "bench.own_loss:Predicting"}),
+    "ppo-own": (PPO, NORMED),
+    "ppo-gru": (PPO, {"policy.model.recurrent": "gru"}),
+    "attention": (PPO, {"env.wrappers": STACKED, "policy.model.encoder": "bench.models:Attention"}),
+    "minatar": ("dqn-minatar.yaml", {"evaluator": {"episodes": 0}, "stop.mean_return": None}),
+    "wide": (
+        DQN,
+        {"policy.model.hidden": [1024, 1024], "policy.batch_size": 256, "collector.inference": "collector"},
+    ),
+    "pong": (PONG, {}),
+}
+TORCH = {"learner.native": False, "collector.inference": "collector"}
 SOLVE = PPO | {
     "policy": PPO["policy"] | {"lr": 1e-3},  # type: ignore[operator]
     "evaluator": {"episodes": 10, "every_steps": 4096, "confirm_episodes": 10},
@@ -90,12 +113,41 @@ def gae_call() -> Callable[[], object]:
     return lambda: gae(reward, value, mark, 0.99, 0.95)
 
 
-def rate(config: Mapping[str, Any] | str, overrides: Mapping[str, Any] | None = None) -> float:
-    """Agent steps a second, which with one agent are env steps."""
+def rate(workload: str, seed: int, *, eager: bool = False) -> float:
+    """Agent steps a second from the first update on, which with one agent are env steps."""
+    config, overrides = RATES[workload]
+    # The time limit counts from the launch, and most of these runs spend seconds on importing PyTorch.
+    starts_at_once = not (eager or overrides or workload == "pong")
+    stop = (
+        {"stop.env_steps": 5 * 1024}
+        if workload == "pong"
+        else {"stop.seconds": SECONDS + (1 if starts_at_once else 8)}
+    )
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"run_dir": folder, "stop.seconds": SECONDS + 1, **(overrides or {})}
-        result = repertory.train(config, settings, quiet=True)
+        settings = {"seed": seed, **overrides, **stop, **(TORCH if eager else {})}
+        if starts_at_once:  # This fills the cache of programs.
+            repertory.train(config, {"run_dir": f"{folder}/first", "stop.updates": 1}, quiet=True)
+        result = repertory.train(config, settings | {"run_dir": f"{folder}/run"}, quiet=True)
         return result.env_steps_per_second * result.agent_steps / result.env_steps
+
+
+def start(seed: int, *, eager: bool = False) -> float:
+    """The seconds from the command's start to the first update, for `dqn-own` with an empty cache."""
+    hook = {"call": "bench.timing:note_time_and_stop", "when": "after_update"}
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "start.yaml")
+        learner = {"hooks": [hook], "native": False if eager else "auto"}
+        config.write_text(json.dumps(DQN | {"seed": seed, "run_dir": f"{folder}/run", "learner": learner}))
+        command = [
+            sys.executable,
+            "-m",
+            "actors.launch",
+            os.fspath(config),
+            *(f"{key}={value}" for key, value in NORMED.items()),
+        ]
+        began = time.time()
+        subprocess.run(command, check=True, env=os.environ | {"XDG_CACHE_HOME": folder})
+        return float(Path(folder, "run/first-update").read_text()) - began
 
 
 def solve(seed: int) -> float:
@@ -124,13 +176,10 @@ if __name__ == "__main__":
             "inference": lambda _: inference("repertory"),
             "inference-torch": lambda _: inference("repertory-torch"),
             "inference-rpc": lambda _: inference("torch-rpc"),
-            "ppo": lambda seed: rate(PPO, {"seed": seed}),
-            "dqn": lambda seed: rate(DQN, {"seed": seed}),
-            "ppo-torch": lambda seed: rate(PPO, {"seed": seed, **TORCH}),
-            "dqn-torch": lambda seed: rate(DQN, {"seed": seed, **TORCH}),
             "solve": solve,
-            "crowd": lambda seed: rate(CROWD, {"seed": seed}),
-            "sac": lambda seed: rate(SAC, {"seed": seed}),
-            "pong": lambda seed: rate(PONG, {"seed": seed, "stop": {"env_steps": 5 * 1024, "seconds": None}}),
+            "start": start,
+            "start-torch": functools.partial(start, eager=True),
+            **{name: functools.partial(rate, name) for name in RATES},
+            **{f"{name}-torch": functools.partial(rate, name, eager=True) for name in RATES},
         }
     )

@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 SECONDS = 6  # of steady state, for a rate
 
@@ -39,6 +40,13 @@ class Rate:
     def value(self) -> float:
         (began, before), (ended, after) = self._marks
         return (after - before) / (ended - began)
+
+
+def note_time_and_stop(learning: Any) -> None:
+    """A hook that writes down when the first update was made."""
+    if learning.updates == 1:
+        (learning.run_dir / "first-update").write_text(repr(time.time()))
+        learning.stop()
 
 
 def answer(workloads: Mapping[str, Callable[[int], float]]) -> None:

@@ -45,7 +45,7 @@ class Workload:
     name: str
     work: str
     unit: str
-    required: float  # times the fastest peer
+    required: float  # times the fastest peer, or PyTorch if there is none
     others: tuple[Contender, ...]
 
     @property
@@ -75,6 +75,18 @@ def _baselines(workload: str) -> tuple[Contender, Contender]:
     )
 
 
+def _eager(workload: str) -> Contender:
+    return Contender("Repertory, native off", None, "ours", f"{workload}-torch")
+
+
+def _default_network(workload: str) -> Contender:
+    return Contender("Repertory, default network", None, "ours", workload)
+
+
+def _rltools(workload: str) -> Contender:
+    return Contender("RLtools", "rltools", "peers.rltools_sac", workload)
+
+
 _ALL = (
     Workload(
         "replay",
@@ -99,7 +111,7 @@ _ALL = (
         "requests/s",
         7,
         (
-            Contender("Repertory, native off", None, "ours", "inference-torch"),
+            _eager("inference"),
             Contender("torch RPC", None, "ours", "inference-rpc"),
         ),
     ),
@@ -109,7 +121,7 @@ _ALL = (
         "env steps/s",
         4,
         (
-            Contender("Repertory, native off", None, "ours", "ppo-torch"),
+            _eager("ppo"),
             *_baselines("ppo"),
             Contender("Sample Factory", "sf", "peers.factory", "ppo"),
             Contender("RLlib", "rllib", "peers.rllib", "ppo"),
@@ -122,10 +134,66 @@ _ALL = (
         "env steps/s",
         6,
         (
-            Contender("Repertory, native off", None, "ours", "dqn-torch"),
+            _eager("dqn"),
             *_baselines("dqn"),
             Contender("Tianshou", "tianshou", "peers.tianshou_dqn", "dqn"),
         ),
+    ),
+    Workload(
+        "dqn-own",
+        "`dqn` with a user's 64x64 module that has a LayerNorm after each layer. SBX has its plain network",
+        "env steps/s",
+        2.5,
+        (_eager("dqn-own"), _default_network("dqn"), _baselines("dqn")[1]),
+    ),
+    Workload(
+        "dqn-loss",
+        "`dqn` with a subclass that also learns to predict the reward",
+        "env steps/s",
+        8,
+        (_eager("dqn-loss"),),
+    ),
+    Workload(
+        "ppo-own",
+        "`ppo` with the module of `dqn-own` for the policy and for the critic",
+        "env steps/s",
+        3.5,
+        (_eager("ppo-own"), _default_network("ppo")),
+    ),
+    Workload(
+        "ppo-gru",
+        "`ppo` with a GRU of 64 units, in sequences of 16 steps. sb3-contrib's RecurrentPPO has an LSTM of that size",
+        "env steps/s",
+        1,
+        (_eager("ppo-gru"), Contender("sb3-contrib", "sb3", "peers.baselines", "ppo-gru")),
+    ),
+    Workload(
+        "attention",
+        "`ppo` on the last 8 observations as tokens, through one `TransformerEncoderLayer` of width 32, with 4 heads and 64 hidden units",
+        "env steps/s",
+        2.5,
+        (_eager("attention"),),
+    ),
+    Workload(
+        "minatar",
+        "`dqn-minatar.yaml`, which has one small convolution",
+        "env steps/s",
+        2,
+        (_eager("minatar"),),
+    ),
+    Workload(
+        "wide",
+        "`dqn` with 1024x1024 and batch 256, an update every 16 steps",
+        "env steps/s",
+        1,
+        (_eager("wide"),),
+    ),
+    Workload(
+        "start",
+        "`dqn-own` with nothing cached, from the command's start to the first update",
+        "s",
+        1,
+        (_eager("start"),),
     ),
     Workload(
         "solve",
@@ -139,14 +207,21 @@ _ALL = (
         "Pendulum-v1, 256x256, batch 256, one update for each step",
         "env steps/s",
         1.3,
-        _baselines("sac"),
+        (*_baselines("sac"), _rltools("sac")),
+    ),
+    Workload(
+        "sac-small",
+        "Pendulum-v1, 64x64, batch 100, one update for each step",
+        "env steps/s",
+        1.5,
+        (_rltools("sac-small"),),
     ),
     Workload(
         "pong",
         "PPO on Pong, 84x84x4, the Nature CNN, 8 environments x 128 steps, 4 epochs, batch 256",
         "env steps/s",
         1.3,
-        _baselines("pong")[:1],
+        (_eager("pong"), _baselines("pong")[0]),
     ),
     Workload(
         "crowd",

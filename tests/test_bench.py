@@ -16,10 +16,11 @@ def bench(module, *arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("config", ["PPO", "DQN", "SAC", "CROWD", "SOLVE"])
-def test_a_workload_trains_on_the_native_path(config, tmp_path):
+@pytest.mark.parametrize("workload", sorted(ours.RATES.keys() - {"minatar", "wide", "pong"}))
+def test_a_workload_trains_on_the_native_path(workload, tmp_path):
+    config, overrides = ours.RATES[workload]
     settings = {"run_dir": tmp_path, "learner.native": True, "cluster.mode": "serial", "stop.updates": 2}
-    assert repertory.train(getattr(ours, config), settings, quiet=True).updates >= 2
+    assert repertory.train(config, overrides | settings, quiet=True).updates >= 2
 
 
 def test_the_kernel_workloads_have_their_stated_sizes():

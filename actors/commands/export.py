@@ -42,7 +42,9 @@ def _export(arguments: argparse.Namespace) -> int:
         raise UsageError("this policy is a mixture; export its members, from checkpoints/league, one by one")
     _, policy = mixture[0]
     if policy.algorithm.overrides("greedy") and policy.algorithm.way(exploring=False).kind != "greedy":
-        raise UsageError("this algorithm has a greedy() of its own, in NumPy, which cannot be exported; give it an act()")
+        raise UsageError(
+            "this algorithm has a greedy() of its own, in NumPy, which cannot be exported; give it an act()"
+        )
 
     # This imports PyTorch, which the refusals above need not wait for.
     from repertory.core.checkpoints.export import ExportedPolicy

@@ -72,6 +72,18 @@ def sac(seed: int) -> float:
     return steady_rate(model, 16, warm_up_steps=512)
 
 
+def recurrent_ppo(seed: int) -> float:
+    """sb3-contrib has only an LSTM. As in Repertory, the policy and the critic share it, and it has 64 units."""
+    from sb3_contrib import RecurrentPPO
+
+    network = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False, "net_arch": [64, 64]}
+    envs = make_vec_env("CartPole-v1", 16, seed)
+    model = RecurrentPPO(
+        "MlpLstmPolicy", envs, 3e-4, n_steps=128, batch_size=256, n_epochs=4, policy_kwargs=network, seed=seed
+    )
+    return steady_rate(model, 2048, warm_up_steps=4096)
+
+
 def pong(seed: int) -> float:
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import VecFrameStack
@@ -95,6 +107,7 @@ if __name__ == "__main__":
     answer(
         {
             "ppo": lambda seed: steady_rate(make_ppo(seed, 3e-4), 2048),
+            "ppo-gru": recurrent_ppo,
             "dqn": dqn,
             "solve": solve,
             "sac": sac,

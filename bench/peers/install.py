@@ -7,7 +7,7 @@ from pathlib import Path
 HOME = Path(__file__).parents[2] / ".peers"
 TORCH = "torch==2.13.0"
 REQUIREMENTS = {
-    "sb3": ["stable-baselines3==2.9.2", "sb3-contrib", "ale-py==0.12.1", "opencv-python-headless"],
+    "sb3": ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "ale-py==0.12.1", "opencv-python-headless"],
     "sbx": ["sbx-rl==0.28.0", "jax==0.10.2"],
     "tianshou": ["tianshou==2.1.0", "cpprb==11.0.0"],
     "rllib": ["ray[rllib]==2.61.0"],

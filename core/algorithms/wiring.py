@@ -264,4 +264,6 @@ class Wiring:
 def _is_ours(code: Any) -> bool:
     """Returns whether a class or a function is Repertory's, and not a wrapper that has taken its name."""
     namespace = getattr(code, "__globals__", {})
+    if namespace.get("__name__") == "contextlib":
+        return _is_ours(code.__wrapped__)
     return str(namespace.get("__name__") or getattr(code, "__module__", "")).startswith(_OURS)

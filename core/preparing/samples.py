@@ -8,6 +8,7 @@ from repertory.core.algorithms.context import Explorer
 from repertory.core.data import columns, fragments
 from repertory.core.data.columns import Columns, Fields
 from repertory.core.data.spaces import MASK as MASK_KEY
+from repertory.core.replay.interface import BatchSpec
 from repertory.core.replay.store import Store, live_rows, no_tails
 from repertory.native import STEP, TERMINATED, TRUNCATED
 
@@ -56,13 +57,15 @@ def fragment(algorithm: Algorithm, step: Fields, steps: int, rng: np.random.Gene
     return made
 
 
-def batch(algorithm: Algorithm, step: Fields, steps: int, rng: np.random.Generator) -> Columns:
-    """Returns so many drawn steps, as replay would lay them out for the algorithm."""
-    wants = algorithm.wants
+def batch(
+    algorithm: Algorithm, step: Fields, wants: BatchSpec, batches: int, rng: np.random.Generator
+) -> Columns:
+    """Returns so many batches, as replay would lay them out."""
+    steps = batches * wants.steps
     episodes = fragment(algorithm, step, min(steps, 64) if wants.replayed else steps, rng)
     store = Store(step, len(episodes["mark"]) + wants.window + 1, wants.window)
     store.append(episodes, no_tails(1))
     live = live_rows(store.ring)
     drawn = rng.choice(live, steps) if wants.replayed else live[:steps]
-    out = columns.allocate(wants.fields(step), -(-steps * wants.rows(1) // wants.steps))
+    out = columns.allocate(wants.fields(step), wants.rows(batches))
     return columns.first(out, wants.fill(store, drawn, None, out))

@@ -89,9 +89,9 @@ def _update(owner: Any, algorithm: Algorithm, trainer: NativeTrainer, step: Fiel
             host = samples.fragment(algorithm, step, _SHORT_BATCH, rng)
         elif algorithm.built_in:
             steps = _SHORT_BATCH * (1 if wants.replayed else algorithm.model.unroll)
-            host = samples.batch(algorithm, step, steps, rng)
+            host = samples.batch(algorithm, step, dataclasses.replace(wants, steps=steps), 1, rng)  # type: ignore[type-var]
         else:
-            host = samples.batch(algorithm, step, wants.steps * (_BATCHES if wants.replayed else 1), rng)
+            host = samples.batch(algorithm, step, wants, _BATCHES if wants.replayed else 1, rng)
         batch = Batch(host, trainer.put(host), env_steps=0)
     if wants.writer:
         owner.digest(algorithm, trainer, batch, np.zeros(trainer.weights().bytes.size, np.float32))

@@ -9,8 +9,8 @@ from repertory.native.machine.runner import MOST_AXES, vector_width
 
 # Estimates in nanoseconds, for a core with 8 floats to a vector.
 _CALL = 12
-_MULTIPLY_ADD = 0.025
-_VECTOR_VALUE = 0.08  # to move one value, or to compute a cheap function of it, in a vector
+_MULTIPLY_ADD = 0.021
+_VECTOR_VALUE = 0.07  # to move one value, or to compute a cheap function of it, in a vector
 _SINGLE_VALUE = 0.7  # to do that by itself
 _SERIES = dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "adam"), 0.6)
 _LIBRARY_CALLS = (

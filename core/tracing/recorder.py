@@ -71,7 +71,9 @@ class Recorder(TorchDispatchMode):
         self._dispatches = 0
         self._depth = 0
         self._where = ""
-        self._lines: dict[int, str] = {}  # where each node of the backward pass was made, by its number
+        self._lines: dict[
+            int | None, str
+        ] = {}  # where each node of the backward pass was made, by its number
         for tensor, slot, start in slots:
             self._add(tensor, Buffer(tensor.untyped_storage().nbytes(), slot, start))
 
@@ -107,7 +109,7 @@ class Recorder(TorchDispatchMode):
             self._dispatches += 1
             node = torch._C._current_autograd_node()
             self._where = origins.running_line(sys._getframe()) or self._lines.get(
-                node._sequence_nr() if node else -1, ""
+                node and node._sequence_nr(), ""
             )
             self._lines.setdefault(torch.autograd._get_sequence_nr() - 1, self._where)
             return self._record(function, args, kwargs)

@@ -221,10 +221,9 @@ class PythonState:
     def _instance(self, value: Any, origin: Origin) -> None:
         torch = sys.modules["torch"]
         cls = type(value)
-        if (
-            (cls.__module__ == "torch"
-            and cls.__name__ in _TORCH_CONSTANTS)
-            or cls.__module__ in ("typing", "torch._ops")
+        if (cls.__module__ == "torch" and cls.__name__ in _TORCH_CONSTANTS) or cls.__module__ in (
+            "typing",
+            "torch._ops",
         ):
             return
         if isinstance(value, torch.Tensor):

@@ -42,6 +42,14 @@ OWN_FUNCTIONS(DEFINE_LOOP)
 
 TARGET static void NAME(load_tile)(T *tile, Size width, const char *memory, int dtype, Size down, Size across,
                                    Size rows, Size n) {
+#ifdef WIDTH
+    if (dtype == FLOAT32 && down == 1 && across >= 4 && rows % 4 == 0 && n % 8 == 0) {
+        for (Size j = 0; j < n; j += 8)
+            for (Size i = 0; i < rows; i += 4)
+                NAME(transpose)(tile + i * width + j, width, (const float *)memory + j * across + i, across);
+        return;
+    }
+#endif
 #define READ(code, type) case code: { FOR_TILE(tile[t] = (T)((const type *)memory)[m]) } break;
     switch (dtype == BOOL ? UINT8 : dtype) { READ(FLOAT32, float) READ(FLOAT64, double) FOR_INTEGER_TYPES(READ) }
 #undef READ

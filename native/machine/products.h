@@ -24,13 +24,38 @@ ALWAYS_INLINE Result result_of(const Instruction *op, char *const *p) {
     };
 }
 
+/* It has no branch, which would be hard to predict. */
+ALWAYS_INLINE float zero_if(int condition, float x) { return from_bits(bits_of(x) & ((uint32_t)condition - 1)); }
+
 ALWAYS_INLINE void finish_one(const Result *to, Size i, Size j, float sum) {
     if (to->addend) sum += to->addend[i * to->addend_down + j * to->addend_across];
-    if (to->rectified) sum = sum < 0 ? 0 : sum;
-    if (to->gate) sum = from_bits(bits_of(sum) & -(uint32_t)!(to->gate[i * to->gate_down + j * to->gate_across] <= 0));
+    if (to->rectified) sum = zero_if(sum < 0, sum);
+    if (to->gate) sum = zero_if(to->gate[i * to->gate_down + j * to->gate_across] <= 0, sum);
     to->c[i * to->c_down + j * to->c_across] = sum;
 }
 #endif
+
+/* Finishes a tile's sums where whole vectors will not do: at the edge of C, or if its columns are not adjacent. */
+TARGET static void NAME(finish_edge)(const Result *result, Size i, Size j, Size rows, Size width, float sum[8][2 * WIDTH]) {
+    const Result to = *result;
+#define EACH(statement)                                                        \
+    if (width >= 4)                                                            \
+        for (Size r = 0; r < rows; r++) {                                      \
+            Size s = 0;                                                        \
+            for (Size end = 4; end <= width; end += 4) {                       \
+                statement, s++, statement, s++, statement, s++, statement, s++; \
+            }                                                                  \
+            for (; s < width; s++) statement;                                  \
+        }                                                                      \
+    else                                                                       \
+        for (Size s = 0; s < width; s++)                                       \
+            for (Size r = 0; r < rows; r++) statement;
+    if (to.addend) { EACH(sum[r][s] += to.addend[(i + r) * to.addend_down + (j + s) * to.addend_across]) }
+    if (to.rectified) { EACH(sum[r][s] = zero_if(sum[r][s] < 0, sum[r][s])) }
+    if (to.gate) { EACH(sum[r][s] = zero_if(to.gate[(i + r) * to.gate_down + (j + s) * to.gate_across] <= 0, sum[r][s])) }
+    EACH(to.c[(i + r) * to.c_down + (j + s) * to.c_across] = sum[r][s])
+#undef EACH
+}
 
 /* Computes `rows` rows of C from row i, and `vectors` vectors of columns from column j, of which `width` columns
  * are real. `rows` and `vectors` are constants at each call, so the sums live in registers. */
@@ -39,7 +64,7 @@ TARGET ALWAYS_INLINE void NAME(tile)(const Result *to, Size i, Size j, Size widt
     VEC sum[8][2];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = (VEC){0};
-    _Pragma("GCC unroll 2") for (; k; k--, a += a_along, b += b_along) {
+    for (; k; k--, a += a_along, b += b_along) {
         VEC column[2];
         UNROLL for (int v = 0; v < vectors; v++) column[v] = LOAD(b + v * WIDTH);
         UNROLL for (int r = 0; r < rows; r++)
@@ -58,9 +83,7 @@ TARGET ALWAYS_INLINE void NAME(tile)(const Result *to, Size i, Size j, Size widt
     float spilled[8][2 * WIDTH];
     EACH STORE(&spilled[r][v * WIDTH], sum[r][v]);
 #undef EACH
-    const Result copy = *to;
-    _Pragma("GCC unroll 1") for (int r = 0; r < rows; r++)
-        for (Size s = 0; s < width; s++) finish_one(&copy, i + r, j + s, spilled[r][s]);
+    NAME(finish_edge)(to, i, j, rows, width, spilled);
 }
 
 /* Computes rows i to `end` of one panel of columns, a tile at a time. */

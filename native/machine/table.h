@@ -1,12 +1,12 @@
 /* The kernels that compute in the type T, and their table. kernels.h includes this once for each table. */
-#include "maps.h"
-#include "reductions.h"
-#include "indexing.h"
 #ifdef WIDTH
 #include "vectors.h"
 #include "products.h"
 #include "fused.h"
 #endif
+#include "maps.h"
+#include "reductions.h"
+#include "indexing.h"
 
 /* A row gives the number of axes that a kernel handles, and the number of its operands. */
 #define KERNEL(name, inner, operands) {#name, NAME(name), NULL, inner, operands},

@@ -16,7 +16,7 @@ def matmul(a: Value, b: Value, addend: Value | None = None, order: list[int] | N
     """Returns `a @ b + addend`, over any leading axes. `order` says how the result lies in memory."""
     left, right = a.T.unsqueeze(-1), b.unsqueeze(-2)  # Both are now [..., k, m, n].
     *batches, k, m, n = broadcast_shape([left, right])
-    if a.dtype != "float32" or k <= 1:
+    if a.dtype != "float32" or k == 0:
         terms = left * right
         product = terms.sum(-3).select(-3, 0)
         return product if addend is None else product + addend

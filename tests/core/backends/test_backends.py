@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from repertory.core.algorithms import lookup
+from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.context import Batch, Explorer
-from repertory.core.algorithms.dqn import DQN
 from repertory.core.backends.device import Device, Graphed
 from repertory.core.backends.interface import Backend
-from repertory.core.backends.select import make_network, weight_fields
+from repertory.core.backends.native.flat_model import weight_fields
+from repertory.core.backends.select import make_network
 from repertory.core.config.load import load_config
 from repertory.core.data import columns, fragments
 from repertory.core.data.columns import unprefixed
@@ -170,10 +171,10 @@ def test_acting_matches_pytorch(observation):
     weights["constants.log_std"][:] = -1, 2
     outputs = []
     for backend in (NATIVE, TORCH):
-        network = make_network(algorithm.model, backend)
+        network = make_network(algorithm.acting(), backend)
         network.weights.assign(weights)
         network.refresh()
-        outputs.append(network(observations(algorithm.spaces.observation, 5, 0)))
+        outputs.append(network(Way("outputs"), observations(algorithm.spaces.observation, 5, 0)))
         assert list(network.weights.arrays) == list(weight_fields(algorithm.model))
     for name in ("policy", "log_std"):
         np.testing.assert_allclose(outputs[0][name], outputs[1][name], atol=1e-6)
@@ -217,7 +218,6 @@ def test_saved_state_gives_the_same_next_update_on_either_backend(case, before, 
 )
 def test_other_models_train_and_resume_exactly_in_pytorch(observation, model):
     algorithm = make(DQN_ | {"model": model}, observation)
-    assert algorithm.native_obstacle
     trainer = algorithm.trainer(TORCH, Seeds(0))
     start = trainer.weights().copy()
     update(algorithm, trainer, 0)
@@ -251,18 +251,6 @@ def test_a_model_of_the_wrong_width_is_refused():
     algorithm = make(DQN_ | {"model": {"factory": "tests.support.models:wrong_width"}}, SPACES["tuple"][1])
     with pytest.raises(ConfigError, match=r"'q' is a tensor \[rows, 3\]"):
         weight_fields(algorithm.model)
-
-
-def test_only_a_changed_loss_loses_the_native_path():
-    class Renamed(DQN):
-        pass
-
-    class Changed(DQN):
-        def loss(self, model, batch):
-            return super().loss(model, batch) | {"extra": batch["reward"].mean()}
-
-    assert make({"algorithm": Renamed}).native_obstacle is None
-    assert make({"algorithm": Changed}).native_obstacle == "a custom loss"
 
 
 @pytest.mark.parametrize("backend", [NATIVE, TORCH])
@@ -329,11 +317,11 @@ def test_a_gpu_trains_as_the_cpu_does(case, graphs):
 def test_captured_inference_follows_new_weights():
     algorithm = make(DQN_)
     networks = [
-        make_network(algorithm.model, backend) for backend in (Backend(False, "cuda", graphs=True), TORCH)
+        make_network(algorithm.acting(), backend) for backend in (Backend(False, "cuda", graphs=True), TORCH)
     ]
     for seed, rows in enumerate([3, 4, 9] * 5):
         for network in networks:
             network.weights.assign(algorithm.trainer(NATIVE, Seeds(seed)).weights().arrays)
             network.refresh()
         batch = observations(algorithm.spaces.observation, rows, seed)
-        np.testing.assert_allclose(*(network(batch)["q"] for network in networks), atol=1e-4)
+        np.testing.assert_allclose(*(network(Way("outputs"), batch)["q"] for network in networks), atol=1e-4)
