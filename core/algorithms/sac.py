@@ -159,9 +159,7 @@ class SAC(Algorithm):
         next_observation = model.next_observation(batch)
         with torch.no_grad(), model.evaluating():
             temperature = model["log_temperature"][0].exp()
-            next_action, next_log_prob = _squashed_gaussian(
-                model["policy"](next_observation), batch["next_noise"]
-            )
+            next_action, next_log_prob = self._sample(model, model.encode(next_observation), batch["next_noise"])
             next_q = self._values(model.target, model.target.encode(next_observation), next_action)
             next_value = next_q.amin(1) - temperature * next_log_prob
             target = batch.reward + batch.discount * next_value.where(batch.discount != 0, 0)
@@ -180,13 +178,17 @@ class SAC(Algorithm):
 
     def _actor_loss(self, model: Any, batch: TransitionRows) -> Data:
         """Maximises the soft value of the policy's own actions, on the encoding that the critics train."""
-        action, log_prob = _squashed_gaussian(model.head("policy", batch["encoded"]), batch["noise"])
+        action, log_prob = self._sample(model, batch["encoded"], batch["noise"])
         value = self._values(model, batch["encoded"], action).amin(1)
         return {"loss": (batch["temperature"] * log_prob - value).mean(), "entropy": -log_prob.mean()}
 
     def _temperature_loss(self, model: Any, batch: TransitionRows) -> Any:
         """Lowers the temperature while the entropy is above its target, and raises it while it is below."""
         return model["log_temperature"][0] * (batch["entropy"] - self._target_entropy)
+
+    def _sample(self, model: Any, encoded: Any, noise: Any) -> tuple[Any, Any]:
+        """Returns the policy's actions for this noise, and their log-probabilities."""
+        return _squashed_gaussian(model.head("policy", encoded), noise)
 
     def _values(self, network: Any, encoded: Any, action: Any) -> Any:
         """Returns each critic's value of the actions, as a tensor [rows, critics]."""

@@ -64,6 +64,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
+_MACHINERY = ("_programs", "_acting_functions", "_chooser")  # what an algorithm holds for the runtime
 _MOST_ARRAY_BYTES = 1 << 16  # A guard compares a NumPy array's bytes before every run.
 _POINTER = np.dtype(np.intp).itemsize
 
@@ -87,45 +88,54 @@ class PythonState:
         self._restorers: dict[Guard, Callable[[], object]] = {}
         self._seen: dict[int, Any] = {}
         self._entries: set[tuple[int, str]] = set()
-        self._namespaces: list[dict[str, Any]] = []
+        self._namespaces: list[
+            tuple[dict[str, Any], bool]
+        ] = []  # each with whether Repertory's code knows it
         self._copies: dict[int, dict[Any, Any]] = {}  # of each guarded dict as it was, by its id
         self._classes: dict[int, type] = {}  # by the ids of their dicts
-        self._names: dict[str, str] = {}  # the first line that mentions each
+        self._names: dict[str, str] = {}  # the first line of a user's that mentions each
+        self._own_names: dict[str, str] = {}  # the same for Repertory's code
         self._any_name: str | None = None  # the line that computes an attribute's name, if one does
 
     # What the code mentions.
 
-    def mention(self, name: str, where: str) -> None:
-        """Follows this attribute of every object that has been reached, or will be."""
-        if name not in self._names:
-            self._names[name] = where
-            for namespace in self._namespaces[:]:
-                if name in namespace:
+    def mention(self, name: str, where: str, *, by_user: bool) -> None:
+        """Follows this attribute of every object that has been reached, or will be.
+
+        Repertory's own code knows only the attributes of its own classes, so its names are followed only in those.
+        """
+        names = self._names if by_user else self._own_names
+        if name not in names:
+            names[name] = where
+            for namespace, ours in self._namespaces[:]:
+                if name in namespace and (by_user or ours):
                     self.entry(namespace, name, where)
 
     def mention_any(self, where: str) -> None:
         """Follows every attribute, for code that computes an attribute's name."""
         if self._any_name is None:
             self._any_name = where
-            for namespace in self._namespaces[:]:
-                self._follow(namespace)
+            for namespace, ours in self._namespaces[:]:
+                self._follow(namespace, ours)
 
     def entry(self, namespace: dict[str, Any], name: str, where: str) -> None:
         """Guards one global or attribute, and reaches its value."""
         if (id(namespace), name) not in self._entries:
             self._entries.add((id(namespace), name))
-            guard = guards.entry(namespace, name)
+            before = self._copies.get(id(namespace), namespace)  # The call may have changed it for a while.
+            guard = guards.entry(namespace, name, before.get(name, ABSENT))
             self._add(
                 guard, Origin(name, where), functools.partial(self._put_back, namespace, name, guard.expected)
             )
             self.reach(guard.expected, Origin(name, where))
 
-    def _follow(self, namespace: dict[str, Any]) -> None:
+    def _follow(self, namespace: dict[str, Any], ours: bool) -> None:
         for name in list(namespace):
-            if name in self._names:
-                self.entry(namespace, name, self._names[name])
-            elif self._any_name is not None and not name.startswith("__"):
-                self.entry(namespace, name, self._any_name)
+            where = self._names.get(name, self._own_names.get(name) if ours else None)
+            if where is None and not name.startswith(("__", "_abc_")) and not (ours and name in _MACHINERY):
+                where = self._any_name
+            if where is not None:
+                self.entry(namespace, name, where)
 
     # What it can get to.
 
@@ -136,7 +146,7 @@ class PythonState:
         self._seen[id(value)] = value
         if isinstance(value, types.ModuleType):
             if self._is_open(value.__name__, origin):
-                self._namespace(vars(value), origin)
+                self._namespace(vars(value), origin, ours=value.__name__.startswith("repertory."))
         elif isinstance(value, type):
             self._class(value, origin)
         elif isinstance(value, types.FunctionType):
@@ -173,20 +183,22 @@ class PythonState:
             return False
         return not origins.is_trusted(module)
 
-    def _namespace(self, namespace: dict[str, Any], origin: Origin, *, whole: bool = False) -> None:
+    def _namespace(
+        self, namespace: dict[str, Any], origin: Origin, *, ours: bool = False, whole: bool = False
+    ) -> None:
         """Guards the attributes that are mentioned, or all, and that none is added."""
         copy = self._copies[id(namespace)] = dict(namespace)
         guard = guards.items(namespace) if whole else guards.reading(namespace, len)
         self._add(guard, origin, functools.partial(self._put_all_back, namespace, copy))
-        self._namespaces.append(namespace)
-        self._follow(namespace)
+        self._namespaces.append((namespace, ours))
+        self._follow(namespace, ours)
 
     def _class(self, cls: type, origin: Origin) -> None:
         self._all(cls.__bases__, origin)
         if self._is_open(cls.__module__, origin):
             (namespace,) = gc.get_referents(vars(cls))  # the dict behind the read-only proxy
             self._classes[id(namespace)] = cls
-            self._namespace(namespace, origin)
+            self._namespace(namespace, origin, ours=_is_ours(cls))
 
     def _function(self, function: types.FunctionType, origin: Origin) -> None:
         self.reach(vars(function).get("__wrapped__"), origin)
@@ -229,7 +241,9 @@ class PythonState:
         if isinstance(value, torch.Tensor):
             self._add(guards.reading(value, torch.Tensor.data_ptr), origin)
             self._add(guards.reading(value, operator.attrgetter("requires_grad")), origin)
-            self.reach(value._backward_hooks, origin)
+            if value.requires_grad:
+                self._add(guards.reading(value, operator.attrgetter("_backward_hooks")), origin)
+                self.reach(value._backward_hooks, origin)
             return
         if isinstance(value, dict):
             copy = self._copies[id(value)] = dict(value)
@@ -255,7 +269,7 @@ class PythonState:
         """Guards an object's attributes. PyTorch's code is not watched, so all that it may read is guarded."""
         namespace = vars(value)
         read_by_torch = any(cls.__module__.startswith("torch.") for cls in type(value).__mro__)
-        self._namespace(namespace, origin, whole=read_by_torch)
+        self._namespace(namespace, origin, ours=_is_ours(type(value)), whole=read_by_torch)
         if isinstance(value, sys.modules["torch"].nn.Module):
             for name, part in list(namespace.items()):
                 if name in ("_modules", "_parameters", "_buffers") or name.endswith(
@@ -278,7 +292,9 @@ class PythonState:
             changed = [
                 key for key in {**before, **now} if before.get(key, ABSENT) is not now.get(key, ABSENT)
             ]
-            name = next((key for key in changed if key in self._names), name)
+            name = next(
+                (key for key in changed if key in self._names), changed[0] if changed and not where else name
+            )
             where = self._names.get(name, where)
         return f"a change to {name}" + (f", at {where}" if where else "")
 
@@ -304,6 +320,10 @@ class PythonState:
             del namespace[name]
         else:
             namespace[name] = value
+
+
+def _is_ours(cls: type) -> bool:
+    return any(base.__module__.startswith("repertory.") for base in cls.__mro__)
 
 
 def _is_compiled(value: Any) -> bool:

@@ -72,7 +72,7 @@ class Watcher:
         """Watches the code that runs in the block, on this thread."""
         with _profiled_by(None):
             for name in _CALLED_UNNAMED.split():
-                self.state.mention(name, "")
+                self.state.mention(name, "", by_user=True)
             hooks = [getattr(self._torch.nn.modules.module, f"_global_{name}") for name in _GLOBAL_HOOKS]
             for root in (*self._roots, *hooks):
                 self.state.reach(root, Origin(type(root).__name__, ""))
@@ -115,13 +115,14 @@ class Watcher:
 
     def _look_at(self, code: CodeType, namespace: dict[str, Any]) -> None:
         """Guards the globals that a function names, and the attributes that it mentions."""
-        self.state.mention(code.co_name, origins.place(code, code.co_firstlineno))
+        by_user = origins.is_users(str(namespace.get("__name__")))
+        self.state.mention(code.co_name, origins.place(code, code.co_firstlineno), by_user=by_user)
         for instruction in dis.get_instructions(code):
             if instruction.opcode not in dis.hasname:
                 continue
             name = instruction.argval
             where = origins.place(code, instruction.positions.lineno if instruction.positions else None)
-            if name in _COMPUTED_NAMES and origins.is_users(str(namespace.get("__name__"))):
+            if name in _COMPUTED_NAMES and by_user:
                 self.state.mention_any(where)
             if instruction.opname == "IMPORT_NAME":
                 self.unsettled |= name not in sys.modules
@@ -131,13 +132,9 @@ class Watcher:
                 value = namespace.get(name)
                 self.state.entry(namespace, name, where)
             else:
-                self.state.mention(name, where)
+                self.state.mention(name, where, by_user=by_user)
                 continue
-            if (
-                value is sys.modules["numpy"]
-                and "random" in code.co_names
-                and origins.is_users(str(namespace.get("__name__")))
-            ):
+            if value is sys.modules["numpy"] and "random" in code.co_names and by_user:
                 self.refuse(f"a draw from NumPy, at {_first_mention(code, 'random')}")
 
 

@@ -75,9 +75,9 @@ cdef class Guard:
         return alike(self.key(self.holder), self.expected)
 
 
-def entry(mapping, key):
-    """Guards one entry of a dict, or its absence."""
-    return Guard(ENTRY, mapping, key, dict.get(mapping, key, absent))
+def entry(mapping, key, expected):
+    """Guards one entry of a dict, or with `ABSENT` its absence."""
+    return Guard(ENTRY, mapping, key, expected)
 
 
 def items(mapping):

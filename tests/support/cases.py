@@ -14,15 +14,14 @@ class Case:
     masked: bool = False
     shape: tuple[int, ...] = (3,)
     steps: int = 72
-    native: bool = True  # whether the native backend can run it too
 
     @property
     def algorithm(self):
         return self.name.partition("-")[0]
 
 
-def encoder(space):
-    return nn.Sequential(nn.Linear(space.shape[0], 4), nn.Softplus())
+def encoder(space, width=3):
+    return nn.Sequential(nn.Linear(space.shape[0], width), nn.Softplus())
 
 
 class Shared(nn.Module):
@@ -54,11 +53,15 @@ DECAYING = {"schedule": "exponential", "start": 0.08, "end": 0.02, "steps": 5, "
 SHARED = {"gamma": 0.8, "lr": DECAYING, "weight_decay": 0.02, "max_grad_norm": 0.3, "adam_eps": 0.003, "reward_clip": 1.5, "model": {"hidden": [6, 5], "activation": "identity"}}  # fmt: skip
 NORMALIZED = {"normalize_observations": True}
 CONV = {"model": {"conv": [[3, 3, 2, 1], [2, 2, 1]], "conv_features": 6, "hidden": [4], "activation": "elu"}}
-ENCODER = {"model": {"encoder": encoder, "hidden": [4], "activation": "gelu"}}
-FACTORY = {"model": {"factory": Shared}}
+ENCODER = {"model": {"encoder": encoder, "kwargs": {"width": 4}, "hidden": [4], "activation": "gelu", "layer_norm": True}, "optimizer": "adamw", "optimizer_kwargs": {"betas": [0.7, 0.9]}, "weight_decay": 0.3}  # fmt: skip
+FACTORY = {"model": {"factory": Shared}, "optimizer": "rmsprop", "lr": 0.003}
 LSTM = {"model": {"recurrent": "lstm", "memory": 3, "hidden": [5]}, "unroll_len": 4}
 GRU = {"model": {"recurrent": "gru", "memory": 3, "hidden": [5], "activation": "silu"}, "unroll_len": 4}
-OLD = {"model": {"revision": 1, "hidden": [4]}}  # which flattens a stack of images
+OLD = {
+    "model": {"revision": 1, "hidden": [4]},
+    "optimizer": "sgd",
+    "lr": 0.02,
+}  # which flattens a stack of images
 SHAPES = {"conv": (2, 5, 5), "revision": (1, 2, 3, 3)}
 
 DQN = {"batch_size": 8, "target_every": 4}
@@ -72,11 +75,11 @@ SCALED = {"log_std": -2, "scale_actions": True}
 VTRACE = {"rho_max": 1.1, "c_max": 0.9}
 
 
-def _models(algorithm, policy, actions="discrete", factory=True):
+def _models(algorithm, policy, actions="discrete"):
     """The other kinds of model, but for recurrent ones."""
-    kinds = {"conv": CONV, "encoder": ENCODER, "revision": OLD} | ({"factory": FACTORY} if factory else {})
+    kinds = {"conv": CONV, "encoder": ENCODER, "revision": OLD, "factory": FACTORY}
     return [
-        Case(f"{algorithm}-{kind}", BRISK | policy | model, actions, shape=SHAPES.get(kind, (3,)), steps=48, native=False)
+        Case(f"{algorithm}-{kind}", BRISK | policy | model, actions, shape=SHAPES.get(kind, (3,)), steps=48)
         for kind, model in kinds.items()
     ]  # fmt: skip
 
@@ -86,31 +89,31 @@ UPDATES = [
     Case("dqn-shared", DQN | SHARED | NORMALIZED | {"n_step": 2, "huber": 0.4}, replay=PRIORITIZED),
     Case("dqn-dueling", DQN | BRISK | {"dueling": True, "lr": FALLING, "huber": 2.5, "n_step": 5}, "branched", masked=True),
     Case("dqn-single", DQN | BRISK | {"double": False, "n_step": 1, "model": {"hidden": [5], "activation": "tanh"}}, replay={"sampler": "uniform"}, masked=True),
-    Case("dqn-lstm", DQN | BRISK | LSTM | {"burn_in": 2, "n_step": 2, "dueling": True, "lr": 0.15, "target_every": 7}, replay=PRIORITIZED, masked=True, native=False),
-    Case("dqn-gru", DQN | BRISK | GRU | {"burn_in": 0, "double": False, "unroll_len": 2}, native=False),
+    Case("dqn-lstm", DQN | BRISK | LSTM | {"burn_in": 2, "n_step": 2, "dueling": True, "lr": 0.15, "target_every": 7}, replay=PRIORITIZED, masked=True),
+    Case("dqn-gru", DQN | BRISK | GRU | {"burn_in": 0, "double": False, "unroll_len": 2}),
     *_models("dqn", DQN),
     Case("sac-defaults", SMALL | {"batch_size": 8}, "bounded"),
     Case("sac-shared", SAC | SHARED | NORMALIZED | {"n_step": 3, "temperature": 0.4, "target_entropy": 1.5}, "bounded", PRIORITIZED),
     Case("sac-delayed", SAC | BRISK | {"policy_delay": 2, "actor_lr": FALLING, "temperature_lr": 0.1}, "bounded"),
     Case("sac-single", SAC | BRISK | {"critics": 1, "temperature": 0.2, "tune_temperature": False}, "bounded"),
-    *_models("sac", SAC, "bounded", factory=False),
+    *_models("sac", SAC, "bounded"),
     Case("ppo-defaults", SMALL | {"rollout_steps": 24, "batch_size": 24}, steps=48),
     Case("ppo-shared", PPO | SHARED | NORMALIZED | CRITIC | {"normalize_rewards": True, "gae_lambda": 0.6, "batch_size": 10}, "branched", masked=True),
     Case("ppo-clipped", PPO | BRISK | SCALED | {"clip": {"start": 0.3, "end": 0.05, "steps": 80}, "value_clip": 0.05, "lr": 0.01}, "wide"),
     Case("ppo-lagging", PPO | BRISK | {"lag": 1, "normalize_advantage": False, "max_grad_norm": None, "log_std": 0.5, "entropy": 0.05, "lr": 0.02}, "hybrid"),
     Case("ppo-central", PPO | BRISK | {"critic": "state"}),
-    Case("ppo-lstm", PPO | BRISK | LSTM | NORMALIZED, native=False),
+    Case("ppo-lstm", PPO | BRISK | LSTM | NORMALIZED),
     *_models("ppo", PPO),
     Case("appo-defaults", SMALL | {"rollout_steps": 16, "batch_size": 16, "lr": 0.02}, steps=64),
     Case("appo-shared", APPO | SHARED | NORMALIZED | CRITIC | VTRACE | {"normalize_rewards": True, "gae_lambda": 0.6, "lag": 1}, "branched", masked=True, steps=64),
     Case("appo-central", APPO | BRISK | SCALED | {"critic": "team", "clip": 0.1, "value_clip": 0.05, "normalize_advantage": False, "lr": 0.01}, "wide", steps=64),
-    Case("appo-gru", APPO | BRISK | GRU, steps=64, native=False),
+    Case("appo-gru", APPO | BRISK | GRU, steps=64),
     *_models("appo", APPO),
     Case("impala-defaults", SMALL | IMPALA),
     Case("impala-shared", IMPALA | SHARED | NORMALIZED | CRITIC | VTRACE | {"vtrace_lambda": 0.7, "lag": 2}, "branched", masked=True),
     Case("impala-central", IMPALA | BRISK | SCALED | {"critic": "state", "normalize_advantage": True, "normalize_rewards": False, "lr": 0.01}, "hybrid"),
-    Case("impala-lstm", IMPALA | BRISK | LSTM | {"lag": 0, "unroll_len": 2}, native=False),
-    Case("impala-gru", IMPALA | BRISK | GRU | {"lr": 0.2}, native=False),
+    Case("impala-lstm", IMPALA | BRISK | LSTM | {"lag": 0, "unroll_len": 2}),
+    Case("impala-gru", IMPALA | BRISK | GRU | {"lr": 0.2}),
     *_models("impala", IMPALA),
     Case("a3c-defaults", SMALL),
     Case("a3c-shared", SHARED | CRITIC | {"gae_lambda": 0.7}, "branched", masked=True),
@@ -150,7 +153,6 @@ ALL = [*UPDATES, *EPSILONS, *EPSILON_CLOCKS, RANDOM_STEPS, *OWN_EXPLORING, *EPIS
 # What an algorithm has no use for, with a value that it must refuse.
 REFUSED = {
     ("sac", "model.recurrent"): "gru",
-    ("sac", "model.factory"): Shared,
     ("a3c", "model.recurrent"): "gru",
     ("a3c", "normalize_observations"): True,
 }

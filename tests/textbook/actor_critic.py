@@ -10,7 +10,7 @@ from torch.distributions import Categorical, Normal
 
 from tests.textbook import training
 from tests.textbook.network import Network, masked, stored_state
-from tests.textbook.training import Adam, chunks, tensor
+from tests.textbook.training import Optimizer, chunks, tensor
 
 
 @dataclass(kw_only=True)
@@ -51,7 +51,7 @@ class ActorCritic:
             extras={} if settings.critic == "own" else {"value": len(run.steps[0].before.central)},
             **{"activation": "tanh"} | settings.model,
         )
-        self.adam, self.published, self.returns = Adam(self.network.parameters(), settings), {}, []
+        self.adam, self.published, self.returns = Optimizer(self.network.parameters(), settings), {}, []
 
     def publish(self):
         self.published[self.adam.count] = copy.deepcopy(self.network)

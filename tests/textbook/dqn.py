@@ -8,7 +8,7 @@ import torch
 from tests.textbook import training
 from tests.textbook.network import Network, masked, stored_state
 from tests.textbook.replay import Priorities, n_step
-from tests.textbook.training import Adam, chunks, scheduled
+from tests.textbook.training import Optimizer, chunks, scheduled
 
 
 @dataclass(kw_only=True)
@@ -68,7 +68,7 @@ def sequence_errors(first, online, target, groups, settings, published):
 def train(run, settings):
     outputs = {"q": sum(run.groups)} | ({"value": 1} if settings.dueling else {})
     online = Network(run, outputs, **{"activation": "relu"} | settings.model)
-    target, adam = copy.deepcopy(online), Adam(online.parameters(), settings)
+    target, adam = copy.deepcopy(online), Optimizer(online.parameters(), settings)
     span, published = settings.unroll_len if online.cell else 1, {}
     replay = Priorities(run, span + settings.n_step - 1, **{"sampler": "prioritized"} | run.replay)
     for turn in run.turns:

@@ -18,11 +18,11 @@ ACTIVATIONS = {
 }
 
 
-def mlp(sizes, activation):
+def mlp(sizes, activation, layer_norm):
     layers = []
-    for before, after in itertools.pairwise(sizes):
-        layers += [nn.Linear(before, after), ACTIVATIONS[activation]()]
-    return nn.Sequential(*layers[:-1])
+    for before, after in itertools.pairwise(sizes[:-1]):
+        layers += [nn.Linear(before, after), *[nn.LayerNorm(after)] * layer_norm, ACTIVATIONS[activation]()]
+    return nn.Sequential(*layers, nn.Linear(*sizes[-2:]))
 
 
 def convolutions(shape, conv, features):
@@ -57,19 +57,25 @@ class Network(nn.Module):
         encoder=None,
         factory=None,
         revision=2,
+        layer_norm=False,
+        kwargs=(),
     ):
         super().__init__()
         assert conv or revision == 1 or len(run.shape) == 1, "the default convolutions are not written here"
         space = np.zeros(run.shape)  # a model of the user's needs only its shape
-        self.module = factory and factory(space, outputs)
+        self.module = factory and not extras and factory(space, outputs)
         self.encoder = convolutions(run.shape, conv, conv_features) if conv else nn.Flatten()
-        self.encoder = encoder(space) if encoder else self.encoder
+        self.encoder = encoder(space, **dict(kwargs)) if encoder else self.encoder
         width = self.encoder(torch.zeros(1, *run.shape)).shape[1]
         self.cell = recurrent and {"lstm": nn.LSTMCell, "gru": nn.GRUCell}[recurrent](width, memory)
         width += memory if recurrent else 0
         self.heads = nn.ModuleDict()
-        for name, size in () if factory else outputs.items():
-            self.heads[name] = mlp([width + dict(extras).get(name, 0), *hidden, size], activation)
+        for name, size in () if self.module else outputs.items():
+            inputs = width + dict(extras).get(name, 0)
+            if factory:  # Outputs that differ in what they see each get a whole model.
+                self.heads[name] = factory(np.zeros(inputs), {name: size})
+            else:
+                self.heads[name] = mlp([inputs, *hidden, size], activation, layer_norm)
         self.double().load_state_dict(
             {name: tensor(array) for name, array in run.initial.items() if not name.startswith("constants.")}
         )
@@ -104,7 +110,8 @@ class Network(nn.Module):
     def forward(self, name, features, *extras):
         if self.module:
             return self.module(features)[name]
-        return self.heads[name](torch.cat([features, *extras], 1))
+        output = self.heads[name](torch.cat([features, *extras], 1))
+        return output[name] if isinstance(output, dict) else output
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ import torch
 from tests.textbook import training
 from tests.textbook.network import Network
 from tests.textbook.replay import Priorities, n_step
-from tests.textbook.training import Adam, chunks, scheduled, tensor
+from tests.textbook.training import Optimizer, chunks, scheduled, tensor
 
 
 @dataclass(kw_only=True)
@@ -49,11 +49,11 @@ def train(run, settings):
         **{"activation": "relu", "hidden": (256, 256)} | settings.model,
     )
     target, log_temperature = copy.deepcopy(online), online.constants["log_temperature"]
-    critic = Adam(
+    critic = Optimizer(
         [p for part in (online.encoder, *(online.heads[n] for n in names)) for p in part.parameters()],
         settings,
     )
-    actor, tuner = Adam(online.heads["policy"].parameters(), settings), Adam([log_temperature], settings)
+    actor, tuner = Optimizer(online.heads["policy"].parameters(), settings), Optimizer([log_temperature], settings)
     target_entropy = -reals if settings.target_entropy is None else settings.target_entropy
     replay = Priorities(run, settings.n_step, **{"sampler": "uniform"} | run.replay)
     for turn in run.turns:

@@ -12,6 +12,8 @@ class Settings:
     model: dict = field(default_factory=dict)
     gamma: float = 0.99
     lr: float | dict = 1e-3
+    optimizer: str = "adam"
+    optimizer_kwargs: dict = field(default_factory=dict)
     batch_size: int = 64
     weight_decay: float = 0
     max_grad_norm: float | None = 10
@@ -40,8 +42,8 @@ def scheduled(setting, env_steps, updates):
     return setting["start"] + (setting["end"] - setting["start"]) * min(progress, 1)
 
 
-class Adam:
-    """Kingma and Ba (2015), on a gradient that is first clipped and then given an L2 term."""
+class Optimizer:
+    """Adam, AdamW, RMSprop or SGD, on a gradient that is first clipped and then given an L2 term."""
 
     def __init__(self, parameters, settings):
         self.parameters, self.settings, self.count = list(parameters), settings, 0
@@ -59,8 +61,17 @@ class Adam:
         for parameter, part, mean, square in zip(
             self.parameters, gradient, self.means, self.squares, strict=True
         ):
-            slope = shrink * part + self.settings.weight_decay * parameter
-            mean += 0.1 * (slope - mean)
-            square += 0.001 * (slope**2 - square)
-            size = (square / (1 - 0.999**self.count)).sqrt() + self.settings.adam_eps
-            parameter -= lr * mean / (1 - 0.9**self.count) / size
+            kind, decay, eps = self.settings.optimizer, self.settings.weight_decay, self.settings.adam_eps
+            slope = shrink * part + (kind != "adamw") * decay * parameter
+            if kind == "sgd":
+                parameter -= lr * slope
+            elif kind == "rmsprop":
+                square += 0.01 * (slope**2 - square)
+                parameter -= lr * slope / (square.sqrt() + eps)
+            else:
+                first, second = self.settings.optimizer_kwargs.get("betas", (0.9, 0.999))
+                mean += (1 - first) * (slope - mean)
+                square += (1 - second) * (slope**2 - square)
+                size = (square / (1 - second**self.count)).sqrt() + eps
+                parameter *= 1 - (kind == "adamw") * lr * decay
+                parameter -= lr * mean / (1 - first**self.count) / size

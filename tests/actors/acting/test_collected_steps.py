@@ -145,15 +145,15 @@ def test_every_environments_seed_differs_and_follows_from_the_runs(train, tmp_pa
 @pytest.mark.parametrize("priority", ["nan", "inf", "-1"])
 def test_a_bad_priority_is_an_error_that_names_its_source(train, mode, priority):
     class Broken(DQN):
-        def native_loss(self, model, batch):
-            metrics = super().native_loss(model, batch)
-            batch["priority"][0] = float(priority)
-            return metrics
+        def loss(self, model, batch):
+            results = super().loss(model, batch)
+            results["priority"][0] = float(priority)
+            return results
 
     with pytest.raises(
         repertory.RunError, match=f"(?s)learner failed.*policy default gave priorities.*{priority}"
     ):
-        train("Trace", {}, Broken, mode)
+        train("Trace", {"stop.env_steps": 5000}, Broken, mode)
 
 
 def test_evaluation_gives_each_environment_a_fixed_quota(train, mode):

@@ -16,7 +16,6 @@ RUNS = [
     pytest.param(case, native, id=f"{case.name}-{'native' if native else 'torch'}")
     for case in cases.UPDATES
     for native in (True, False)
-    if case.native or not native
 ]
 
 

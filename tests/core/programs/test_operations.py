@@ -9,7 +9,7 @@ from torch import nn
 
 from repertory.core.programs.operations import OPERATIONS
 from repertory.native.machine import runner
-from tests.support.programs import assert_native_equals_eager, flags, integers, normal, positive, special
+from tests.core.programs.compare import assert_native_equals_eager, flags, integers, normal, positive, special
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
