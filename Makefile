@@ -8,7 +8,7 @@ COMPILE := $(BIN)/python -m compileall -q repertory actors core native
 KERNELS := $(shell find native -name '*.pyx' -o -name '*.pxd')
 HEADERS := $(shell find native -name '*.h')
 
-.PHONY: train test mutants lowest newest lint dist package docs bench clean
+.PHONY: train test mutants sanitize lowest newest lint dist package docs bench clean
 
 train: .venv/built
 	$(BIN)/python -m actors.launch $(CONFIG)
@@ -19,6 +19,9 @@ test: .venv/built .venv/tools
 
 mutants: .venv/built .venv/tools
 	$(BIN)/python -m mutants $(ONLY)
+
+sanitize: .venv/built .venv/tools
+	.ci/check-memory
 
 lowest:
 	PYTHON=$(PYTHON) .ci/check-versions lowest

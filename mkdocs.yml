@@ -15,6 +15,8 @@ nav:
       - guide/scores.md
       - guide/agents.md
       - guide/extending.md
+      - guide/own-algorithm.md
+      - guide/native.md
       - guide/python.md
       - guide/machines.md
       - guide/deploy.md
@@ -36,6 +38,7 @@ nav:
       - reference/api.md
   - Design:
       - design/architecture.md
+      - design/native-path.md
       - design/protocol.md
       - design/performance.md
       - design/results.md

@@ -1,7 +1,7 @@
 """Your own algorithm: soft Q-learning, written whole, balances CartPole.
 
 It shows the four things that an algorithm provides: its settings, what it needs of the runtime, how it
-explores, and how it updates. Collectors, replay, the evaluator and checkpoints come with no further code.
+acts, and its loss. Collectors, replay, the evaluator, checkpoints and native speed come with no further code.
 
 Soft Q-learning acts by a softmax of Q / temperature, and replaces the maximum in DQN's target by
 temperature * logsumexp(Q / temperature).
@@ -9,21 +9,20 @@ temperature * logsumexp(Q / temperature).
     python examples/own_algorithm.py
 """
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 import repertory
 from repertory.parts import (
     Algorithm,
-    Batch,
     Explorer,
     ModelSpec,
     PolicySettings,
     Spaces,
-    Trainer,
+    TargetUpdate,
+    TransitionRows,
     Transitions,
 )
 
@@ -38,41 +37,32 @@ class SoftQ(Algorithm):
         n_step: int = 5
         target_share: float = 0.1  # how far the target network moves toward the trained one at each update
 
-    keeps_target = True  # gives the loss `model.target`
-
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         # The default network, with one output, `q`, which acting needs too.
         heads = {"q": self.actions.logits}
         self.model = ModelSpec(spaces.observation, settings.model, heads, ("q",), "relu")
-        # What `explore` records at each step, and what replay is to send to `update`.
-        self.choice = {"action": self.actions.field}
         self.wants = Transitions(settings.batch_size, settings.n_step, settings.gamma)
+        self.target_update = TargetUpdate(share=settings.target_share)  # This gives the loss `model.target`.
 
-    def explore(
-        self, outputs: Mapping[str, NDArray[Any]], choice: Mapping[str, NDArray[Any]], explorer: Explorer
-    ) -> None:
-        """Chooses an action for each environment, in NumPy. Gumbel noise makes the argmax a softmax draw."""
-        logits = outputs["q"] / self.settings.temperature
-        choice["action"][:] = (logits + explorer.rng.gumbel(size=logits.shape)).argmax(1)
+    def draw_noise(self, explorer: Explorer, rows: int) -> dict[str, Any]:
+        """Draws Gumbel noise, with which an argmax is a draw from the softmax."""
+        return {"gumbel": explorer.rng.gumbel(size=(rows, self.actions.logits))}
 
-    def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        """Takes a gradient step on each batch. Replay may send several batches in one message."""
-        size = self.settings.batch_size
-        for start in range(0, len(batch.host["action"]), size):
-            trainer.step(batch.data, slice(start, start + size), batch.at(self.settings.lr))
-            trainer.copy_to_target(self.settings.target_share)
-            yield  # lets the learner answer its messages between steps
+    def act(self, model: Any, observation: Tensor, state: None, mask: None, noise: Any) -> Tensor:
+        """Chooses an action for each row. Without noise it is the greedy one, which is scored and exported."""
+        logits: Tensor = model["q"](observation) / self.settings.temperature
+        return (logits if noise is None else logits + noise["gumbel"]).argmax(1)
 
-    def loss(self, model: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def loss(self, model: Any, batch: TransitionRows) -> dict[str, Any]:
         """Returns `loss`, which is minimised. Any other entry becomes a curve under `learner/`."""
         temperature = self.settings.temperature
         with torch.no_grad():
-            next_q = model.target(batch["next_observation"])["q"]
+            next_q = model.target["q"](batch.next_observation)
             next_value = temperature * torch.logsumexp(next_q / temperature, dim=1)
             # `reward` is the discounted sum over n steps. `discount` is gamma ** n, or 0 after termination.
-            target = batch["reward"] + batch["discount"] * next_value
-        q = model(batch["observation"])["q"].gather(1, batch["action"][:, None]).squeeze(1)
+            target = batch.reward + batch.discount * next_value
+        q = model["q"](batch.observation).gather(1, batch.action[:, None]).squeeze(1)
         return {"loss": torch.nn.functional.smooth_l1_loss(q, target), "q": q.mean()}
 
 

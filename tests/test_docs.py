@@ -38,7 +38,7 @@ def listed_members():
     "example",
     [
         b
-        for page in ("guide/python.md", "guide/extending.md", "guide/agents.md")
+        for page in ("guide/python.md", "guide/extending.md", "guide/own-algorithm.md", "guide/agents.md")
         for b in blocks(page, "python")
     ],
     ids=len,

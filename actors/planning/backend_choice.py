@@ -6,6 +6,7 @@ from typing import Literal
 
 from repertory.actors.planning.probe import ProbeResult
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.provenance import built_in_twin, is_ours
 from repertory.core.backends.interface import Backend
 from repertory.core.errors import ConfigError
 from repertory.core.settings.config import Config
@@ -83,6 +84,13 @@ class BackendChooser:
                 f"learner.native is true, but {obstacle}{comma} needs PyTorch", "learner.native"
             )
 
+    def is_light(self, policy: str) -> bool:
+        """Returns whether a policy's updates on a CPU are native, and too small for several threads."""
+        return (
+            self.why_torch(policy) is None
+            and self._programs[policy].step_seconds < 2 * _SHARE_BESIDE_COLLECTORS
+        )
+
     def cheapest_inference(self) -> Literal["learner", "collector"]:
         """Returns where acting costs least: in the collectors, if every network is small and native."""
         for policy in self._algorithms:
@@ -135,7 +143,11 @@ class BackendChooser:
             return self._config.learner.cuda_graphs
         # A capture silently freezes Python values, so users' code is captured only if they ask for it.
         algorithm = self._algorithms[policy]
-        return algorithm.built_in and algorithm.settings.optimizer in ("adam", "adamw")
+        return (
+            is_ours(type(algorithm))
+            and bool(built_in_twin(algorithm))
+            and algorithm.settings.optimizer in ("adam", "adamw")
+        )
 
     def _threads(self, policy: str, collectors: int) -> int:
         """Returns how many threads each learner computes with."""
@@ -148,7 +160,8 @@ class BackendChooser:
         if self.why_torch(policy) is None:
             # With updates heavy enough for threads, the collectors mostly wait, so their cores can be used.
             share = _SHARE_IN_TURNS if self._in_turns else _SHARE_BESIDE_COLLECTORS
-            return max(min(cores, int(self._programs[policy].step_seconds / learner.count / share)), 1)
+            free = cores if self._in_turns else max(cores - collectors, cores // 2, min(cores, 2))
+            return max(min(free, int(self._programs[policy].step_seconds / learner.count / share)), 1)
         if all(self._is_small(name) for name in self._algorithms):
             return 1
         if self._in_turns:

@@ -157,10 +157,10 @@ class _Planner:
         """Returns `collector.count`, which for `auto` is one for each core that nothing else needs."""
         if self._config.collector.count != "auto":
             return self._config.collector.count
-        native = all(self._backends.why_torch(name) is None for name in self.algorithms)
+        light = all(map(self._backends.is_light, self.algorithms))
         if self._in_turns:  # The learner and the collectors never work at once, so they share every core.
             learner_cores = 0
-        elif native or self._backends.on_gpu:
+        elif light or self._backends.on_gpu:
             learner_cores = 1
         else:
             learner_cores = self._cores // 2

@@ -77,7 +77,7 @@ class SAC(Algorithm):
 
     The batches are `Transitions`, whose actions lie between -1 and 1. Its objectives are `critic`, `actor` and
     `temperature`. `loss` returns their sum, `priority`, and the metrics `critic_loss`, `q` and `temperature`. When the
-    policy trains, it adds `actor_loss`, `temperature_loss` and `entropy`.
+    policy trains, it adds `actor_loss` and `entropy`.
     """
 
     Settings = SACSettings
@@ -152,6 +152,12 @@ class SAC(Algorithm):
         data = batch.data | trainer.put({"noise": noise, "next_noise": next_noise})
         yield from super().update(trainer, batch._replace(data=data))
 
+    def loss(self, model: Any, batch: Any) -> dict[str, Any]:
+        """Computes the objectives that are due. The temperature's trains, but is left out of the value of `loss`."""
+        results = super().loss(model, batch)
+        results["loss"] = results["loss"] - results.pop("temperature_loss", 0)
+        return results
+
     def _critic_loss(self, model: Any, batch: TransitionRows) -> Data:
         """Regresses each critic on the n-step reward plus the soft value of the next observation."""
         import torch
@@ -159,7 +165,9 @@ class SAC(Algorithm):
         next_observation = model.next_observation(batch)
         with torch.no_grad(), model.evaluating():
             temperature = model["log_temperature"][0].exp()
-            next_action, next_log_prob = self._sample(model, model.encode(next_observation), batch["next_noise"])
+            next_action, next_log_prob = self._sample(
+                model, model.encode(next_observation), batch["next_noise"]
+            )
             next_q = self._values(model.target, model.target.encode(next_observation), next_action)
             next_value = next_q.amin(1) - temperature * next_log_prob
             target = batch.reward + batch.discount * next_value.where(batch.discount != 0, 0)

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from repertory.core.algorithms.acting import FAULT, NOISE, ActingFunctions, Way, checked_names
 from repertory.core.algorithms.context import Explorer
 from repertory.core.algorithms.objectives import Objective, TargetUpdate
-from repertory.core.backends import optimizers
+from repertory.core.algorithms.provenance import guards_on, is_ours
 from repertory.core.backends.all_reduce import AllReduce
 from repertory.core.backends.interface import Acting, Backend, Network, Programs, Trainer, Training
 from repertory.core.backends.select import make_network, make_trainer
@@ -20,8 +19,8 @@ from repertory.core.data.columns import Columns, Data, Field, Fields
 from repertory.core.data.fragments import RUNNING_RETURN
 from repertory.core.errors import ConfigError
 from repertory.core.seeds import Seeds
+from repertory.native.machine.guards import Guard
 
-_OURS = "repertory.core."
 _ACT = ["model", "observation", "state", "mask", "noise"]
 # These are given the columns on the trainer's device.
 _GET_DATA = ("update", "learn", "targets", "appraise", "values_and_log_probs", "digest", "compute_gradient")
@@ -31,6 +30,7 @@ class Wiring:
     """The part of `Algorithm` that joins it to networks and trainers. A subclass has no need to override any of it."""
 
     _programs = Programs()
+    _guards: Sequence[Guard] = ()  # what must hold for those programs to stand for this instance
     # `Algorithm` declares and documents these.
     settings: Any
     actions: Any
@@ -55,31 +55,7 @@ class Wiring:
             callable(function) and len(inspect.signature(function).parameters) == len(_ACT)
         ):
             return False  # A subclass may use the name for something else.
-        return function is not None and not _is_ours(function)
-
-    @property
-    def built_in(self) -> bool:
-        """Whether all the code that is traced is Repertory's own, as it was shipped."""
-        settings = self.settings
-        if (
-            not _is_ours(type(self))
-            or self.model.users_code
-            or not optimizers.is_named(settings.optimizer)
-            or settings.optimizer_kwargs
-        ):
-            return False
-        modules = sys.modules.get("repertory.core.models.modules")
-        owners = [self, *type(self).__mro__[:-1], *([modules.Model, modules.Memory] if modules else [])]
-        functions = [
-            value
-            for owner in owners
-            for value in vars(owner).values()
-            if inspect.isfunction(value) or inspect.ismethod(value)
-        ]
-        hooks = vars(sys.modules.get("torch.nn.modules.module", sys))
-        return all(map(_is_ours, functions)) and not any(
-            hooks[name] for name in hooks if name.startswith("_global_") and "ward_" in name
-        )
+        return function is not None and not is_ours(function)
 
     @property
     def declared_objectives(self) -> Mapping[str, Objective]:
@@ -94,7 +70,7 @@ class Wiring:
 
     def require_complete(self) -> None:
         """Raises `ConfigError` unless the algorithm declares all that a run needs."""
-        base = next(cls for cls in type(self).__mro__ if cls.__name__ == "Algorithm" and _is_ours(cls))
+        base = next(cls for cls in type(self).__mro__ if cls.__name__ == "Algorithm" and is_ours(cls))
         inherits = {
             name: getattr(type(self), name) is vars(base)[name] and name not in vars(self)
             for name in ("act", "explore", "loss")
@@ -119,6 +95,7 @@ class Wiring:
     def adopt(self, programs: Programs) -> None:
         """Takes up what tracing an algorithm with the same settings has found."""
         self._programs = programs
+        self._guards = guards_on(self)
 
     # Acting.
 
@@ -126,7 +103,7 @@ class Wiring:
     def has_act(self) -> bool:
         """Whether it has an `act` that explores: a user's own, or a built-in algorithm's."""
         return self.overrides("act") or (
-            _is_ours(self.act) and not self.act.__qualname__.startswith("Algorithm.")
+            is_ours(self.act) and not self.act.__qualname__.startswith("Algorithm.")
         )
 
     def way(self, *, exploring: bool, masked: bool | None = None) -> Way:
@@ -145,7 +122,7 @@ class Wiring:
 
     def acting(self) -> Acting:
         """Returns what a network for this algorithm is built from."""
-        return Acting(self.model, self._acting_functions, self, self._programs)
+        return Acting(self.model, self._acting_functions, self, self._programs, self._guards)
 
     @functools.cached_property
     def _acting_functions(self) -> ActingFunctions:
@@ -242,6 +219,7 @@ class Wiring:
             optimizers={name: objective.optimizer for name, objective in self.declared_objectives.items()},
             owner=self,
             programs=self._programs,
+            guards=self._guards,
             tensors=any(map(self.overrides, _GET_DATA)) and (own_loss or not default_mlp),
             steps_together=not any(map(self.overrides, ("update", "learn"))),
         )
@@ -259,11 +237,3 @@ class Wiring:
             team: The all-reduce that joins this learner to the others, if the run has several.
         """
         return make_trainer(self.training(), backend, seeds, team)
-
-
-def _is_ours(code: Any) -> bool:
-    """Returns whether a class or a function is Repertory's, and not a wrapper that has taken its name."""
-    namespace = getattr(code, "__globals__", {})
-    if namespace.get("__name__") == "contextlib":
-        return _is_ours(code.__wrapped__)
-    return str(namespace.get("__name__") or getattr(code, "__module__", "")).startswith(_OURS)

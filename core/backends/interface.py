@@ -11,6 +11,7 @@ from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights
 from repertory.core.programs.scaling import ScalableProgram
 from repertory.core.settings.policy import PolicySettings
+from repertory.native.machine.guards import Guard
 
 Rates: TypeAlias = float | Mapping[str, float]  # one learning rate, or one for each parameter group to train
 
@@ -84,12 +85,13 @@ class RowFunction(NamedTuple):
 
 
 class Acting(NamedTuple):
-    """What a network is built from. `owner` is the object whose methods the functions call."""
+    """What a network is built from. Its `owner`, `programs` and `guards` are as in `Training`."""
 
     spec: ModelSpec
     functions: Mapping[Any, RowFunction]
     owner: object = None
     programs: Programs = Programs()
+    guards: Sequence[Guard] = ()
 
 
 class Training(NamedTuple):
@@ -104,6 +106,7 @@ class Training(NamedTuple):
         optimizers: The optimizer of each parameter group that has one of its own.
         owner: The object whose methods `loss` and `predict` are.
         programs: What tracing has found.
+        guards: What must hold for its programs to be used.
         tensors: Whether the columns on the device must be tensors, because a user's code may take them for such.
         steps_together: Whether `Trainer.steps` may take several steps between two yields.
     """
@@ -116,6 +119,7 @@ class Training(NamedTuple):
     optimizers: Mapping[str, Any]
     owner: object
     programs: Programs
+    guards: Sequence[Guard]
     tensors: bool
     steps_together: bool
 

@@ -1,6 +1,7 @@
 """Traces an algorithm's acting, for any number of rows."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,31 +24,26 @@ from repertory.core.tracing.watcher import sharing_modules
 _USUAL_ROWS = 8  # at which the two backends' times are compared
 
 
-def trace_acting(algorithm: Algorithm) -> Programs:
-    """Returns the programs of each way that the algorithm acts, or what keeps it from having them."""
+def trace_acting(algorithm: Algorithm, ways: Sequence[Way], *, built_in: bool) -> Programs:
+    """Returns the programs of these ways of acting, or what keeps the algorithm from having them."""
     acting = algorithm.acting()._replace(programs=Programs())
-    masked = algorithm.mask is not None
-    ways = [algorithm.way(exploring=exploring, masked=masked) for exploring in (True, False)]
-    if ways[0].kind == "outputs" and algorithm.has_act and not algorithm.overrides("act"):
-        ways.append(Way("choosing"))  # A subclass's `explore` may call the built-in one.
     with Rehearsal() as rehearsal:
         model = FlatModel(acting.spec, acting.owner, seeds=Seeds(0))
         programs = Programs(weights=model.parts[WEIGHTS].fields)
         runner = NativeNetwork(acting, Runtime(), model=model).runner
         ready_made = {}
-        for way in dict.fromkeys(ways):
+        for way in ways:
             try:
-                ready_made[way] = _trace(rehearsal, algorithm, runner, way)
+                ready_made[way] = _trace(rehearsal, algorithm, runner, way, built_in)
             except UntraceableError as error:
                 if way.kind != "choosing":
                     return dataclasses.replace(programs, acting_obstacle=str(error))
         # With PyTorch imported, any code of the user's may be there too.
         shared = (
-            ()
-            if algorithm.built_in
-            else {"torch", *sharing_modules([trace.watcher for trace in rehearsal.traces])}
+            () if built_in else {"torch", *sharing_modules([trace.watcher for trace in rehearsal.traces])}
         )
-    times = estimate(ready_made[ways[0]].at(_USUAL_ROWS))
+    usual = ready_made[ways[0]]
+    times = estimate(usual.at(_USUAL_ROWS), usual.schedule(_USUAL_ROWS))
     return dataclasses.replace(
         programs,
         ready_made=ready_made,
@@ -56,16 +52,18 @@ def trace_acting(algorithm: Algorithm) -> Programs:
     )
 
 
-def _trace(rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way) -> ScalableProgram:
+def _trace(
+    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, built_in: bool
+) -> ScalableProgram:
     """Traces one way of acting on random observations, or on blank ones if the model does not take those."""
     try:
-        return _trace_on(rehearsal, algorithm, runner, way, blank=False)
+        return _trace_on(rehearsal, algorithm, runner, way, built_in, blank=False)
     except (UntraceableError, UsageError):
         raise
     except Exception:
         pass
     try:
-        return _trace_on(rehearsal, algorithm, runner, way, blank=True)
+        return _trace_on(rehearsal, algorithm, runner, way, built_in, blank=True)
     except (UntraceableError, UsageError):
         raise
     except Exception as error:
@@ -73,7 +71,7 @@ def _trace(rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: W
 
 
 def _trace_on(
-    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, *, blank: bool
+    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, built_in: bool, *, blank: bool
 ) -> ScalableProgram:
     function = algorithm.acting().functions[way]
     rng = np.random.default_rng(0)
@@ -92,7 +90,7 @@ def _trace_on(
         for trace in rehearsal.traces[first:]:
             if effect := trace.lasting_effect(spared=COLUMN):
                 raise UntraceableError(f"{effect} while acting")
-    if not algorithm.built_in:
+    if not built_in:
         inputs, results = calls[-1]
         last, alone = with_results(
             {name: column[-1:] for name, column in inputs.items()}, function.outputs, 1

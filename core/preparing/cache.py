@@ -29,14 +29,11 @@ def folder() -> Path:
 
 
 def cached(algorithm: Algorithm, details: Any, make: Callable[[], Programs]) -> Programs:
-    """Returns what `make` does, which must depend on nothing but the algorithm and the plain data in `details`."""
-    if not algorithm.built_in:
-        return make()
+    """Returns what `make` does, which must depend on nothing but a built-in algorithm and the plain data in `details`."""
     path = folder() / f"{_key(algorithm, details)}.pickle"
     with contextlib.suppress(Exception):  # A file that is missing or damaged is made again.
         if path.stat().st_uid == os.getuid():  # Unpickling another user's file would run their code.
-            programs: Programs = pickle.loads(path.read_bytes())
-            return programs
+            return _unpickled(path.read_bytes())
     programs = make()
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,6 +46,12 @@ def cached(algorithm: Algorithm, details: Any, make: Callable[[], Programs]) -> 
     return programs
 
 
+@functools.lru_cache(32)  # Runs in one process then share the programs' schedules too.
+def _unpickled(data: bytes) -> Programs:
+    programs: Programs = pickle.loads(data)
+    return programs
+
+
 def _key(algorithm: Algorithm, details: Any) -> str:
     # Schedules are inputs of the programs, and a user's function that only the collector calls is no part of them.
     settings = algorithm.settings
@@ -57,13 +60,12 @@ def _key(algorithm: Algorithm, details: Any) -> str:
         "on_episode",
         "explore",
     }
-    ways = [algorithm.way(exploring=exploring, masked=False) for exploring in (True, False)]
+    left_out |= type(settings).model_fields.keys() - algorithm.Settings.model_fields.keys()
     described = [
         _source_digest(),
         type(algorithm).__name__,
         settings.model_dump(exclude=left_out),
         algorithm.spaces.to_json(),
-        ways,
         details,
     ]
     return hashlib.sha256(json.dumps(described, default=repr).encode()).hexdigest()[:32]

@@ -1,8 +1,12 @@
 """Gives an algorithm its programs, from the cache or by tracing it. Only tracing imports PyTorch."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 
+from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.provenance import built_in_twin
 from repertory.core.backends.interface import Backend, Programs
 from repertory.core.backends.select import default_torch_state
 from repertory.core.data.columns import Fields
@@ -11,23 +15,22 @@ from repertory.core.preparing.cache import cached
 
 def for_acting(algorithm: Algorithm) -> Programs:
     """Returns the programs that acting needs, or what keeps it off the native kernels."""
+    twin, ways = built_in_twin(algorithm), _ways(algorithm)
 
     def trace() -> Programs:
-        from repertory.core.backends.device import set_threads
         from repertory.core.preparing.acting import trace_acting
 
-        with default_torch_state():
-            set_threads(1)
-            return trace_acting(algorithm)
+        with _tracing():
+            return trace_acting(twin or algorithm, ways, built_in=bool(twin))
 
-    return cached(algorithm, "acting", trace)
+    return cached(twin, ways, trace) if twin else trace()
 
 
 def for_training(algorithm: Algorithm, step: Fields) -> Programs:
     """Returns those programs, with what a rehearsal of the update finds. `step` has a stored step's fields."""
+    twin = built_in_twin(algorithm)
 
     def trace() -> Programs:
-        from repertory.core.backends.device import set_threads
         from repertory.core.preparing.training import trace_training
 
         programs = for_acting(algorithm)
@@ -35,11 +38,27 @@ def for_training(algorithm: Algorithm, step: Fields) -> Programs:
             "act"
         ):  # An update runs the model as acting does.
             return dataclasses.replace(programs, training_obstacle=programs.acting_obstacle)
-        with default_torch_state():
-            set_threads(1)
-            return trace_training(algorithm, step, programs)
+        with _tracing():
+            return trace_training(twin or algorithm, step, programs, built_in=bool(twin))
 
-    return cached(algorithm, step, trace)
+    return cached(twin, [_ways(algorithm), step], trace) if twin else trace()
+
+
+def _ways(algorithm: Algorithm) -> list[Way]:
+    """Returns the ways in which a run acts, the exploring one first."""
+    ways = [algorithm.way(exploring=exploring) for exploring in (True, False)]
+    if ways[0].kind == "outputs" and algorithm.has_act and not algorithm.overrides("act"):
+        ways.append(Way("choosing"))  # A subclass's `explore` may call the built-in one.
+    return list(dict.fromkeys(ways))
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    from repertory.core.backends.device import set_threads
+
+    with default_torch_state():
+        set_threads(1)
+        yield
 
 
 def acting_backend(algorithm: Algorithm, native: bool | str) -> Backend:

@@ -17,8 +17,10 @@ from repertory.core.data.columns import Columns, Data, Fields
 from repertory.core.preparing import samples
 from repertory.core.preparing.rehearsal import Rehearsal
 from repertory.core.programs.estimate import Estimate, estimate
+from repertory.core.programs.lowering import lower
 from repertory.core.programs.program import Program, UntraceableError
 from repertory.core.programs.scaling import ScalableProgram
+from repertory.core.programs.schedule import Schedule
 from repertory.core.seeds import Seeds
 from repertory.core.tracing.function import difference
 from repertory.core.tracing.watcher import Stopped, unwatched
@@ -31,17 +33,15 @@ _MOST_ROWS = 1 << 15
 _MOST_BYTES = 1 << 26
 
 
-def trace_training(algorithm: Algorithm, step: Fields, programs: Programs) -> Programs:
+def trace_training(algorithm: Algorithm, step: Fields, programs: Programs, *, built_in: bool) -> Programs:
     """Adds to the programs of acting what rehearsing the update finds. `step` has the fields of a stored step."""
     wants = algorithm.wants
     rows = wants.rows(_BATCHES if wants.replayed else 1)
-    if not algorithm.built_in and (
-        rows > _MOST_ROWS or column_sizes.nbytes(wants.fields(step), rows) > _MOST_BYTES
-    ):
+    if not built_in and (rows > _MOST_ROWS or column_sizes.nbytes(wants.fields(step), rows) > _MOST_BYTES):
         return programs
     with Rehearsal() as rehearsal:
         trainer = _RehearsingTrainer(
-            algorithm.training()._replace(programs=Programs()), rehearsal, scalable=algorithm.built_in
+            algorithm.training()._replace(programs=Programs()), rehearsal, scalable=built_in
         )
         try:
             _rehearse(algorithm, trainer, step, rehearsal)
@@ -51,7 +51,7 @@ def trace_training(algorithm: Algorithm, step: Fields, programs: Programs) -> Pr
     return dataclasses.replace(
         programs,
         ready_made={**programs.ready_made, **trainer.ready_made},
-        ready_to_train=algorithm.built_in,
+        ready_to_train=built_in,
         optimizer_obstacle=trainer.optimizer_obstacle,
         training_faster=times is None or times.native_wins,
         step_seconds=times.native if times else 0,
@@ -65,7 +65,7 @@ def _rehearse(
 
     Made-up data may be wrong for a user's code. If nothing can be rehearsed, the learner decides by itself.
     """
-    if algorithm.built_in:
+    if trainer.scalable:
         _update(type(algorithm), algorithm, trainer, step, seed=0)
         return
     method = "digest" if algorithm.wants.writer else "update"
@@ -81,13 +81,13 @@ def _rehearse(
         return
 
 
-def _update(owner: Any, algorithm: Algorithm, trainer: NativeTrainer, step: Fields, seed: int) -> None:
+def _update(owner: Any, algorithm: Algorithm, trainer: "_RehearsingTrainer", step: Fields, seed: int) -> None:
     wants = algorithm.wants
     with unwatched():
         rng = np.random.default_rng(seed)
         if wants.writer:
             host = samples.fragment(algorithm, step, _SHORT_BATCH, rng)
-        elif algorithm.built_in:
+        elif trainer.scalable:
             steps = _SHORT_BATCH * (1 if wants.replayed else algorithm.model.unroll)
             host = samples.batch(algorithm, step, dataclasses.replace(wants, steps=steps), 1, rng)  # type: ignore[type-var]
         else:
@@ -116,7 +116,7 @@ class _RehearsingTrainer(NativeTrainer):
         self.ready_made: dict[Hashable, ScalableProgram] = {}
         self.optimizer_obstacle: str | None = None
         self._rehearsal = rehearsal
-        self._scalable = scalable
+        self.scalable = scalable
         self._traced: dict[Gradient, list[tuple[int, Program]]] = {}  # with the number of rows in each
 
     def slowest(self, rows: int) -> Estimate | None:
@@ -127,11 +127,12 @@ class _RehearsingTrainer(NativeTrainer):
             if isinstance(signature, Gradient)
         ]
         programs += [traces[0][1] for traces in self._traced.values()]
-        return estimate(max(programs, key=lambda program: len(program.calls))) if programs else None
+        longest = max(programs, key=lambda program: len(program.calls), default=None)
+        return longest and estimate(longest, Schedule(lower(longest)))
 
     def _predict(self, signature: Prediction, columns: Columns) -> Columns:
         outputs = self._predictions[signature].outputs
-        if self._scalable and signature not in self.ready_made:
+        if self.scalable and signature not in self.ready_made:
             self.ready_made[signature] = self._rehearsal.scalable(
                 self._predictor.traced,
                 signature,
@@ -151,7 +152,7 @@ class _RehearsingTrainer(NativeTrainer):
     ) -> tuple[int, Outcome]:
         signature = self._signature(data, groups, scalars)
         columns = {name: column[start : start + rows].copy() for name, column in self._arrays(data).items()}
-        if self._scalable:
+        if self.scalable:
             if signature not in self.ready_made:
                 unit = self._training.spec.unroll
                 self.ready_made[signature] = self._rehearsal.scalable(

@@ -6,11 +6,9 @@ The choice is by an estimate and not by a measurement, so that a seed gives the 
 import math
 from typing import NamedTuple
 
-from repertory.core.programs.encoding import encode
 from repertory.core.programs.instructions import PRODUCT
-from repertory.core.programs.lowering import lower
 from repertory.core.programs.program import Program
-from repertory.core.programs.simplify import simplify
+from repertory.core.programs.schedule import Schedule
 
 # What PyTorch takes on one core, in seconds.
 _DISPATCH = 4e-6  # for each operation, with the Python and the autograd around it
@@ -29,11 +27,11 @@ class Estimate(NamedTuple):
         return self.native <= self.eager
 
 
-def estimate(program: Program) -> Estimate:
-    """Estimates both times. It raises `UntraceableError` if the program cannot run natively."""
-    builder = lower(program)
-    _, instructions = simplify(builder.buffers, builder.instructions)
-    native = 1e-9 * sum(encode(instruction).nanoseconds for instruction in instructions)
-    products = sum(instruction.size for instruction in instructions if instruction.kernel == PRODUCT)
+def estimate(program: Program, schedule: Schedule) -> Estimate:
+    """Estimates both times, given the program's schedule."""
+    products = sum(instruction.size for instruction, _ in schedule.loops if instruction.kernel == PRODUCT)
     values = sum(math.prod(view.shape) for call in program.calls for view in call.results if view)
-    return Estimate(native, _DISPATCH * program.dispatches + _MULTIPLY_ADD * products + _VALUE * values)
+    return Estimate(
+        1e-9 * schedule.nanoseconds,
+        _DISPATCH * program.dispatches + _MULTIPLY_ADD * products + _VALUE * values,
+    )

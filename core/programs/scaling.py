@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from repertory.core.programs.lowering import lower
 from repertory.core.programs.program import Program, UntraceableError
+from repertory.core.programs.schedule import Schedule
 
+_MOST_SCHEDULES = 32
 TRACED_ROWS = (3, 5, 11)  # Two fix each line, and the third checks it. PyTorch takes shortcuts with 1.
 
 
@@ -36,6 +39,7 @@ class ScalableProgram:
 
     def __init__(self, rows: Sequence[int], programs: Sequence[Program]) -> None:
         self._program = programs[0]
+        self._schedules: dict[int, Schedule] = {}
         for calls in zip(*(program.calls for program in programs), strict=False):
             try:
                 _fitted(rows, calls)
@@ -48,6 +52,17 @@ class ScalableProgram:
     @property
     def returned(self) -> Any:
         return self._program.returned
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_schedules": {}}
+
+    def schedule(self, rows: int) -> Schedule:
+        """Returns the schedule of the program for this many rows."""
+        if rows not in self._schedules:
+            if len(self._schedules) == _MOST_SCHEDULES:
+                self._schedules.clear()
+            self._schedules[rows] = Schedule(lower(self.at(rows)))
+        return self._schedules[rows]
 
     def at(self, rows: int) -> Program:
         """Returns the program for this many rows."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,6 +11,7 @@ from repertory.core.programs.executable import Executable
 from repertory.core.programs.lowering import lower
 from repertory.core.programs.program import Call, Program, UntraceableError, View
 from repertory.core.programs.scaling import ScalableProgram
+from repertory.core.programs.schedule import Schedule
 from repertory.native.machine.guards import Guard, first_broken
 from repertory.native.machine.runner import Crew, Routine, run
 
@@ -22,6 +23,7 @@ _MOST_VERSIONS = 4  # programs for one signature, such as one for each side of a
 _MOST_SIGNATURES = 256
 # A trace costs as much as many calls. So after this many that were of little use, each waits longer.
 _FREE_TRACES = 9
+_FREE_SIGNATURES = 32  # whose first traces are not counted
 _USEFUL_RUNS = 50
 _FAILURE = 3  # the number of traces that one without any program counts for
 _CALL_NANOSECONDS = 2e6  # Runs are made together for up to so long.
@@ -85,7 +87,8 @@ class TracedFunction:
         function: It is given a hashable signature, and a tensor for some rows of each column.
         host: The owner of the other memory that it reads and writes.
         runtime: How to run programs.
-        ready_made: Returns a program for a signature that needs no guards in this process, if there is one.
+        ready_made: Returns a program for a signature that was traced elsewhere, if there is one.
+        guards: What must hold for such a program to be used.
     """
 
     def __init__(
@@ -95,12 +98,14 @@ class TracedFunction:
         host: Host,
         runtime: Runtime,
         ready_made: Callable[[Any], ScalableProgram | None] = lambda signature: None,
+        guards: Sequence[Guard] = (),
     ) -> None:
         self.name = name
         self._function = function
         self._host = host
         self._runtime = runtime
         self._ready_made = ready_made
+        self._ready_made_guards = list(guards)
         self._versions: dict[Hashable, list[_Version]] = {}
         self._wasted = 0  # traces that have not yet paid for themselves
         self._runs = 0  # since the last trace
@@ -155,25 +160,25 @@ class TracedFunction:
     def _first_versions(self, signature: Hashable, columns: Columns, rows: int) -> list[_Version]:
         if len(self._versions) == _MOST_SIGNATURES:
             del self._versions[next(iter(self._versions))]
-        program = self._ready_made(signature)
-        versions = self._versions[signature, rows] = (
-            [self._version(program.at(rows), columns)] if program else []
-        )
+        versions = self._versions[signature, rows] = []
+        if program := self._ready_made(signature):
+            versions.append(self._version(program.schedule(rows), program.returned, columns))
+            versions[0].guards = self._ready_made_guards
         return versions
 
-    def _version(self, program: Program, columns: Columns) -> _Version:
-        executable = self._runtime.prepared(Executable(lower(program)))
+    def _version(self, schedule: Schedule, returned: Any, columns: Columns) -> _Version:
+        executable = self._runtime.prepared(Executable(schedule))
         executable.bind(self._host.arrays)
         wanted = tuple(
-            (executable.slots[COLUMN + name], name, column.dtype, column.shape[1:])
+            (schedule.slots[COLUMN + name], name, column.dtype, column.shape[1:])
             for name, column in columns.items()
-            if COLUMN + name in executable.slots
+            if COLUMN + name in schedule.slots
         )
         return _Version(
             executable,
             program.returned,
             wanted,
-            max(int(_CALL_NANOSECONDS / (executable.nanoseconds + 1)), 1),
+            max(int(_CALL_NANOSECONDS / (schedule.nanoseconds + 1)), 1),
         )
 
     def _run(
@@ -239,7 +244,7 @@ class TracedFunction:
         Raises:
             UntraceableError: There is no such program, or it computes something else.
         """
-        version = self._version(trace.program, columns)
+        version = self._version(Schedule(lower(trace.program)), trace.program.returned, columns)
         most_runs = 1 if trace.draws else version.most_runs
         version = dataclasses.replace(
             version, trace=trace, guards=trace.watcher.state.guards, most_runs=most_runs
@@ -269,7 +274,7 @@ class TracedFunction:
             versions.remove(twin)
         else:
             version.confirmed = False
-            self._wasted += 1
+            self._wasted += bool(versions) or len(self._versions) > _FREE_SIGNATURES
             if waiting and waiting[0].trace:
                 self._reason = difference(waiting[0].trace.program, trace.program) or self._reason
         versions[:] = [version, *versions[: _MOST_VERSIONS - 1]]

@@ -182,13 +182,9 @@ class Recorder(TorchDispatchMode):
         number = self._numbers[_storage(tensor)]
         if nbytes > self._buffers[number].nbytes:  # An operation has resized its `out`.
             self._buffers[number] = self._buffers[number]._replace(nbytes=nbytes)
-        return View(
-            number,
-            dtype,
-            tuple(tensor.shape),
-            tensor.stride(),
-            int(tensor.storage_offset()) * ITEMSIZES[dtype],
-        )
+        shape = tuple(tensor.shape)
+        strides = tuple(stride * (size != 1) for size, stride in zip(shape, tensor.stride(), strict=True))
+        return View(number, dtype, shape, strides, int(tensor.storage_offset()) * ITEMSIZES[dtype])
 
     def _plain(self, argument: Any) -> Any:
         if isinstance(argument, Tensor):

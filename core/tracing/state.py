@@ -64,7 +64,12 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-_MACHINERY = ("_programs", "_acting_functions", "_chooser")  # what an algorithm holds for the runtime
+_MACHINERY = (
+    "_programs",
+    "_guards",
+    "_acting_functions",
+    "_chooser",
+)  # what an algorithm holds for the runtime
 _MOST_ARRAY_BYTES = 1 << 16  # A guard compares a NumPy array's bytes before every run.
 _POINTER = np.dtype(np.intp).itemsize
 

@@ -3,6 +3,7 @@
 import contextlib
 import dis
 import gc
+import signal
 import sys
 import types
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ _IMPURE_BUILTINS = {"print", "open", "input", "exec", "eval", "globals", "breakp
 # With these, a tensor's values reach Python without passing through an operation.
 _ESCAPES = {"numpy", "tolist", "data_ptr", "untyped_storage", "apply_", "map_"}
 _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+_SIGNALS = tuple(signal.valid_signals())
 _MOST_SEARCHED = 100_000  # objects, for each module
 
 
@@ -58,7 +60,8 @@ class Watcher:
         self._roots = roots
         self._rehearsing = rehearsing
         self._looked_at: set[CodeType] = set()
-        self._importing: FrameType | None = None
+        self._aside: FrameType | None = None  # an import or a signal's handler, which is no part of the call
+        self._handlers = _signal_handlers()
         self._torch = sys.modules["torch"]
 
     def refuse(self, problem: str) -> None:
@@ -70,7 +73,7 @@ class Watcher:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Watches the code that runs in the block, on this thread."""
-        with _profiled_by(None):
+        with _profiled_by(None), _without_garbage_collection():
             for name in _CALLED_UNNAMED.split():
                 self.state.mention(name, "", by_user=True)
             hooks = [getattr(self._torch.nn.modules.module, f"_global_{name}") for name in _GLOBAL_HOOKS]
@@ -80,9 +83,9 @@ class Watcher:
                 yield
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._importing:
-            if event == "return" and frame is self._importing:
-                self._importing = None
+        if self._aside:
+            if event == "return" and frame is self._aside:
+                self._aside = None
         elif event == "call":
             self._on_call(frame)
         elif event == "c_call":
@@ -90,8 +93,8 @@ class Watcher:
 
     def _on_call(self, frame: FrameType) -> None:
         module = origins.module_of(frame)
-        if module.startswith(("importlib", "_frozen_importlib")):
-            self._importing = frame
+        if module.startswith(("importlib", "_frozen_importlib")) or frame.f_code in self._handlers:
+            self._aside = frame
         elif origins.is_impure(module):
             if frame.f_back and origins.is_users(origins.module_of(frame.f_back)):
                 self.refuse(
@@ -170,6 +173,23 @@ def _profiled_by(function: Any) -> Iterator[None]:
             before.enable()  # type: ignore[union-attr]
         else:
             sys.setprofile(before)
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Keeps other objects' finalizers from running in the block, where they would seem to be part of the call."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _signal_handlers() -> set[CodeType]:
+    handlers = (signal.getsignal(number) for number in _SIGNALS)
+    return {handler.__code__ for handler in handlers if hasattr(handler, "__code__")}
 
 
 def unwatched() -> contextlib.AbstractContextManager[None]:

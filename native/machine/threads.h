@@ -2,6 +2,7 @@
  *
  * The calling thread takes every part that no helper has begun, so it never waits for one that is asleep or has
  * lost its core. No part shares a result with another, so results do not depend on the number of threads. */
+#include <Python.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -50,14 +51,13 @@ typedef struct Crew Crew;
 typedef struct {
     _Atomic(const Instruction *) offered;
     Crew *crew;
-    pthread_t thread;
     char apart[128]; /* keeps helpers off each other's cache lines */
 } Helper;
 
 struct Crew {
     Helper helper[MOST_THREADS]; /* The first stands for the calling thread. */
     int size;
-    atomic_int unfinished, failed, asleep, ending;
+    atomic_int unfinished, failed, asleep, ending, running;
     pthread_mutex_t lock;
     pthread_cond_t wake;
 };
@@ -77,7 +77,7 @@ static inline void relax(int spins) {
 #endif
 }
 
-static void *help(void *argument) {
+static void help(void *argument) {
     Helper *self = argument;
     Crew *crew = self->crew;
     while (!crew->ending) {
@@ -92,7 +92,7 @@ static void *help(void *argument) {
         }
         take_part(crew, (int)(self - crew->helper));
     }
-    return NULL;
+    crew->running--;
 }
 
 static void wake_helpers(Crew *crew) {
@@ -101,25 +101,27 @@ static void wake_helpers(Crew *crew) {
     pthread_mutex_unlock(&crew->lock);
 }
 
-/* Starts helpers in a zeroed crew, until it has `size` threads or the system gives no more. */
+/* Starts helpers in a zeroed crew, until it has `size` threads or the system gives no more.
+ * Python starts them, since a wheel that called pthread_create itself would need a recent glibc. */
 static void start_crew(Crew *crew, int size) {
     sigset_t all, before;
     pthread_mutex_init(&crew->lock, NULL);
     pthread_cond_init(&crew->wake, NULL);
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* Signals are for Python's threads. */
+    sigprocmask(SIG_SETMASK, &all, &before); /* Signals are for Python's threads. */
     for (crew->size = 1; crew->size < LESSER(size, MOST_THREADS); crew->size++) {
         Helper *helper = &crew->helper[crew->size];
         helper->crew = crew;
-        if (pthread_create(&helper->thread, NULL, help, helper)) break;
+        if (PyThread_start_new_thread(help, helper) == PYTHREAD_INVALID_THREAD_ID) break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    crew->running = crew->size - 1;
+    sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
 static void end_crew(Crew *crew) {
     crew->ending = 1;
     wake_helpers(crew);
-    for (int i = 1; i < crew->size; i++) pthread_join(crew->helper[i].thread, NULL);
+    while (crew->running) sched_yield();
 }
 
 /* Runs an instruction, on the crew if there is one. Returns 1 if a check failed. */

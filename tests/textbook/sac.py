@@ -53,7 +53,10 @@ def train(run, settings):
         [p for part in (online.encoder, *(online.heads[n] for n in names)) for p in part.parameters()],
         settings,
     )
-    actor, tuner = Optimizer(online.heads["policy"].parameters(), settings), Optimizer([log_temperature], settings)
+    actor, tuner = (
+        Optimizer(online.heads["policy"].parameters(), settings),
+        Optimizer([log_temperature], settings),
+    )
     target_entropy = -reals if settings.target_entropy is None else settings.target_entropy
     replay = Priorities(run, settings.n_step, **{"sampler": "uniform"} | run.replay)
     for turn in run.turns:

@@ -14,6 +14,7 @@ from repertory.core.backends.optimizers import Rule
 from repertory.core.data.columns import Array, Columns, prefixed, unprefixed
 from repertory.core.models.weights import Weights
 from repertory.core.programs.executable import Executable
+from repertory.core.programs.schedule import Schedule
 from repertory.core.programs.values import Builder, Value
 from repertory.core.tracing.function import Runtime, TracedFunction
 from repertory.native.machine.runner import Routine
@@ -161,7 +162,7 @@ class Descent:
         return self._routine(builder, {})
 
     def _routine(self, builder: Builder, own: Mapping[str, Array]) -> Routine:
-        executable = self._runtime.prepared(Executable(builder))
+        executable = self._runtime.prepared(Executable(Schedule(builder)))
         executable.bind({**self._model.arrays, **own})
         return executable.routine
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel, weight
 from repertory.core.data.columns import Array, Columns, Fields
 from repertory.core.programs.scaling import ScalableProgram
 from repertory.core.tracing.function import Runtime, TracedFunction
+from repertory.native.machine.guards import Guard
 
 RESULT = "result:"  # what sets the name of a result's column apart from those of the inputs
 _MOST_ROWS = 256  # in one run, so that their activations stay in cache
@@ -26,6 +27,7 @@ class RowRunner:
         model: The model that they compute with.
         functions: The functions by their signatures.
         programs: Any programs for them that came ready-made.
+        guards: What must hold for those to be used.
         runtime: How to run programs.
     """
 
@@ -35,6 +37,7 @@ class RowRunner:
         model: FlatModel,
         functions: Mapping[Any, RowFunction],
         programs: Programs,
+        guards: Sequence[Guard],
         runtime: Runtime,
     ) -> None:
         self._model = model
@@ -43,7 +46,7 @@ class RowRunner:
         self._shared_with = programs.shared_with
         self._uses_ready_made = True
         self._sizes: set[int] = set()
-        self.traced = TracedFunction(name, self._compute, model, runtime, self._ready_made)
+        self.traced = TracedFunction(name, self._compute, model, runtime, self._ready_made, guards)
 
     def _ready_made(self, signature: Hashable) -> ScalableProgram | None:
         return self._programs.ready_made.get(signature) if self._uses_ready_made else None
@@ -103,7 +106,7 @@ class NativeNetwork:
             acting.spec, acting.owner, fields=programs.weights or weight_fields(acting.spec), threads=threads
         )
         self.weights = self._model.parts[WEIGHTS]
-        self.runner = RowRunner("acting", self._model, acting.functions, programs, runtime)
+        self.runner = RowRunner("acting", self._model, acting.functions, programs, acting.guards, runtime)
 
     def pin(self, memory: Array) -> None:
         """Does nothing, since there is no device to copy to."""

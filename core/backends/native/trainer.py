@@ -79,10 +79,15 @@ class NativeTrainer(BaseTrainer):
         self._tallies: dict[Hashable, Tally] = {}
         self._predictions: dict[Prediction, RowFunction] = {}
         self._predictor = RowRunner(
-            "predicting", model, self._predictions, training.programs.for_training, self.runtime
+            "predicting",
+            model,
+            self._predictions,
+            training.programs.for_training,
+            training.guards,
+            self.runtime,
         )
         self._gradient = TracedFunction(
-            "the loss", self._backward, _LossHost(self), self.runtime, self._ready_made
+            "the loss", self._backward, _LossHost(self), self.runtime, self._ready_made, training.guards
         )
         self._kept_buffers: Columns = {}  # as the last call of `gradient` left them
 

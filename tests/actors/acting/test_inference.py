@@ -21,7 +21,7 @@ class Bench(Port):
         self.now, self.sent, self.batches = 0, [], []
         super().__init__(Address("inference", 0), Timers(lambda: self.now), Timers(lambda: 0))
         self.inference_slots = InferenceSlot({"x": np.arange(6.0)}, {"y": np.zeros(6)})
-        self.actor = Inference(self, lambda: [ServedPolicy(self, self.inference_slots, 2)], wait)
+        self.actor = Inference(self, lambda: [ServedPolicy(self, "double", self.inference_slots, 2)], wait)
         self.actor.start()
         for collector in COLLECTORS:
             self.tell(SUPERVISOR, Joined(collector))
@@ -32,7 +32,7 @@ class Bench(Port):
     def refresh(self):
         return 7
 
-    def network(self, observation):
+    def network(self, function, observation):
         self.batches.append(observation["x"].tolist())
         return {"y": 2 * observation["x"]}
 

@@ -34,9 +34,7 @@ def test_a_small_network_is_native_and_acts_in_the_collectors():
     ("settings", "kwargs", "reason"),
     [
         ({"learner.native": False}, {}, "learner.native is false"),
-        ({"policy.model.activation": "elu"}, {}, "the elu activation"),
-        ({}, {"observation": "image"}, "a convolutional model"),
-        ({"policy.model.factory": "tests.support.models:Whole"}, {"env": "Cue"}, "a custom model"),
+        ({"learner.bf16": True, "collector.inference": "learner"}, {}, "learner.bf16"),
     ],
 )
 def test_the_plan_says_why_pytorch_is_used(settings, kwargs, reason):
@@ -57,7 +55,7 @@ def test_a_gpu_is_used_when_there_is_one_and_only_our_code_is_captured():
 
 @pytest.mark.parametrize(
     ("algorithm", "cores", "kwargs", "collectors", "threads"),
-    [("dqn", 1, {}, 1, 1), ("dqn", 8, {}, 6, 1), ("ppo", 2, {}, 2, 1), ("dqn", 200, {}, 32, 1),
+    [("dqn", 1, {}, 1, 1), ("dqn", 8, {}, 6, 1), ("ppo", 2, {}, 2, 2), ("dqn", 200, {}, 32, 1),
      ("dqn", 16, {"observation": "image"}, 6, 10), ("ppo", 4, {"observation": "image"}, 4, 4)],
 )  # fmt: skip
 def test_auto_sizes_a_run_from_the_cores(algorithm, cores, kwargs, collectors, threads):
@@ -93,7 +91,7 @@ def test_a_round_is_the_same_size_for_any_number_of_collectors():
             r"needs about 27\d.\d GiB .* but 24.0 GiB is available",
         ),
         ({"replay.capacity": 10**12}, {}, "needs about .* GiB .* lower replay.capacity"),
-        ({"learner.native": True}, {"observation": "image"}, "a convolutional model needs PyTorch"),
+        ({"learner.native": True, "learner.bf16": True}, {}, "learner.bf16 needs PyTorch"),
         ({"learner.device": "cuda:1"}, {"gpus": 1}, "PyTorch finds 1 GPU"),
         ({"stop.mean_return": 1, "evaluator.episodes": 0}, {}, "needs the evaluator"),
         ({"collector.overlap": True}, {}, "needs inference in the learner"),

@@ -77,7 +77,10 @@ def test_a_resume_restores_everything_and_replay_too_if_asked(train, tmp_path):
     first = train("Trace", settings, audit.AuditedDQN)
     before = latest(first.run_dir).policies["default"]
     repertory.train(first.run_dir, resume=True, quiet=True)
-    np.testing.assert_equal(vars(latest(first.run_dir).policies["default"]), vars(before))
+    after = latest(first.run_dir).policies["default"]
+    for state in (before, after):  # In serial mode, every actor shares PyTorch's generator.
+        del state.arrays["random/torch"]
+    np.testing.assert_equal(vars(after), vars(before))
     more = repertory.train(
         first.run_dir, {"stop.env_steps": 2560, "learner.native": False}, resume=True, quiet=True
     )

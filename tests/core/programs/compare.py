@@ -3,7 +3,10 @@
 import numpy as np
 import torch
 
+from repertory.core.programs.lowering import lower
+from repertory.core.programs.schedule import Schedule
 from repertory.core.tracing.function import Runtime, TracedFunction
+from repertory.core.tracing.watcher import unwatched
 from repertory.native.machine.runner import Crew
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 1e-40, 1e30, -1e30, 100.0, -100.0]
@@ -71,8 +74,9 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
 
     def write(_, tensors):
         inputs = [tensors[f"in{i}"][0] for i in range(len(makers))]
-        for i, result in enumerate(results_and_gradients(function, inputs, gradients)):
-            tensors[f"out{i}"][0] = result
+        with unwatched():  # A case may choose its operations by a seeded generator.
+            for i, result in enumerate(results_and_gradients(function, inputs, gradients)):
+                tensors[f"out{i}"][0] = result
 
     def columns_for(arrays):
         outputs = {f"out{i}": np.zeros((1, *y.shape), y.dtype) for i, y in enumerate(examples)}
@@ -83,7 +87,7 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
     columns = columns_for(draw())
     trace = traced.trace(None, columns)
     assert trace.watcher.problem is None, trace.watcher.problem
-    version = traced._version(trace.program, columns)
+    version = traced._version(Schedule(lower(trace.program)), None, columns)
     version.trace = trace
     state = function.state_dict() if isinstance(function, torch.nn.Module) else {}
     for attempt in range(2):
@@ -107,4 +111,4 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
             np.testing.assert_allclose(
                 ours, theirs, rtol=10 * tolerance, atol=floor, err_msg=f"result {number}"
             )
-    return version.executable
+    return version.executable.schedule
