@@ -31,7 +31,7 @@ class FragmentWriter:
 
     def __init__(self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes, owners: Array | None) -> None:
         self.plan = plan
-        self.batch_policy = BatchPolicy(algorithm, lanes)
+        self.batch_policy = BatchPolicy(algorithm, lanes, whole=plan.acts_whole)
         self._owners = owners
         # [lanes] bool, the lanes to log at this tick. A frozen policy logs none.
         logs_every_lane = not plan.frozen and owners is None

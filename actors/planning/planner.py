@@ -279,7 +279,7 @@ class _Planner:
     def _assemble(self, sizes: _Sizes, inference: Literal["learner", "collector"]) -> Plan:
         return Plan(
             config=self._config,
-            policies=tuple(self._policy_plan(name, sizes) for name in self.algorithms),
+            policies=tuple(self._policy_plan(name, sizes, inference) for name in self.algorithms),
             agent_mapping=self._probed.agent_mapping,
             collectors=sizes.collectors,
             groups=sizes.groups,
@@ -292,10 +292,11 @@ class _Planner:
             vectorisable=self._probed.env.vectorisable,
         )
 
-    def _policy_plan(self, name: str, sizes: _Sizes) -> PolicyPlan:
+    def _policy_plan(self, name: str, sizes: _Sizes, inference: str) -> PolicyPlan:
         entry = self._config.entry(name)
         algorithm = self.algorithms[name]
-        exploring = algorithm.acting().functions[algorithm.way(exploring=True)]
+        acts_whole = inference == "collector" and self._backends.why_acting_torch(name) is None
+        exploring = algorithm.acting().functions[algorithm.way(exploring=True, whole=acts_whole)]
         lanes = self._lanes(name, sizes.envs)
 
         collector = self._config.collector
@@ -331,6 +332,7 @@ class _Planner:
             why_torch=self._backends.why_torch(name),
             why_acting_torch=self._backends.why_acting_torch(name),
             programs=self._probed.programs[name],
+            acts_whole=acts_whole,
         )
 
     def _table(self, name: str, sizes: _Sizes, *, held: int, stacked: tuple[str, ...]) -> TableSpec:

@@ -97,6 +97,7 @@ def probe(
 
     for name in models.algorithms:
         _check_sampler(config, name)
+        models.algorithms[name].require_optimizers()
     _check_hooks(config)
     _check_league(config, models.agent_mapping)
 
@@ -174,7 +175,7 @@ def _trace(config: Config, algorithm: Algorithm, step: Fields, gpus: int) -> Pro
     """Traces as much of a policy's algorithm as the run could use."""
     learner = config.learner
     if learner.native is False:
-        return Programs()
+        return prepare.for_choosing(algorithm)
     on_gpu = gpus and (learner.native is not True or learner.device != "auto")
     if (on_gpu and not algorithm.wants.writer) or learner.bf16:
         return prepare.for_acting(algorithm)

@@ -52,6 +52,8 @@ class PlannedActorFactory:
             network.pin(self._shared.memory("observations", policy.name))
             subscription = Subscription(network, self._shared.buffer("weights", policy.name))
             served.append(
-                ServedPolicy(subscription, algorithm.way(exploring=True), inference_slots, policy.lanes)
+                ServedPolicy(
+                    subscription, algorithm.way(exploring=True, whole=False), inference_slots, policy.lanes
+                )
             )
         return served

@@ -1,14 +1,15 @@
 """The functions that a network runs for an algorithm: its `act`, or only the outputs that NumPy code chooses from."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from repertory.core.backends.interface import RowFunction
+from repertory.core.algorithms.context import Explorer
+from repertory.core.backends.interface import Network, RowFunction
 from repertory.core.data.action_layout import ActionLayout
-from repertory.core.data.columns import Data, Field, Fields, unprefixed
+from repertory.core.data.columns import Columns, Data, Field, Fields, allocate, unprefixed
 from repertory.core.errors import ConfigError
 from repertory.core.models.spec import STATE, ModelSpec
 from repertory.native import FORBIDDEN
@@ -42,7 +43,9 @@ class Actor(Protocol):
     def model(self) -> ModelSpec: ...
     @property
     def noise_fields(self) -> Fields: ...
-    def act(self, model: Any, observation: Any, state: Any, mask: Any, noise: Any) -> Any: ...
+    @property
+    def act_method(self) -> Callable[..., Any]: ...
+    def draw_noise(self, explorer: Explorer, rows: int) -> Mapping[str, Any]: ...
     def overrides(self, method: str) -> bool: ...
 
 
@@ -82,11 +85,48 @@ def _row_function(algorithm: Actor, way: Way) -> RowFunction:
             | spec.memory
         )
     return RowFunction(
-        inputs, results | {FAULT: Field("float32")}, functools.partial(_act, algorithm, way.kind, results)
+        inputs,
+        results | {FAULT: Field("float32")},
+        functools.partial(
+            _act, algorithm, way.kind, results, algorithm.overrides("act"), algorithm.act_method
+        ),
     )
 
 
-def checked_names(algorithm: Actor) -> list[str]:
+class Chooser:
+    """Explores by a built-in `act`, on outputs that the network has given already."""
+
+    def __init__(self, algorithm: Actor, network: Network) -> None:
+        self._algorithm = algorithm
+        self._network = network
+        self._way = Way("choosing")
+        self._fields = _row_function(algorithm, self._way).inputs
+        self._inputs: dict[int, Columns] = {}  # by the number of rows
+
+    def __call__(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
+        rows = len(choice["action"])
+        if rows not in self._inputs:
+            self._inputs[rows] = allocate(self._fields, rows)
+        inputs = self._inputs[rows]
+        for name in inputs.keys() & outputs.keys():
+            inputs[name][:] = outputs[name]
+        for name, values in self._algorithm.draw_noise(explorer, rows).items():
+            inputs[NOISE + name][:] = values
+        results = self._network(self._way, inputs)
+        if np.count_nonzero(results[FAULT]):
+            raise fault_error(self._algorithm, int(results[FAULT].max()))
+        for name in self._algorithm.choice:
+            choice[name][:] = results[name]
+
+
+def fault_error(algorithm: Actor, fault: int) -> FloatingPointError:
+    """Returns the error that a value of `FAULT` stands for."""
+    return FloatingPointError(
+        f"the network's {_checked_names(algorithm)[fault - 1]} output holds NaN or infinity"
+    )
+
+
+def _checked_names(algorithm: Actor) -> list[str]:
     """Returns the names of the results of `act` that `FAULT` numbers."""
     return list(dict.fromkeys([*algorithm.model.acting, *algorithm.choice]))
 
@@ -96,14 +136,16 @@ def _outputs(model: Any, columns: Data) -> Data:
     return outputs
 
 
-def _act(algorithm: Actor, kind: str, fields: Fields, model: Any, columns: Data) -> Data:
+def _act(
+    algorithm: Actor, kind: str, fields: Fields, users: bool, act: Any, model: Any, columns: Data
+) -> Data:
     import torch
 
     noise = None if kind == "greedy" else unprefixed(NOISE, columns)
     if kind == "choosing":
-        returned = algorithm.act(lambda *_, **__: dict(columns), None, None, columns.get(MASK), noise)
+        returned = act(lambda *_, **__: dict(columns), None, None, columns.get(MASK), noise)
     else:
-        returned = algorithm.act(
+        returned = act(
             model, model.batch(columns)["observation"], columns.get(STATE), columns.get(MASK), noise
         )
     returned = returned if isinstance(returned, Mapping) else {"action": returned}
@@ -113,7 +155,7 @@ def _act(algorithm: Actor, kind: str, fields: Fields, model: Any, columns: Data)
     results = {}
     for name, field in fields.items():
         # A subclass of a built-in algorithm may declare a column that nothing fills.
-        blank = None if algorithm.overrides("act") else first.new_zeros(rows, *field.shape)
+        blank = None if users else first.new_zeros(rows, *field.shape)
         value = returned.get(name, blank)
         if not isinstance(value, torch.Tensor) or value.numel() != rows * int(np.prod(field.shape)):
             shape = ", ".join(["rows", *map(str, field.shape)])
@@ -123,7 +165,7 @@ def _act(algorithm: Actor, kind: str, fields: Fields, model: Any, columns: Data)
         results[name] = value.reshape(rows, *field.shape)
 
     fault = first.new_zeros(rows, dtype=torch.float32)
-    for number, name in reversed(list(enumerate(checked_names(algorithm), 1))):
+    for number, name in reversed(list(enumerate(_checked_names(algorithm), 1))):
         if name in returned and returned[name].is_floating_point():
             values = returned[name].reshape(rows, -1)
             fault = fault.where((values - values).sum(1) == 0, number)

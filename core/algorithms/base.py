@@ -212,9 +212,7 @@ class Algorithm(Wiring):
             choice: The columns that `self.choice` declares, with a row for each lane. Fill them in place.
             explorer: A random generator, and the run's progress.
         """
-        results = self._act_on(outputs, self.draw_noise(explorer, len(choice["action"])))
-        for name in self.choice:
-            choice[name][:] = results[name]
+        self._chooser(outputs, choice, explorer)
 
     def greedy(self, outputs: Columns) -> Array:
         """Chooses the actions for scoring in NumPy, if `explore` or this is overridden in place of `act`.

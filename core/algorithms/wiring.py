@@ -2,23 +2,26 @@
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from repertory.core.algorithms.acting import FAULT, NOISE, ActingFunctions, Way, checked_names
+from repertory.core.algorithms.acting import ActingFunctions, Chooser, Way
 from repertory.core.algorithms.context import Explorer
 from repertory.core.algorithms.objectives import Objective, TargetUpdate
 from repertory.core.algorithms.provenance import guards_on, is_ours
+from repertory.core.backends import optimizers
 from repertory.core.backends.all_reduce import AllReduce
-from repertory.core.backends.interface import Acting, Backend, Network, Programs, Trainer, Training
+from repertory.core.backends.interface import Acting, Backend, Programs, Trainer, Training
 from repertory.core.backends.select import make_network, make_trainer
 from repertory.core.data import columns
-from repertory.core.data.columns import Columns, Data, Field, Fields
+from repertory.core.data.columns import Data, Field, Fields
 from repertory.core.data.fragments import RUNNING_RETURN
 from repertory.core.errors import ConfigError
+from repertory.core.models.spec import ModelSpec
 from repertory.core.seeds import Seeds
+from repertory.core.settings.policy import ModelSettings
 from repertory.native.machine.guards import Guard
 
 _ACT = ["model", "observation", "state", "mask", "noise"]
@@ -73,7 +76,7 @@ class Wiring:
         base = next(cls for cls in type(self).__mro__ if cls.__name__ == "Algorithm" and is_ours(cls))
         inherits = {
             name: getattr(type(self), name) is vars(base)[name] and name not in vars(self)
-            for name in ("act", "explore", "loss")
+            for name in ("explore", "loss")
         }
         lacks = {
             "set self.model, or have build_modules": not hasattr(self, "_model_spec"),
@@ -100,29 +103,43 @@ class Wiring:
     # Acting.
 
     @property
+    def act_method(self) -> Callable[..., Any]:
+        """Its `act`, or the built-in one if a subclass uses that name for something else."""
+        if self.overrides("act"):
+            return self.act  # type: ignore[no-any-return]
+        return next(
+            vars(cls)["act"] for cls in type(self).__mro__ if is_ours(cls) and "act" in vars(cls)
+        ).__get__(self)  # type: ignore[no-any-return]
+
+    @property
     def has_act(self) -> bool:
         """Whether it has an `act` that explores: a user's own, or a built-in algorithm's."""
-        return self.overrides("act") or (
-            is_ours(self.act) and not self.act.__qualname__.startswith("Algorithm.")
-        )
+        return self.overrides("act") or not self.act_method.__qualname__.startswith("Algorithm.")
 
-    def way(self, *, exploring: bool, masked: bool | None = None) -> Way:
-        """Returns the network's function for exploring or for scoring. `masked` is by default what the spaces say."""
-        if exploring:
-            in_numpy = self.overrides("explore") or bool(getattr(self.settings, "explore", None))
-        else:
-            in_numpy = False
+    def way(self, *, exploring: bool, masked: bool | None = None, whole: bool = True) -> Way:
+        """Returns the network's function for exploring or for scoring.
+
+        Args:
+            exploring: Whether the actions are to train on.
+            masked: Whether there is a mask. By default it is what the spaces say.
+            whole: Whether the network had better run the whole of a built-in `act`. If it is in PyTorch or in another
+                process, it is cheaper for it to give its outputs, and for the caller to choose from those.
+        """
+        in_numpy = exploring and (self.overrides("explore") or bool(getattr(self.settings, "explore", None)))
         if not self.overrides("act"):
-            in_numpy |= not self.has_act or self.overrides("explore") or self.overrides("greedy")
+            in_numpy |= not (whole and self.has_act) or self.overrides("explore") or self.overrides("greedy")
         if in_numpy:
             return Way("outputs")
         return Way(
             "exploring" if exploring else "greedy", self.mask is not None if masked is None else masked
         )
 
-    def acting(self) -> Acting:
-        """Returns what a network for this algorithm is built from."""
-        return Acting(self.model, self._acting_functions, self, self._programs, self._guards)
+    def acting(self, *, choosing: bool = False) -> Acting:
+        """Returns what a network for this algorithm is built from. One for `choosing` from outputs has no weights."""
+        spec = (
+            ModelSpec(self.model.observation, ModelSettings(), {}, (), "identity") if choosing else self.model
+        )
+        return Acting(spec, self._acting_functions, self, self._programs, self._guards)
 
     @functools.cached_property
     def _acting_functions(self) -> ActingFunctions:
@@ -140,23 +157,9 @@ class Wiring:
             )
         return {name: Field("float32", np.shape(values)[1:]) for name, values in noise.items()}
 
-    def _act_on(self, outputs: Columns, noise: Mapping[str, Any]) -> Columns:
-        """Runs the exploring `act` on outputs that the network has given already."""
-        way = Way("choosing")
-        inputs = columns.allocate(self._acting_functions[way].inputs, len(outputs[self.model.acting[0]]))
-        for name, values in (outputs | columns.prefixed(NOISE, noise)).items():
-            if name in inputs:
-                inputs[name][:] = values
-        results = self._chooser(way, inputs)
-        if fault := int(results[FAULT].max()):
-            raise FloatingPointError(
-                f"the network's {checked_names(self)[fault - 1]} output holds NaN or infinity"
-            )
-        return results
-
     @functools.cached_property
-    def _chooser(self) -> Network:
-        return make_network(self.acting(), Backend(native=True, threads=None))
+    def _chooser(self) -> Chooser:
+        return Chooser(self, make_network(self.acting(choosing=True), Backend(native=True, threads=None)))
 
     @property
     def recorded(self) -> Fields:
@@ -223,6 +226,21 @@ class Wiring:
             tensors=any(map(self.overrides, _GET_DATA)) and (own_loss or not default_mlp),
             steps_together=not any(map(self.overrides, ("update", "learn"))),
         )
+
+    def require_optimizers(self) -> None:
+        """Builds each optimizer that is not simply a built-in one, so that a mistake raises `ConfigError` now."""
+        training = self.training()
+        for group in training.spec.trained:
+            if not optimizers.named_rule(reference := training.optimizer_of(group), self.settings):
+                from repertory.core.models.modules import Model
+
+                named = Model(training.spec, Seeds(0)).named_parameters()
+                if parameters := {
+                    name: each
+                    for name, each in named
+                    if each.requires_grad and training.spec.group_of(name) == group
+                }:
+                    optimizers.TorchOptimizer(reference, self.settings, parameters)
 
     def _typed_loss(self, model: Any, batch: Data) -> dict[str, Any]:
         results: dict[str, Any] = self.loss(model, self.wants.record(batch))

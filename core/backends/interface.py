@@ -131,6 +131,7 @@ class Network(Protocol):
     """A model that only acts. To change its weights, write to `weights` and then call `refresh`."""
 
     weights: Weights
+    native: bool
 
     def pin(self, memory: Array) -> None:
         """Prepares for observations to come from this memory, which must last as long as the process."""

@@ -56,6 +56,8 @@ class _Mirror:
 class TorchNetwork:
     """The `Network` of the PyTorch backend."""
 
+    native = False
+
     def __init__(self, acting: Acting, backend: Backend) -> None:
         self._functions = acting.functions
         self._device = Device(backend)

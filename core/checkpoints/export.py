@@ -62,7 +62,7 @@ class ExportedPolicy(nn.Module):
         mask = self._allowed(columns) if self.algorithm.mask else None
         # An algorithm that chooses in NumPy gets the default `act`, which does what the default `greedy` does.
         act = (
-            self.algorithm.act
+            self.algorithm.act_method
             if self.algorithm.way(exploring=False).kind == "greedy"
             else self.algorithm.act_greedily
         )

@@ -65,8 +65,10 @@ class _NetworkLanes:
 
     def __init__(self, policy: NetworkPolicy, lanes: Lanes) -> None:
         self._policy = policy
-        self._batch_policy = BatchPolicy(policy.algorithm, lanes)
-        way = policy.algorithm.way(exploring=policy.sample, masked=lanes.mask is not None)
+        self._batch_policy = BatchPolicy(policy.algorithm, lanes, whole=policy.network.native)
+        way = policy.algorithm.way(
+            exploring=policy.sample, masked=lanes.mask is not None, whole=policy.network.native
+        )
         self._outputs = columns.allocate(policy.algorithm.acting().functions[way].outputs, lanes.count)
         self.stepped = self._batch_policy.stepped
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from repertory.core import user_code
-from repertory.core.algorithms.acting import FAULT, MASK, NOISE, Way, checked_names
+from repertory.core.algorithms.acting import FAULT, MASK, NOISE, Way, fault_error
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.interface import Backend, Network
@@ -36,15 +36,16 @@ class BatchPolicy:
     """Chooses the actions of one policy's lanes, and keeps their recurrent state.
 
     It does not run the network, which may be in another process. At each tick the caller has the network run what
-    `prepare` returns, and passes the results to `act`.
+    `prepare` returns, and passes the results to `act`. `whole` is as for `Algorithm.way`.
 
     Attributes:
         choice: The columns that are recorded with each step, such as the action, a row for each lane.
         mask: The flags of the choices that each lane allows, or None if there is no mask.
     """
 
-    def __init__(self, algorithm: Algorithm, lanes: Lanes) -> None:
+    def __init__(self, algorithm: Algorithm, lanes: Lanes, *, whole: bool = True) -> None:
         self.algorithm = algorithm
+        self._whole = whole
         self.lanes = lanes
         model = algorithm.model
         self._seen = {name: lanes.observation[name] for name in model.observation.fields()}
@@ -87,7 +88,7 @@ class BatchPolicy:
         return way, inputs
 
     def _first_call(self, exploring: bool, masked: bool) -> tuple[Way, Columns]:
-        way = self.algorithm.way(exploring=exploring, masked=masked)
+        way = self.algorithm.way(exploring=exploring, masked=masked, whole=self._whole)
         if masked:
             self.algorithm.require_maskable()
         fields = self.algorithm.acting().functions[way].inputs
@@ -124,8 +125,7 @@ class BatchPolicy:
         An idle lane shows a terminal observation or none, of which a user's model may make anything.
         """
         if fault := int(outputs[FAULT][self.lanes.acting].max(initial=0)):
-            name = checked_names(self.algorithm)[fault - 1]
-            raise FloatingPointError(f"the network's {name} output holds NaN or infinity")
+            raise fault_error(self.algorithm, fault)
         return {name: np.nan_to_num(output, posinf=0, neginf=0) for name, output in outputs.items()}
 
     def _choose_in_numpy(self, outputs: Columns) -> tuple[Array, Columns]:
@@ -245,7 +245,9 @@ class Policy:
         """
         rng = self._members[0].explorer.rng
         self._member = self._members[draw(self._shares, rng)]
-        self._batch_policy = BatchPolicy(self._member.algorithm, self._lanes)
+        self._batch_policy = BatchPolicy(
+            self._member.algorithm, self._lanes, whole=self._member.network.native
+        )
 
     def act(self, observation: Any, *, mask: Any = None, deterministic: bool = True) -> Any:
         """Chooses the action for one observation.

@@ -1,7 +1,7 @@
 """Traces an algorithm's acting, for any number of rows."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -26,29 +26,31 @@ _USUAL_ROWS = 8  # at which the two backends' times are compared
 
 def trace_acting(algorithm: Algorithm, ways: Sequence[Way], *, built_in: bool) -> Programs:
     """Returns the programs of these ways of acting, or what keeps the algorithm from having them."""
-    acting = algorithm.acting()._replace(programs=Programs())
+    programs = Programs()
+    ready_made: dict[Hashable, ScalableProgram] = {}
+    runners: dict[bool, RowRunner] = {}
     with Rehearsal() as rehearsal:
-        model = FlatModel(acting.spec, acting.owner, seeds=Seeds(0))
-        programs = Programs(weights=model.parts[WEIGHTS].fields)
-        runner = NativeNetwork(acting, Runtime(), model=model).runner
-        ready_made = {}
         for way in ways:
+            choosing = way.kind == "choosing"
+            if choosing not in runners:
+                acting = algorithm.acting(choosing=choosing)._replace(programs=Programs())
+                model = FlatModel(acting.spec, acting.owner, seeds=Seeds(0))
+                runners[choosing] = NativeNetwork(acting, Runtime(), model=model).runner
+                programs = programs if choosing else Programs(weights=model.parts[WEIGHTS].fields)
             try:
-                ready_made[way] = _trace(rehearsal, algorithm, runner, way, built_in)
+                ready_made[way] = _trace(rehearsal, algorithm, runners[choosing], way, built_in)
             except UntraceableError as error:
-                if way.kind != "choosing":
-                    return dataclasses.replace(programs, acting_obstacle=str(error))
+                if not choosing:
+                    programs = dataclasses.replace(programs, acting_obstacle=str(error))
+                    break
         # With PyTorch imported, any code of the user's may be there too.
         shared = (
             () if built_in else {"torch", *sharing_modules([trace.watcher for trace in rehearsal.traces])}
         )
-    usual = ready_made[ways[0]]
-    times = estimate(usual.at(_USUAL_ROWS), usual.schedule(_USUAL_ROWS))
+    usual = ready_made.get(ways[-1])
+    faster = not usual or estimate(usual.at(_USUAL_ROWS), usual.schedule(_USUAL_ROWS)).native_wins
     return dataclasses.replace(
-        programs,
-        ready_made=ready_made,
-        shared_with=frozenset(shared),
-        acting_faster=times.native_wins,
+        programs, ready_made=ready_made, shared_with=frozenset(shared), acting_faster=faster
     )
 
 
@@ -61,7 +63,8 @@ def _trace(
     except (UntraceableError, UsageError):
         raise
     except Exception:
-        pass
+        if built_in:
+            raise
     try:
         return _trace_on(rehearsal, algorithm, runner, way, built_in, blank=True)
     except (UntraceableError, UsageError):
@@ -90,7 +93,7 @@ def _trace_on(
         for trace in rehearsal.traces[first:]:
             if effect := trace.lasting_effect(spared=COLUMN):
                 raise UntraceableError(f"{effect} while acting")
-    if not built_in:
+    if not built_in and way.kind != "choosing":
         inputs, results = calls[-1]
         last, alone = with_results(
             {name: column[-1:] for name, column in inputs.items()}, function.outputs, 1

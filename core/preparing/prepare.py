@@ -15,7 +15,16 @@ from repertory.core.preparing.cache import cached
 
 def for_acting(algorithm: Algorithm) -> Programs:
     """Returns the programs that acting needs, or what keeps it off the native kernels."""
-    twin, ways = built_in_twin(algorithm), _ways(algorithm)
+    return _for_ways(algorithm, _ways(algorithm))
+
+
+def for_choosing(algorithm: Algorithm) -> Programs:
+    """Returns the one program that a run in PyTorch uses, with which a built-in `act` chooses from outputs."""
+    return _for_ways(algorithm, _choosing(algorithm)) if _choosing(algorithm) else Programs()
+
+
+def _for_ways(algorithm: Algorithm, ways: list[Way]) -> Programs:
+    twin = built_in_twin(algorithm)
 
     def trace() -> Programs:
         from repertory.core.preparing.acting import trace_acting
@@ -45,11 +54,15 @@ def for_training(algorithm: Algorithm, step: Fields) -> Programs:
 
 
 def _ways(algorithm: Algorithm) -> list[Way]:
-    """Returns the ways in which a run acts, the exploring one first."""
-    ways = [algorithm.way(exploring=exploring) for exploring in (True, False)]
-    if ways[0].kind == "outputs" and algorithm.has_act and not algorithm.overrides("act"):
-        ways.append(Way("choosing"))  # A subclass's `explore` may call the built-in one.
-    return list(dict.fromkeys(ways))
+    """Returns the ways in which a run may act, the exploring one last."""
+    ways = [algorithm.way(exploring=False), algorithm.way(exploring=True)]
+    if built_in_twin(algorithm):  # For a user's code, the learner traces what its inference needs by itself.
+        ways.insert(0, Way("outputs"))
+    return list(dict.fromkeys([*_choosing(algorithm), *ways]))
+
+
+def _choosing(algorithm: Algorithm) -> list[Way]:
+    return [Way("choosing")] if algorithm.has_act and not algorithm.overrides("act") else []
 
 
 @contextlib.contextmanager

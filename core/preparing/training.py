@@ -14,6 +14,7 @@ from repertory.core.backends.native.network import with_results
 from repertory.core.backends.native.trainer import Gradient, NativeTrainer, Outcome, Prediction
 from repertory.core.data import columns as column_sizes
 from repertory.core.data.columns import Columns, Data, Fields
+from repertory.core.errors import UsageError
 from repertory.core.preparing import samples
 from repertory.core.preparing.rehearsal import Rehearsal
 from repertory.core.programs.estimate import Estimate, estimate
@@ -74,7 +75,7 @@ def _rehearse(
             with rehearsal.undoable(algorithm):
                 for seed in range(2):
                     _update(owner, algorithm, trainer, step, seed)
-        except UntraceableError:
+        except (UntraceableError, UsageError):
             raise
         except (Exception, Stopped):
             continue
@@ -126,7 +127,7 @@ class _RehearsingTrainer(NativeTrainer):
             for signature, program in self.ready_made.items()
             if isinstance(signature, Gradient)
         ]
-        programs += [traces[0][1] for traces in self._traced.values()]
+        programs += [traces[0][1] for traces in self._traced.values() if traces]
         longest = max(programs, key=lambda program: len(program.calls), default=None)
         return longest and estimate(longest, Schedule(lower(longest)))
 

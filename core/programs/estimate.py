@@ -11,9 +11,13 @@ from repertory.core.programs.program import Program
 from repertory.core.programs.schedule import Schedule
 
 # What PyTorch takes on one core, in seconds.
-_DISPATCH = 4e-6  # for each operation, with the Python and the autograd around it
+_DISPATCH = 6e-6  # for each operation, with the Python and the autograd around it
 _MULTIPLY_ADD = 0.028e-9
-_VALUE = 0.25e-9  # to compute one value of a result
+_VALUE = 0.35e-9  # to compute one value of a result
+# The kernels' own estimates assume that memory is in cache, which a large convolution's windows are not.
+_CACHE_BYTES = 8 << 20
+_UNCACHED_BYTE = 0.3e-9
+_MARGIN = 1.15  # Where the two are close, PyTorch is tuned for more processors than the kernels are.
 
 
 class Estimate(NamedTuple):
@@ -24,14 +28,15 @@ class Estimate(NamedTuple):
 
     @property
     def native_wins(self) -> bool:
-        return self.native <= self.eager
+        return _MARGIN * self.native <= self.eager
 
 
 def estimate(program: Program, schedule: Schedule) -> Estimate:
     """Estimates both times, given the program's schedule."""
+    native = 1e-9 * schedule.nanoseconds + _UNCACHED_BYTE * max(schedule.arena_size - _CACHE_BYTES, 0)
     products = sum(instruction.size for instruction, _ in schedule.loops if instruction.kernel == PRODUCT)
     values = sum(math.prod(view.shape) for call in program.calls for view in call.results if view)
     return Estimate(
-        1e-9 * schedule.nanoseconds,
+        native,
         _DISPATCH * program.dispatches + _MULTIPLY_ADD * products + _VALUE * values,
     )

@@ -176,7 +176,7 @@ class TracedFunction:
         )
         return _Version(
             executable,
-            program.returned,
+            returned,
             wanted,
             max(int(_CALL_NANOSECONDS / (schedule.nanoseconds + 1)), 1),
         )

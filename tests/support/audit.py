@@ -34,6 +34,19 @@ class AuditedDQN(DQN):
         yield from super().update(trainer, batch)
 
 
+def _logits(weights, features):
+    """The default policy's, in NumPy."""
+    layers = [
+        name.removesuffix("weight")
+        for name in weights
+        if name.startswith("heads.policy") and "weight" in name
+    ]
+    for layer in layers:
+        logits = features @ weights[f"{layer}weight"].T + weights[f"{layer}bias"]
+        features = np.tanh(logits)
+    return logits
+
+
 class AuditedPPO(PPO):
     class Settings(PPOSettings):
         log: str
@@ -41,7 +54,7 @@ class AuditedPPO(PPO):
     def update(self, trainer, batch):
         host, steps = batch.host, np.flatnonzero(batch.host["mark"] == STEP)
         assert len(steps) == self.settings.rollout_steps
-        logits, action = trainer.predict(batch.data, ["policy"])["policy"][steps], host["action"][steps]
+        logits, action = _logits(trainer.weights().arrays, host["observation"][steps]), host["action"][steps]
         log_prob = logits[np.arange(len(steps)), action] - np.logaddexp.reduce(logits, 1)
         discount = self.settings.gamma * (host["mark"][steps + 1] != TERMINATED)
         seen, ahead = host["observation"][steps], host["observation"][steps + 1]

@@ -98,12 +98,19 @@ def with_results(inputs: Mapping[str, Array], outputs: Fields, rows: int) -> tup
 class NativeNetwork:
     """The `Network` of the native backend."""
 
+    native = True
+
     def __init__(
         self, acting: Acting, runtime: Runtime, threads: int | None = None, model: FlatModel | None = None
     ) -> None:
         programs = acting.programs
         self._model = model or FlatModel(
-            acting.spec, acting.owner, fields=programs.weights or weight_fields(acting.spec), threads=threads
+            acting.spec,
+            acting.owner,
+            fields=weight_fields(acting.spec)
+            if acting.spec.plain or not programs.weights
+            else programs.weights,
+            threads=threads,
         )
         self.weights = self._model.parts[WEIGHTS]
         self.runner = RowRunner("acting", self._model, acting.functions, programs, acting.guards, runtime)

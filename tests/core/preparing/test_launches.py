@@ -63,7 +63,9 @@ def launch_with(model, *more):
         "collector: {count: 1, envs: 1}\nreplay: {warmup: 64}\nevaluator: {episodes: 1}\nstop: {env_steps: 256}\n"
     )
     done = command("launch", "mine.yaml", "run_dir=run", *more)
-    return done, [[line.split() for line in path.read_text().splitlines()] for path in Path().glob("steps-*")]
+    # The probe takes a step or two, and the collector and the evaluator take more.
+    processes = [[line.split() for line in path.read_text().splitlines()] for path in Path().glob("steps-*")]
+    return done, [steps for steps in processes if len(steps) > 5]
 
 
 def test_a_users_model_runs_natively_and_only_the_learner_imports_pytorch():
@@ -140,18 +142,18 @@ class Noisy(nn.Linear):
         super().__init__(6, 4)
 
     def forward(self, x):
-        return super().forward(x.flatten(1) + torch.randn(6))
+        return super().forward(x.flatten(1).float() + torch.randn(6))
 
 
 class Mixing(Noisy):
     def forward(self, x):
-        return nn.Linear.forward(self, (x - x.mean(0)).flatten(1))
+        return nn.Linear.forward(self, (x - x.mean(0)).flatten(1).float())
 
 
 class Accumulating(Noisy):
     def forward(self, x):
         self.bias.add_(1)
-        return nn.Linear.forward(self, x.flatten(1))
+        return nn.Linear.forward(self, x.flatten(1).float())
 
 
 @pytest.mark.parametrize(
