@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -113,22 +113,26 @@ def gae_call() -> Callable[[], object]:
     return lambda: gae(reward, value, mark, 0.99, 0.95)
 
 
-def rate(workload: str, seed: int, *, eager: bool = False) -> float:
+def rate(config: Mapping[str, Any] | str, overrides: Mapping[str, Any] | None = None) -> float:
     """Agent steps a second from the first update on, which with one agent are env steps."""
-    config, overrides = RATES[workload]
-    # The time limit counts from the launch, and most of these runs spend seconds on importing PyTorch.
-    starts_at_once = not (eager or overrides or workload == "pong")
-    stop = (
-        {"stop.env_steps": 5 * 1024}
-        if workload == "pong"
-        else {"stop.seconds": SECONDS + (1 if starts_at_once else 8)}
-    )
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"seed": seed, **overrides, **stop, **(TORCH if eager else {})}
-        if starts_at_once:  # This fills the cache of programs.
-            repertory.train(config, {"run_dir": f"{folder}/first", "stop.updates": 1}, quiet=True)
-        result = repertory.train(config, settings | {"run_dir": f"{folder}/run"}, quiet=True)
+        settings = {"run_dir": folder, "stop.seconds": SECONDS + 1, **(overrides or {})}
+        result = repertory.train(config, settings, quiet=True)
         return result.env_steps_per_second * result.agent_steps / result.env_steps
+
+
+def workload_rate(name: str, seed: int, *, eager: bool = False) -> float:
+    """The rate of one of `RATES`.
+
+    The time limit counts from the launch, so it allows for importing PyTorch.
+    """
+    config, overrides = RATES[name]
+    stop = (
+        {"stop.env_steps": 5 * 1024, "stop.seconds": None}
+        if name == "pong"
+        else {"stop.seconds": SECONDS + 6}
+    )
+    return rate(config, {"seed": seed, **overrides, **stop, **(TORCH if eager else {})})
 
 
 def start(seed: int, *, eager: bool = False) -> float:
@@ -179,7 +183,7 @@ if __name__ == "__main__":
             "solve": solve,
             "start": start,
             "start-torch": functools.partial(start, eager=True),
-            **{name: functools.partial(rate, name) for name in RATES},
-            **{f"{name}-torch": functools.partial(rate, name, eager=True) for name in RATES},
+            **{name: functools.partial(workload_rate, name) for name in RATES},
+            **{f"{name}-torch": functools.partial(workload_rate, name, eager=True) for name in RATES},
         }
     )

@@ -162,14 +162,15 @@ _ALL = (
     ),
     Workload(
         "ppo-gru",
-        "`ppo` with a GRU of 64 units, in sequences of 16 steps. sb3-contrib's RecurrentPPO has an LSTM of that size",
+        "`ppo` with a GRU of 64 units, in sequences of 16 steps. sb3-contrib has an LSTM of that size",
         "env steps/s",
         1,
         (_eager("ppo-gru"), Contender("sb3-contrib", "sb3", "peers.baselines", "ppo-gru")),
     ),
     Workload(
         "attention",
-        "`ppo` on the last 8 observations as tokens, through one `TransformerEncoderLayer` of width 32, with 4 heads and 64 hidden units",
+        "`ppo` on the last 8 observations as tokens, through one `TransformerEncoderLayer` of width 32,"
+        " with 4 heads and 64 hidden units",
         "env steps/s",
         2.5,
         (_eager("attention"),),

@@ -50,7 +50,10 @@ class SoftQ(Algorithm):
         return {"gumbel": explorer.rng.gumbel(size=(rows, self.actions.logits))}
 
     def act(self, model: Any, observation: Tensor, state: None, mask: None, noise: Any) -> Tensor:
-        """Chooses an action for each row. Without noise it is the greedy one, which is scored and exported."""
+        """Chooses an action for each row.
+
+        Without noise it is the greedy one, which is scored and exported.
+        """
         logits: Tensor = model["q"](observation) / self.settings.temperature
         return (logits if noise is None else logits + noise["gumbel"]).argmax(1)
 

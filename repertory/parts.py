@@ -1,7 +1,8 @@
 """What an algorithm of your own is made from.
 
-Subclass a built-in algorithm to change its loss or its update, or `Algorithm` to write a whole one.
-`Batch`, `Explorer`, `Learning`, `Rows`, `Spaces`, `Store` and `Trainer` are what your code is given, and serve as annotations.
+Subclass a built-in algorithm to change its loss or its update, or `Algorithm` to write a whole one. `Batch`,
+`Explorer`, `Learning`, `Rows`, `Spaces`, `Store` and `Trainer` are what your code is given, and serve as
+annotations.
 """
 
 from repertory.actors.learning.hooks import Learning

@@ -207,7 +207,10 @@ class Learner(PlannedActor):
         self._check_budget()
 
     def _advance(self, job: _Job, allowed: float) -> bool:
-        """Takes at most so many of the job's next steps, together with the replicas. Returns whether it is done."""
+        """Takes at most so many of the job's next steps, together with the replicas.
+
+        Returns whether it is done.
+        """
         # A serial run goes a step at a time, so that its actors take turns in one order on any backend.
         together = not self._replicas and self.plan.config.cluster.mode != "serial"
         self._policy_learners[job.message.policy].trainer.most_steps = allowed if together else 1

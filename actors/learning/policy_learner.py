@@ -90,8 +90,8 @@ class PolicyLearner:
     def train_on(self, message: Batch) -> Iterator[None]:
         """Starts copying a batch to the device, and returns an iterator that trains on it.
 
-        Each `next` makes one update, or up to `trainer.most_steps`. Once the iterator is exhausted, the slot holds the new priorities
-        and is free.
+        Each `next` makes one update, or up to `trainer.most_steps`. Once the iterator is exhausted, the slot
+        holds the new priorities and is free.
         """
         slot = columns.first(self._slots[message.slot], message.rows)
         private: Columns = {}

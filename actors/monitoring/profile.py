@@ -13,7 +13,7 @@ _OPERATIONS_FILE = "operations.txt"
 
 
 def write_timings(directory: Path, timings: Mapping[str, Mapping[str, tuple[int, float]]]) -> None:
-    """Writes where the native updates spent their time: by policy, each operation's instructions and seconds."""
+    """Writes where the native updates of each policy spent their time."""
     lines = []
     for policy, operations in timings.items():
         if total := sum(seconds for _, seconds in operations.values()):

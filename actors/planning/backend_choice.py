@@ -13,7 +13,8 @@ from repertory.core.settings.config import Config
 
 # Up to so many parameters, a forward pass costs less than a round trip to the learner.
 _SMALL_MODEL = 200_000
-# A native thread is worth having for so many seconds of each update, which is more if it may take a collector's core.
+# A native thread is worth having for so many seconds of each update, which is more if it may take a
+# collector's core.
 _SHARE_IN_TURNS = 60e-6
 _SHARE_BESIDE_COLLECTORS = 150e-6
 _SLOWER = "it is faster for a model of this size"

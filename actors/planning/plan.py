@@ -52,7 +52,8 @@ class PolicyPlan:
         why_torch: Why its updates need PyTorch, or None if the native kernels make them.
         why_acting_torch: Why its acting on a CPU does, or None.
         programs: What the probe's tracing found.
-        acts_whole: Whether a collector's network runs the whole of a built-in `act`, as `Algorithm.way` explains.
+        acts_whole: Whether a collector's network runs the whole of a built-in `act`, as `Algorithm.way`
+            explains.
     """
 
     name: str

@@ -73,7 +73,10 @@ def sac(seed: int) -> float:
 
 
 def recurrent_ppo(seed: int) -> float:
-    """sb3-contrib has only an LSTM. As in Repertory, the policy and the critic share it, and it has 64 units."""
+    """sb3-contrib has only an LSTM.
+
+    As in Repertory, the policy and the critic share it, and it has 64 units.
+    """
     from sb3_contrib import RecurrentPPO
 
     network = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False, "net_arch": [64, 64]}

@@ -1,8 +1,12 @@
-"""RLtools' SAC with MKL, on Gymnasium's Pendulum. It compiles its training loop at first use, which is not timed."""
+"""RLtools' SAC with MKL, on Gymnasium's Pendulum.
+
+It compiles its training loop at first use, which is not timed.
+"""
 
 import os
 
 import gymnasium
+import numpy as np
 
 from bench.timing import Rate, answer
 
@@ -16,7 +20,7 @@ def sac(seed: int, width: int, batch: int, threads: int) -> float:
     from rltools import SAC
 
     def make_env() -> "gymnasium.Env[object, object]":
-        return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), -1, 1)
+        return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
 
     sizes = {
         "ACTOR_BATCH_SIZE": batch,

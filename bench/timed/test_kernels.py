@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 
 from bench import ours
+from repertory.core.backends.interface import Backend
+from repertory.core.preparing import samples
+from repertory.core.seeds import Seeds
 from repertory.native import STEP, TERMINATED, returns
-from repertory.native.networks import mlp
+from repertory.native.machine import runner
+from tests.support.training import make, step_fields
 
 
 @pytest.mark.parametrize("capacity", [2**16, 2**20])
@@ -23,38 +27,19 @@ def test_returns(benchmark, kernel):
     assert np.isfinite(benchmark(getattr(returns, kernel), *arguments)).all()
 
 
-@pytest.mark.parametrize("instructions", mlp.instruction_sets())
-@pytest.mark.parametrize(("width", "rows"), [(64, 64), (64, 256), (256, 256)])
-def test_update(benchmark, instructions, width, rows):
-    """Forward, backward, clipping and Adam."""
-    rng, count = np.random.default_rng(0), 5 * width + (width + 1) * (width + 2)
-    parameters, gradient, first, second = rng.random((4, count), np.float32) / width
-    net = mlp.Mlp([4, width, width, 2], "relu", parameters, gradient)
-    inputs = rng.random((rows, 4), np.float32)
-
-    def update():
-        net.backward(net.forward(inputs))
-        return mlp.adam(parameters, gradient, first, second, 1000, 1e-9, 1e-8, 0, 1)
-
-    mlp.use_instruction_set(instructions)
+@pytest.mark.parametrize("backend", [*runner.instruction_sets(), "pytorch"])
+@pytest.mark.parametrize(("width", "rows"), [(64, 64), (64, 256), (256, 256), (1024, 256)])
+def test_update(benchmark, backend, width, rows):
+    """One step of DQN on one thread: three forward passes, the backward pass, clipping and Adam."""
+    algorithm = make({"algorithm": "dqn", "batch_size": rows, "model": {"hidden": [width, width]}})
+    batch = samples.batch(algorithm, step_fields(algorithm), algorithm.wants, 1, np.random.default_rng(0))
+    trainer = algorithm.trainer(Backend(native=backend != "pytorch"), Seeds(0))
+    data = trainer.put(batch)
+    runner.use_instruction_set(runner.instruction_sets()[-1] if backend == "pytorch" else backend)
     try:
-        assert benchmark(update) > 0
+        for _ in range(2):  # These are traced.
+            trainer.step(data, slice(None), 1e-6)
+        benchmark(trainer.step, data, slice(None), 1e-6)
     finally:
-        mlp.use_instruction_set(mlp.instruction_sets()[-1])
-
-
-@pytest.mark.parametrize("width", [256, 1024])
-@pytest.mark.parametrize("product", ["native", "blas"])
-def test_wide_layer(benchmark, width, product):
-    """Three layers on 256 rows, against PyTorch's BLAS on one thread."""
-    import torch
-
-    torch.set_num_threads(1)
-    layers = [torch.nn.Linear(4, width), torch.nn.ReLU(), torch.nn.Linear(width, width), torch.nn.ReLU()]
-    module = torch.nn.Sequential(*layers, torch.nn.Linear(width, 2)).requires_grad_(False)
-    inputs = torch.rand(256, 4)
-    net = mlp.Mlp(
-        [4, width, width, 2], "relu", torch.nn.utils.parameters_to_vector(module.parameters()).numpy()
-    )
-    outputs = benchmark(net.forward, inputs.numpy()) if product == "native" else benchmark(module, inputs)
-    assert outputs.shape == (256, 2)
+        runner.use_instruction_set(runner.instruction_sets()[-1])
+    assert trainer.metrics()["grad_norm"] > 0

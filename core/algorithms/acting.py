@@ -1,4 +1,4 @@
-"""The functions that a network runs for an algorithm: its `act`, or only the outputs that NumPy code chooses from."""
+"""The functions that a network runs for an algorithm: its `act`, or only the outputs to choose from."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,8 +23,9 @@ class Way(NamedTuple):
     """The signature of one of those functions.
 
     Attributes:
-        kind: `outputs` gives the network's acting outputs. `greedy` and `exploring` run `act`, without and with
-            noise. `choosing` runs the exploring `act` on outputs that are given, in place of the network.
+        kind: `outputs` gives the network's acting outputs. `greedy` and `exploring` run `act`, without and
+            with noise. `choosing` runs the exploring `act` on outputs that are given, in place of the
+            network.
         masked: Whether it takes a mask.
     """
 
@@ -173,13 +174,16 @@ def _act(
 
 
 def masked_logits(logits: Any, mask: Any) -> Any:
-    """Returns logits or Q-values, with `FORBIDDEN` for each choice whose flag in the mask is 0. There may be no mask."""
+    """Returns logits or Q-values, with `FORBIDDEN` for each choice whose flag in the mask is 0.
+
+    There may be no mask.
+    """
     return logits if mask is None else logits.masked_fill(mask.flatten(1) == 0, FORBIDDEN)
 
 
 def by_choice_group(logits: Any, actions: ActionLayout) -> Sequence[Any]:
     """Splits columns that have one for each choice into those of each choice group."""
-    return logits.split(actions.sizes.tolist(), 1) if actions.groups > 1 else [logits][: actions.groups]  # type: ignore[no-any-return]
+    return logits.split(actions.sizes.tolist(), 1) if actions.groups > 1 else [logits][: actions.groups]
 
 
 def joined(choices: Sequence[Any], reals: Any = None) -> Any:
@@ -193,6 +197,6 @@ def joined(choices: Sequence[Any], reals: Any = None) -> Any:
 
 
 def sample(weights: Any, uniform: Any) -> Any:
-    """Turns a uniform number for each row into a column, which is drawn in proportion to the row's weights."""
+    """Turns a uniform number for each row into a column, drawn in proportion to the row's weights."""
     totals = weights.cumsum(1)
     return (totals[:, :-1] <= uniform[:, None] * totals[:, -1:]).sum(1)

@@ -47,8 +47,9 @@ def sequences_in(settings: Any, name: str) -> int:
 class Algorithm(Wiring):
     """A learning rule: how actions are chosen, and how the network is trained on the steps that result.
 
-    A subclass's constructor calls this one, and then sets `wants`, and `model` unless it has `build_modules`. It has
-    an `act`, and either a `loss` or `objectives`. Those are plain PyTorch, which Repertory traces and runs natively.
+    A subclass's constructor calls this one, and then sets `wants`, and `model` unless it has `build_modules`.
+    It has an `act`, and either a `loss` or `objectives`. Those are plain PyTorch, which Repertory traces and
+    runs natively.
 
     The learner and the collectors may be in different processes, each with an instance of its own. So do
     not pass anything from `update` to `act` in an attribute. Attributes are not saved, either.
@@ -64,7 +65,10 @@ class Algorithm(Wiring):
     Settings: ClassVar[type[PolicySettings]] = PolicySettings
     """The pydantic model of the algorithm's config keys: `PolicySettings`, or a subclass of it."""
     keeps_target: ClassVar[bool] = False
-    """Whether there is a target network, which the loss finds in `model.target`. A `target_update` implies one."""
+    """Whether there is a target network, which the loss finds in `model.target`.
+
+    A `target_update` implies one.
+    """
     starts_from: ClassVar[Mapping[str, str]] = {}
     """For each constant of the model whose first value comes from a setting, the name of that setting."""
     derived: ClassVar[tuple[str, ...]] = ()
@@ -72,6 +76,7 @@ class Algorithm(Wiring):
     compares_probabilities: ClassVar[bool] = False
     """Whether the loss compares an action's probability with the one that it was chosen with."""
 
+    _model_spec: ModelSpec
     settings: Any
     """The config's `policy` section, as an instance of `Settings`."""
     spaces: Spaces
@@ -87,7 +92,7 @@ class Algorithm(Wiring):
     choice: Fields
     """The columns that are recorded from `act` at each step. By default there is only `action`."""
     wants: BatchSpec
-    """How replay lays out the batches for `update`: as `Transitions`, `Sequences`, `Rounds` or a `BatchSpec` of yours."""
+    """How replay lays out batches: as `Transitions`, `Sequences`, `Rounds` or a `BatchSpec` of yours."""
     objectives: Mapping[str, Objective] = MappingProxyType({})
     """For an algorithm with several losses, each as an `Objective` under its name."""
     target_update: TargetUpdate | None = None
@@ -155,20 +160,24 @@ class Algorithm(Wiring):
     # Acting.
 
     def act(self, model: Any, observation: Any, state: Any, mask: Any, noise: Any) -> Any:
-        """Chooses an action for each row, in PyTorch. Collectors, scoring, `load_policy` and export all run this.
+        """Chooses an action for each row, in PyTorch, for collectors, scoring, `load_policy` and export.
 
-        By default it takes the largest value of the first acting output in each choice group, and its real values.
+        By default it takes the largest value of the first acting output in each choice group, and its real
+        values.
 
         Args:
             model: The network, as for `loss`, in eval mode.
             observation: A batch of observations, with the structure of their space.
-            state: Each row's recurrent state, which is zeros at an episode's start, or `None` if there is none.
-            mask: A bool tensor `[rows, choices]` that is true for the allowed choices, or `None` if there is no mask.
-            noise: When exploring, a tensor for each entry of `draw_noise`. For the greedy action it is `None`.
+            state: Each row's recurrent state, which is zeros at an episode's start, or `None` if there is
+                none.
+            mask: A bool tensor `[rows, choices]` that is true for the allowed choices, or `None` if there is
+                no mask.
+            noise: When exploring, a tensor for each entry of `draw_noise`. For the greedy action it is
+                `None`.
 
         Returns:
-            The actions, or a dict with them under `action`. The dict also has the other columns of `choice`, and with
-                a recurrent state the next one under `state`.
+            The actions, or a dict with them under `action`. The dict also has the other columns of `choice`,
+                and with a recurrent state the next one under `state`.
         """
         return self.act_greedily(model, observation, state, mask, noise)
 
@@ -185,14 +194,16 @@ class Algorithm(Wiring):
     def draw_noise(self, explorer: Explorer, rows: int) -> Mapping[str, Any]:
         """Draws what `act` explores with, in NumPy. A value that follows a schedule belongs here too.
 
-        By default there is `uniform`, `[rows, choice groups]`, and `normal`, `[rows, reals]`, if the action has such parts.
+        By default there is `uniform`, `[rows, choice groups]`, and `normal`, `[rows, reals]`, if the action
+        has such parts.
 
         Args:
             explorer: A random generator, and the run's progress.
             rows: The number of rows to draw for.
 
         Returns:
-            By name, an array with `rows` rows, or one number for all of them. `act` gets each as float32 with rows.
+            By name, an array with `rows` rows, or one number for all of them. `act` gets each as float32 with
+                rows.
         """
         layout, noise = self.actions, {}
         if layout.groups:
@@ -202,7 +213,7 @@ class Algorithm(Wiring):
         return noise
 
     def explore(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
-        """Chooses the actions to train on in NumPy, from the network's outputs. Override it in place of `act`.
+        """Chooses the actions to train on in NumPy, from the network's outputs, in place of `act`.
 
         The built-in algorithms' versions run their `act` on these outputs.
 
@@ -234,11 +245,12 @@ class Algorithm(Wiring):
     # Learning.
 
     def loss(self, model: Any, batch: Any) -> dict[str, Any]:
-        """Computes the loss of one gradient step, in PyTorch. By default it is that of the `objectives` that are due.
+        """Computes the loss of one gradient step, in PyTorch. By default it adds up the due `objectives`.
 
         Args:
-            model: The network, a `torch.nn.Module`. `model(observation)` returns a dict with a `[rows, width]` tensor
-                for each head and constant, and `model[name]` is one part. `model.target` is the target network.
+            model: The network, a `torch.nn.Module`. `model(observation)` returns a dict with a `[rows,
+                width]` tensor for each head and constant, and `model[name]` is one part. `model.target` is
+                the target network.
             batch: The `Rows` that were passed to `trainer.step`, as tensors, and its scalars.
 
         Returns:
@@ -248,7 +260,7 @@ class Algorithm(Wiring):
         return objectives.total_loss(self.declared_objectives, model, batch)
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        """Trains on what replay sent. By default it takes a step on each batch, and moves the target as declared.
+        """Trains on what replay sent. By default it takes a step on each batch, and moves any target.
 
         Args:
             trainer: The model and its optimizers.
@@ -287,7 +299,10 @@ class Algorithm(Wiring):
             start = stop
 
     def predict(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
-        """Computes what `Trainer.predict` asks for, in PyTorch. By default those are outputs of the network."""
+        """Computes what `Trainer.predict` asks for, in PyTorch.
+
+        By default those are outputs of the network.
+        """
         outputs: Data = model.run(batch, names)
         return outputs
 

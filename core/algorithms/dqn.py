@@ -146,7 +146,10 @@ class DQN(Algorithm):
         return "it needs a finite set of actions" if actions.reals else None
 
     def draw_noise(self, explorer: Explorer, rows: int) -> dict[str, Any]:
-        """Draws a uniform number for each choice group, and divides it by epsilon. Below 1, it is uniform again."""
+        """Draws a uniform number for each choice group, and divides it by epsilon.
+
+        Below 1, it is uniform again.
+        """
         epsilon = max(self.settings.epsilon.of(explorer), _LEAST_EPSILON)
         return {"chance": explorer.rng.random((rows, self.actions.groups)) / epsilon}
 

@@ -12,13 +12,13 @@ from repertory.core.settings.schedule import Schedule
 class Objective:
     """One loss, and the parts of the model that it trains. An algorithm lists them in its `objectives`.
 
-    All the objectives that are due in an update are computed at the same weights, in their order. A loss may use
-    any part of the model, and its gradient passes through them all, but it changes only its own.
+    All the objectives that are due in an update are computed at the same weights, in their order. A loss may
+    use any part of the model, and its gradient passes through them all, but it changes only its own.
 
     Args:
-        loss: A function of the model and a batch, like `Algorithm.loss`. It returns the scalar to minimise, or a
-            dict that has this under `loss`. Later objectives find the dict's other entries in their batch,
-            detached. Its scalars become metrics, and its `priority` goes to replay.
+        loss: A function of the model and a batch, like `Algorithm.loss`. It returns the scalar to minimise,
+            or a dict that has this under `loss`. Later objectives find the dict's other entries in their
+            batch, detached. Its scalars become metrics, and its `priority` goes to replay.
         trains: The names of the heads, constants and modules that it trains, or of `encoder` and `memory`.
             Whatever no objective names belongs to the first.
         lr: Its learning rate, as a number or a setting such as `settings.lr`, which is the default.
@@ -69,7 +69,10 @@ def parameter_groups(objectives: Mapping[str, Objective]) -> dict[str, tuple[str
 
 
 def total_loss(objectives: Mapping[str, Objective], model: Any, batch: Any) -> dict[str, Any]:
-    """Computes the objectives that are due. Returns their sum as `loss`, with their metrics and any `priority`."""
+    """Computes the objectives that are due.
+
+    Returns their sum as `loss`, with their metrics and any `priority`.
+    """
     from repertory.core.models.custom import map_leaves
 
     losses, results = [], {}

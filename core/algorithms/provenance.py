@@ -1,4 +1,4 @@
-"""Tells whether the code that an algorithm has traced is all Repertory's own, so that its programs can be cached."""
+"""Tells whether an algorithm's traced code is all Repertory's own, so that its programs can be cached."""
 
 import dataclasses
 import gc
@@ -44,7 +44,7 @@ def is_ours(code: Any) -> bool:
 
 
 def built_in_twin(algorithm: Any) -> Any:
-    """Returns a built-in algorithm whose traces are those of this one, which may be itself, or else `None`."""
+    """Returns a built-in algorithm that has the same traces as this one, or `None` if there is none."""
     settings, base = algorithm.settings, _built_in_base(algorithm)
     own_optimizer = not optimizers.is_named(settings.optimizer) or settings.optimizer_kwargs
     if own_optimizer or algorithm.model.users_code or base.__name__ == "Algorithm" or _is_patched(base):
@@ -70,7 +70,7 @@ def built_in_twin(algorithm: Any) -> Any:
 
 
 def guards_on(algorithm: Any) -> list[Guard]:
-    """Guards whatever the built-in code reads of a subclass's instance, since the subclass's own code may change it."""
+    """Guards what the built-in code reads of a subclass's instance, since the subclass may change it."""
     base = _built_in_base(algorithm)
     if base is type(algorithm):
         return []
@@ -107,7 +107,7 @@ def _comparable(value: Any) -> Any:
 
 
 def _is_patched(base: type) -> bool:
-    """Returns whether a user has replaced a method of a built-in class, or has hooked every PyTorch module."""
+    """Returns whether a user has replaced a built-in method, or has hooked every PyTorch module."""
     modules = sys.modules.get("repertory.core.models.modules")
     owners = [*base.__mro__, *([modules.Model, modules.Memory] if modules else [])]
     functions = [value for owner in owners for value in vars(owner).values() if inspect.isfunction(value)]

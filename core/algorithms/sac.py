@@ -75,9 +75,9 @@ class SAC(Algorithm):
     squashed by tanh. The critics `q1` and `q2` take the action as well as the observation, so call them as
     `model["q1"](observation, action)`. The constant `log_temperature` is learned too.
 
-    The batches are `Transitions`, whose actions lie between -1 and 1. Its objectives are `critic`, `actor` and
-    `temperature`. `loss` returns their sum, `priority`, and the metrics `critic_loss`, `q` and `temperature`. When the
-    policy trains, it adds `actor_loss` and `entropy`.
+    The batches are `Transitions`, whose actions lie between -1 and 1. Its objectives are `critic`, `actor`
+    and `temperature`. `loss` returns their sum, `priority`, and the metrics `critic_loss`, `q` and
+    `temperature`. When the policy trains, it adds `actor_loss` and `entropy`.
     """
 
     Settings = SACSettings
@@ -146,14 +146,17 @@ class SAC(Algorithm):
         return outputs | {"action": action.where(noise["at_random"][:, None] == 0, noise["values"])}
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
-        """Adds the noise of the policy's samples to the batch, so that the losses need draw nothing themselves."""
+        """Adds the noise of the policy's samples to the batch, so that the losses draw nothing."""
         shape = (2, len(batch.host["action"]), self.actions.reals)
         noise, next_noise = trainer.rng.standard_normal(shape, np.float32)
         data = batch.data | trainer.put({"noise": noise, "next_noise": next_noise})
         yield from super().update(trainer, batch._replace(data=data))
 
     def loss(self, model: Any, batch: Any) -> dict[str, Any]:
-        """Computes the objectives that are due. The temperature's trains, but is left out of the value of `loss`."""
+        """Computes the objectives that are due.
+
+        The temperature's trains, but is left out of the value of `loss`.
+        """
         results = super().loss(model, batch)
         results["loss"] = results["loss"] - results.pop("temperature_loss", 0)
         return results

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,7 +31,10 @@ _GET_DATA = ("update", "learn", "targets", "appraise", "values_and_log_probs", "
 
 
 class Wiring:
-    """The part of `Algorithm` that joins it to networks and trainers. A subclass has no need to override any of it."""
+    """The part of `Algorithm` that joins it to networks and trainers.
+
+    A subclass has no need to override any of it.
+    """
 
     _programs = Programs()
     _guards: Sequence[Guard] = ()  # what must hold for those programs to stand for this instance
@@ -43,7 +47,7 @@ class Wiring:
     wants: Any
     objectives: Any
     target_update: Any
-    keeps_target: Any
+    keeps_target: ClassVar[bool]
     act: Any
     draw_noise: Any
     loss: Any
@@ -107,9 +111,8 @@ class Wiring:
         """Its `act`, or the built-in one if a subclass uses that name for something else."""
         if self.overrides("act"):
             return self.act  # type: ignore[no-any-return]
-        return next(
-            vars(cls)["act"] for cls in type(self).__mro__ if is_ours(cls) and "act" in vars(cls)
-        ).__get__(self)  # type: ignore[no-any-return]
+        built_in = next(cls for cls in type(self).__mro__ if is_ours(cls) and "act" in vars(cls))
+        return types.MethodType(vars(built_in)["act"], self)
 
     @property
     def has_act(self) -> bool:
@@ -122,8 +125,9 @@ class Wiring:
         Args:
             exploring: Whether the actions are to train on.
             masked: Whether there is a mask. By default it is what the spaces say.
-            whole: Whether the network had better run the whole of a built-in `act`. If it is in PyTorch or in another
-                process, it is cheaper for it to give its outputs, and for the caller to choose from those.
+            whole: Whether the network had better run the whole of a built-in `act`. If it is in PyTorch or in
+                another process, it is cheaper for it to give its outputs, and for the caller to choose from
+                those.
         """
         in_numpy = exploring and (self.overrides("explore") or bool(getattr(self.settings, "explore", None)))
         if not self.overrides("act"):
@@ -135,7 +139,10 @@ class Wiring:
         )
 
     def acting(self, *, choosing: bool = False) -> Acting:
-        """Returns what a network for this algorithm is built from. One for `choosing` from outputs has no weights."""
+        """Returns what a network for this algorithm is built from.
+
+        One for `choosing` from outputs has no weights.
+        """
         spec = (
             ModelSpec(self.model.observation, ModelSettings(), {}, (), "identity") if choosing else self.model
         )
@@ -178,8 +185,8 @@ class Wiring:
     def require_maskable(self) -> None:
         """Raises `ConfigError` unless a mask can be applied to the network's outputs.
 
-        For `explore` and `greedy`, a mask is written over the first columns of the first acting output, so those must
-        be the choices. A user's `act` is handed the mask.
+        For `explore` and `greedy`, a mask is written over the first columns of the first acting output, so
+        those must be the choices. A user's `act` is handed the mask.
         """
         if self.overrides("act") and self.way(exploring=True).kind != "outputs":
             return
@@ -210,7 +217,8 @@ class Wiring:
     def training(self) -> Training:
         """Returns what a trainer for this algorithm is built from."""
         spec = self.model
-        # An `update` of a user's gets NumPy arrays with a built-in loss on the default MLPs, and otherwise tensors.
+        # An `update` of a user's gets NumPy arrays with a built-in loss on the default MLPs, and otherwise
+        # tensors.
         default_mlp = spec.plain and spec.activation in ("relu", "tanh", "identity")
         own_loss = any(map(self.overrides, ("loss", "log_prob_and_entropy")))
         return Training(
@@ -228,7 +236,7 @@ class Wiring:
         )
 
     def require_optimizers(self) -> None:
-        """Builds each optimizer that is not simply a built-in one, so that a mistake raises `ConfigError` now."""
+        """Builds each optimizer that is not simply a built-in one, so that a mistake shows at launch."""
         training = self.training()
         for group in training.spec.trained:
             if not optimizers.named_rule(reference := training.optimizer_of(group), self.settings):

@@ -15,7 +15,10 @@ from repertory.core.seeds import Seeds
 
 
 class BaseTrainer(ABC):
-    """The part of a `Trainer` that does not depend on what computes. `Trainer` documents the public methods."""
+    """The part of a `Trainer` that does not depend on what computes.
+
+    `Trainer` documents the public methods.
+    """
 
     def __init__(self, training: Training, seeds: Seeds, all_reduce: AllReduce | None) -> None:
         self.updates = 0
@@ -93,7 +96,8 @@ class BaseTrainer(ABC):
         rates = lr if isinstance(lr, Mapping) else dict.fromkeys(self._group_steps, lr)
         if unknown := rates.keys() - self._group_steps.keys():
             raise ConfigError(
-                f"there is a learning rate for {min(unknown)!r}, but the objectives are {', '.join(self._group_steps)}"
+                f"there is a learning rate for {min(unknown)!r}, but the objectives are"
+                f" {', '.join(self._group_steps)}"
             )
         return rates
 
@@ -118,7 +122,8 @@ class BaseTrainer(ABC):
         for name, value in results.items():
             if name != "priority" and value.numel() != 1:
                 raise ConfigError(
-                    f"the loss's {name!r} has the shape {list(value.shape)}, but must be one number; take its mean"
+                    f"the loss's {name!r} has the shape {list(value.shape)}, but must be one number;"
+                    " take its mean"
                 )
         return {name: value if name == "priority" else value.reshape(()) for name, value in results.items()}
 

@@ -107,7 +107,8 @@ class Training(NamedTuple):
         owner: The object whose methods `loss` and `predict` are.
         programs: What tracing has found.
         guards: What must hold for its programs to be used.
-        tensors: Whether the columns on the device must be tensors, because a user's code may take them for such.
+        tensors: Whether the columns on the device must be tensors, because a user's code may take them for
+            such.
         steps_together: Whether `Trainer.steps` may take several steps between two yields.
     """
 
@@ -220,10 +221,10 @@ class Trainer(Protocol):
         Args:
             data: Columns on the device, such as `batch.data`.
             rows: The rows of `data` that make this step's batch.
-            lr: The learning rate, or a dict with one for each of the algorithm's `objectives`. One that is left
-                out is not trained. The loss finds the names of the others in `batch["groups"]`.
-            **scalars: Numbers that the loss finds in its batch under these names, as tensors. Pass anything that
-                changes from step to step in this way, so that the loss can stay on the native kernels.
+            lr: The learning rate, or a dict with one for each of the algorithm's `objectives`. One that is
+                left out is not trained. The loss finds the names of the others in `batch["groups"]`.
+            **scalars: Numbers that the loss finds in its batch under these names, as tensors. Pass anything
+                that changes from step to step in this way, so that the loss can stay on the native kernels.
         """
 
     def steps(
@@ -285,7 +286,7 @@ class Trainer(Protocol):
         """Returns the mean of each of the loss's scalars, and of `grad_norm`, since the last call."""
 
     def timings(self) -> dict[str, tuple[int, float]]:
-        """Returns the number of instructions and the seconds of each native operation, if those are measured."""
+        """Returns the count of instructions and the seconds of each native operation, if it is timed."""
 
     def weights(self) -> Weights:
         """Returns the current weights, which are valid until the next step.
@@ -298,7 +299,7 @@ class Trainer(Protocol):
         """Loads weights into the model, where any that are not given stay, and copies it to its target."""
 
     def state(self) -> Columns:
-        """Returns a copy of `weights/*`, `target/*` and the optimizers' state, named alike on both backends."""
+        """Returns a copy of the weights, the target and the optimizers' state, alike on both backends."""
 
     def load_state(self, state: Mapping[str, Array], updates: int) -> None:
         """Takes over a saved `state`, and goes on counting from `updates`."""

@@ -112,7 +112,8 @@ class TorchOptimizer:
         try:
             self.optimizer = make(list(parameters.values()), **arguments)
         except (TypeError, ValueError) as error:
-            message = f"{_KEY} {user_code.name_of(reference)} cannot be built from the parameters and {', '.join(arguments)}"
+            given = f"the parameters and {', '.join(arguments)}"
+            message = f"{_KEY} {user_code.name_of(reference)} cannot be built from {given}"
             raise ConfigError(f"{message}: {error}", _KEY) from None
         if not isinstance(self.optimizer, torch.optim.Optimizer):
             raise ConfigError(
@@ -146,7 +147,7 @@ class TorchOptimizer:
         ):
             return None
         names = {id(parameter): name for name, parameter in self.parameters.items()}
-        rules = {}
+        rules: dict[str, Rule] = {}
         for group, factor in zip(optimizer.param_groups, self._factors, strict=True):
             if (rule := _rule(name, group, float(factor))) is None:
                 return None
@@ -172,7 +173,8 @@ class TorchOptimizer:
                     state[f"{_NUMBER}{entry}/{name}"] = np.array(value)
                 elif value is not None:
                     raise ConfigError(
-                        f"{_KEY} keeps a {type(value).__name__} as {entry!r}, which cannot be saved; keep tensors or numbers",
+                        f"{_KEY} keeps a {type(value).__name__} as {entry!r}, which cannot be saved;"
+                        " keep tensors or numbers",
                         _KEY,
                     )
         for prefix, group, first in self._groups():
@@ -185,7 +187,7 @@ class TorchOptimizer:
         return state
 
     def _groups(self) -> list[tuple[str, dict[str, Any], dict[str, Any]]]:
-        """Returns the prefix of each of PyTorch's groups in a saved state, the group, and the group as it first was."""
+        """Returns each of PyTorch's groups with its prefix in a saved state, and as it first was."""
         pairs = enumerate(zip(self.optimizer.param_groups, self._first_groups, strict=True))
         return [(f"optimizer-group/{next(iter(self.parameters))}/{number}/", *pair) for number, pair in pairs]
 

@@ -60,7 +60,8 @@ class ExportedPolicy(nn.Module):
         """Returns the outputs for the inputs, both in the order that `description` lists."""
         columns = dict(zip(self.inputs, inputs, strict=True))
         mask = self._allowed(columns) if self.algorithm.mask else None
-        # An algorithm that chooses in NumPy gets the default `act`, which does what the default `greedy` does.
+        # An algorithm that chooses in NumPy gets the default `act`, which does what the default `greedy`
+        # does.
         act = (
             self.algorithm.act_method
             if self.algorithm.way(exploring=False).kind == "greedy"

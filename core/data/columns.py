@@ -22,9 +22,10 @@ class Field(NamedTuple):
     Args:
         dtype: The name of its NumPy dtype.
         shape: The shape of one row.
-        role: What it holds. A `BatchSpec` goes by this, and never by a column's name. `observation` is anything that
-            an agent is shown, which a closing row has too. `reward` is the reward, and `version` is for replay
-            alone. Everything else that is stored with a step, such as its action, is `data`.
+        role: What it holds. A `BatchSpec` goes by this, and never by a column's name. `observation` is
+            anything that an agent is shown, which a closing row has too. `reward` is the reward, and
+            `version` is for replay alone. Everything else that is stored with a step, such as its action, is
+            `data`.
     """
 
     dtype: str

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 class Rows(dict[str, Any]):
     """The rows of one gradient step, as tensors. `batch.reward` and `batch["reward"]` are the same.
 
-    It has each column of the algorithm's `wants`, each column that `update` added, and each scalar that was passed
-    to `Trainer.step`.
+    It has each column of the algorithm's `wants`, each column that `update` added, and each scalar that was
+    passed to `Trainer.step`.
 
     Attributes:
         observation: The observations, with the structure and the dtypes of their space.

@@ -120,7 +120,8 @@ class Model(nn.Module):
         ]
         for objective, names in (self.spec.groups or {}).items():
             if unknown := set(names) - set(parts):
-                message = f"the objective {objective!r} trains {min(unknown)!r}, but the model's parts are {', '.join(parts)}"
+                message = f"the objective {objective!r} trains {min(unknown)!r}, but the model's parts are"
+                message += f" {', '.join(parts)}"
                 raise ConfigError(message, "policy.algorithm")
 
     # Running it.
@@ -345,7 +346,7 @@ class Memory(nn.Module):
 
 
 def _join(observation: Any, extra: Tensor) -> Any:
-    """Returns an observation with a head's extra input, as a batch of the space that `_joined_space` gives."""
+    """Returns an observation with a head's extra input, in the space that `_joined_space` gives."""
     if isinstance(observation, Tensor) and observation.ndim == 2 and observation.is_floating_point():
         return torch.cat([observation, extra.to(observation.dtype)], 1)
     return {"observation": observation, "action": extra}
@@ -391,7 +392,7 @@ def _whole_model(spec: ModelSpec, space: Space, heads: dict[str, int]) -> nn.Mod
 
 
 def _users_module(spec: ModelSpec, setting: str, *arguments: Any) -> nn.Module:
-    """Calls the function that a setting under `policy.model` names, and returns a module that nothing else holds."""
+    """Calls the function that a setting of the model names, and returns a module that nothing else holds."""
     key = f"policy.model.{setting}"
     function = user_code.resolve(getattr(spec.settings, setting), key)
     if spec.settings.kwargs:

@@ -154,7 +154,7 @@ class ModelSpec:
 
     @property
     def separate(self) -> bool:
-        """Whether a user's whole model is built for each head, since they differ in inputs or in objectives."""
+        """Whether a user's whole model is built for each head, since their inputs or objectives differ."""
         return self.settings.factory is not None and bool(self.extras or self.groups)
 
     # The encoder.

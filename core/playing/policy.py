@@ -35,8 +35,8 @@ def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
 class BatchPolicy:
     """Chooses the actions of one policy's lanes, and keeps their recurrent state.
 
-    It does not run the network, which may be in another process. At each tick the caller has the network run what
-    `prepare` returns, and passes the results to `act`. `whole` is as for `Algorithm.way`.
+    It does not run the network, which may be in another process. At each tick the caller has the network run
+    what `prepare` returns, and passes the results to `act`. `whole` is as for `Algorithm.way`.
 
     Attributes:
         choice: The columns that are recorded with each step, such as the action, a row for each lane.
@@ -129,7 +129,10 @@ class BatchPolicy:
         return {name: np.nan_to_num(output, posinf=0, neginf=0) for name, output in outputs.items()}
 
     def _choose_in_numpy(self, outputs: Columns) -> tuple[Array, Columns]:
-        """Runs `explore` or `greedy`. Returns the actions, and the outputs that they were chosen from, unmasked."""
+        """Runs `explore` or `greedy`.
+
+        Returns the actions, and the outputs that they were chosen from, unmasked.
+        """
         algorithm = self.algorithm
         acting = self.lanes.acting
         if self._custom_model and not acting.all():

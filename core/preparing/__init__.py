@@ -1,1 +1,1 @@
-"""Traces an algorithm before it runs, to find what can run natively and to spare other processes the tracing."""
+"""Traces an algorithm at launch, to find what can run natively and to spare other processes the work."""

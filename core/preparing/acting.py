@@ -78,13 +78,10 @@ def _trace_on(
 ) -> ScalableProgram:
     function = algorithm.acting().functions[way]
     rng = np.random.default_rng(0)
-    calls: list[tuple[Columns, Columns]] = []
 
     def columns_of(rows: int) -> Columns:
         inputs = samples.rows_of(algorithm, function.inputs, rows, rng, blank=blank)
-        columns, results = with_results(inputs, function.outputs, rows)
-        calls.append((inputs, results))
-        return columns
+        return with_results(inputs, function.outputs, rows)[0]
 
     first = len(rehearsal.traces)
     try:
@@ -94,13 +91,31 @@ def _trace_on(
             if effect := trace.lasting_effect(spared=COLUMN):
                 raise UntraceableError(f"{effect} while acting")
     if not built_in and way.kind != "choosing":
-        inputs, results = calls[-1]
-        last, alone = with_results(
-            {name: column[-1:] for name, column in inputs.items()}, function.outputs, 1
-        )
-        rehearsal.trace(runner.traced, way, last, check=False)
-        if not all(
-            np.allclose(alone[name], results[name][-1:], 1e-3, 1e-4, equal_nan=True) for name in results
-        ):
+        # Actions alone may not show it, if an untrained model always takes the same one.
+        ways = [way, Way("outputs")] if algorithm.model.acting and not algorithm.overrides("act") else [way]
+        if any(_mixes_rows(algorithm, runner, each, rng, blank=blank) for each in ways):
             raise UntraceableError("an output that depends on the other rows of its batch")
     return program
+
+
+def _mixes_rows(
+    algorithm: Algorithm, runner: RowRunner, way: Way, rng: np.random.Generator, *, blank: bool
+) -> bool:
+    """Returns whether rows give other results in PyTorch by themselves than they do together."""
+    function = algorithm.acting().functions[way]
+    inputs = samples.rows_of(algorithm, function.inputs, _USUAL_ROWS, rng, blank=blank)
+
+    def results_of(start: int, rows: int) -> Columns:
+        columns, results = with_results(
+            {name: column[start : start + rows] for name, column in inputs.items()}, function.outputs, rows
+        )
+        runner.traced.in_pytorch(way, columns)
+        return results
+
+    together = results_of(0, _USUAL_ROWS)
+    alone = [results_of(row, 1) for row in range(_USUAL_ROWS)]
+    return not all(
+        np.allclose(alone[row][name], column[row], 1e-3, 1e-4, equal_nan=True)
+        for name, column in together.items()
+        for row in range(_USUAL_ROWS)
+    )

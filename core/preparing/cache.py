@@ -1,4 +1,4 @@
-"""Keeps the programs of built-in code on disk, so that a run with the default network need not import PyTorch.
+"""Keeps the programs of built-in code on disk, so that a run of the default MLP need not import PyTorch.
 
 A user's code is never cached, since nothing cheap can tell whether it still does the same.
 """
@@ -29,7 +29,7 @@ def folder() -> Path:
 
 
 def cached(algorithm: Algorithm, details: Any, make: Callable[[], Programs]) -> Programs:
-    """Returns what `make` does, which must depend on nothing but a built-in algorithm and the plain data in `details`."""
+    """Returns what `make` does, which may depend only on a built-in algorithm and on `details`."""
     path = folder() / f"{_key(algorithm, details)}.pickle"
     with contextlib.suppress(Exception):  # A file that is missing or damaged is made again.
         if path.stat().st_uid == os.getuid():  # Unpickling another user's file would run their code.
@@ -53,7 +53,8 @@ def _unpickled(data: bytes) -> Programs:
 
 
 def _key(algorithm: Algorithm, details: Any) -> str:
-    # Schedules are inputs of the programs, and a user's function that only the collector calls is no part of them.
+    # Schedules are inputs of the programs, and a user's function that only the collector calls is no part of
+    # them.
     settings = algorithm.settings
     left_out = {name for name, value in settings if isinstance(value, Schedule)} | {
         "algorithm",

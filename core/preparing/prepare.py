@@ -19,7 +19,7 @@ def for_acting(algorithm: Algorithm) -> Programs:
 
 
 def for_choosing(algorithm: Algorithm) -> Programs:
-    """Returns the one program that a run in PyTorch uses, with which a built-in `act` chooses from outputs."""
+    """Returns the one program of a run in PyTorch, with which a built-in `act` chooses from outputs."""
     return _for_ways(algorithm, _choosing(algorithm)) if _choosing(algorithm) else Programs()
 
 
@@ -36,7 +36,10 @@ def _for_ways(algorithm: Algorithm, ways: list[Way]) -> Programs:
 
 
 def for_training(algorithm: Algorithm, step: Fields) -> Programs:
-    """Returns those programs, with what a rehearsal of the update finds. `step` has a stored step's fields."""
+    """Returns those programs, with what a rehearsal of the update finds.
+
+    `step` has a stored step's fields.
+    """
     twin = built_in_twin(algorithm)
 
     def trace() -> Programs:

@@ -68,7 +68,10 @@ class Rehearsal:
         columns_of: Callable[[int], Columns],
         unit: int = 1,
     ) -> ScalableProgram:
-        """Returns a program for any multiple of `unit` rows. `columns_of` makes the columns of so many rows."""
+        """Returns a program for any multiple of `unit` rows.
+
+        `columns_of` makes the columns of so many rows.
+        """
         counts = [unit * rows for rows in TRACED_ROWS]
         traces = [
             self.trace(function, signature, columns_of(rows), check=rows == counts[-1]) for rows in counts

@@ -18,7 +18,7 @@ _EPISODE_STEPS = 7
 def rows_of(
     algorithm: Algorithm, fields: Fields, rows: int, rng: np.random.Generator, *, blank: bool = False
 ) -> Columns:
-    """Returns columns with observations that are random or `blank`, masks that allow all, and otherwise zeros."""
+    """Returns columns with random or `blank` observations, masks that allow all, and otherwise zeros."""
     made = columns.allocate(fields, rows)
     space = algorithm.spaces.observation
     blanks = space.blank(rows)
@@ -33,8 +33,8 @@ def rows_of(
         else:
             made[name][:] = np.clip(low.clip(0) + rng.integers(0, 4, made[name].shape, np.uint8), low, high)
     masks = [leaf.name for leaf in space.leaves() if leaf.path[:1] == (MASK_KEY,)]
-    for name in {MASK, algorithm.mask, *masks} & made.keys():
-        made[str(name)][:] = 1
+    for name in made.keys() & {MASK, algorithm.mask, *masks}:
+        made[name][:] = 1
     if any(name.startswith(NOISE) for name in made):
         for name, values in algorithm.draw_noise(Explorer.settled(rng), rows).items():
             made[NOISE + name][:] = values

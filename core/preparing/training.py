@@ -1,4 +1,4 @@
-"""Rehearses an algorithm's update on made-up batches, and traces each loss and prediction that it asks for."""
+"""Rehearses an algorithm's update on made-up batches, and traces each loss and prediction in it."""
 
 import dataclasses
 import itertools
@@ -35,7 +35,10 @@ _MOST_BYTES = 1 << 26
 
 
 def trace_training(algorithm: Algorithm, step: Fields, programs: Programs, *, built_in: bool) -> Programs:
-    """Adds to the programs of acting what rehearsing the update finds. `step` has the fields of a stored step."""
+    """Adds to the programs of acting what rehearsing the update finds.
+
+    `step` has the fields of a stored step.
+    """
     wants = algorithm.wants
     rows = wants.rows(_BATCHES if wants.replayed else 1)
     if not built_in and (rows > _MOST_ROWS or column_sizes.nbytes(wants.fields(step), rows) > _MOST_BYTES):
@@ -108,8 +111,8 @@ class _RehearsingTrainer(NativeTrainer):
     """Traces each function that it is asked for, and trains nothing.
 
     Args:
-        scalable: Whether to make programs for any number of rows, to be used elsewhere. Otherwise it only finds out
-            whether there can be programs.
+        scalable: Whether to make programs for any number of rows, to be used elsewhere. Otherwise it only
+            finds out whether there can be programs.
     """
 
     def __init__(self, training: Training, rehearsal: Rehearsal, *, scalable: bool) -> None:
@@ -121,7 +124,7 @@ class _RehearsingTrainer(NativeTrainer):
         self._traced: dict[Gradient, list[tuple[int, Program]]] = {}  # with the number of rows in each
 
     def slowest(self, rows: int) -> Estimate | None:
-        """Estimates the times of the largest step that was traced, which for a scalable program has so many rows."""
+        """Estimates the times of the longest step that was traced. A scalable program gets so many rows."""
         programs = [
             program.at(rows)
             for signature, program in self.ready_made.items()
@@ -129,7 +132,7 @@ class _RehearsingTrainer(NativeTrainer):
         ]
         programs += [traces[0][1] for traces in self._traced.values() if traces]
         longest = max(programs, key=lambda program: len(program.calls), default=None)
-        return longest and estimate(longest, Schedule(lower(longest)))
+        return estimate(longest, Schedule(lower(longest))) if longest else None
 
     def _predict(self, signature: Prediction, columns: Columns) -> Columns:
         outputs = self._predictions[signature].outputs

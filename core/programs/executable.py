@@ -32,7 +32,10 @@ class Executable:
             self.routine.bind(self.schedule.slots[name], arrays[name])
 
     def undo(self, arrays: Mapping[str, Array]) -> None:
-        """Puts back what a run changed before one of its checks failed. `arrays` has all that it was bound to."""
+        """Puts back what a run changed before one of its checks failed.
+
+        `arrays` has all that it was bound to.
+        """
         for name, slot in self.schedule.slots.items():
             self._restoring.bind(slot, arrays[name])
         run((self._restoring,))

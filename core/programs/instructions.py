@@ -55,7 +55,8 @@ class Instruction:
     Attributes:
         kernel: The kernel's name.
         dtype: What it computes in: float32, float64 or int64.
-        operands: Its operands. Along an axis where its stride is 0, an input is repeated and an output reduced.
+        operands: Its operands. Along an axis where its stride is 0, an input is repeated and an output
+            reduced.
         settings: The numbers that the kernel takes besides.
         origin: The name of the PyTorch operation that it is part of.
     """

@@ -25,8 +25,8 @@ def lower(program: Program) -> Builder:
 class _Lowering:
     """Emits one operation after another.
 
-    A temporary that is wholly overwritten gets a new buffer. Most buffers are then written only once, which is
-    what lets them be simplified.
+    A temporary that is wholly overwritten gets a new buffer. Most buffers are then written only once, which
+    is what lets them be simplified.
     """
 
     def __init__(self, program: Program) -> None:

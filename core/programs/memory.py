@@ -1,4 +1,4 @@
-"""Gives every temporary and constant a place in one arena, and reuses places while they are still in cache."""
+"""Gives every temporary and constant a place in one arena, and reuses places that are still in cache."""
 
 from repertory.core.data.columns import CACHE_LINE
 from repertory.core.programs.instructions import PRODUCT, Instruction
@@ -12,7 +12,8 @@ def plan_memory(
 
     Args:
         buffers: All buffers. Those in slots, and those that are memory of their own, get no place.
-        lasting: Instructions that run apart from the main ones. Their buffers keep their places to themselves.
+        lasting: Instructions that run apart from the main ones. Their buffers keep their places to
+            themselves.
         main: The instructions of one run.
     """
     arena = _Arena()

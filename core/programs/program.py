@@ -91,7 +91,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """What a function did to tensors, in order. Its effect is what it writes to buffers that are not temporary.
+    """What a function did to tensors, in order. Its effect is what it writes to lasting buffers.
 
     Attributes:
         buffers: The memory that views refer to by number.

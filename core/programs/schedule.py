@@ -1,4 +1,4 @@
-"""A builder's instructions in their final form: simplified, with their memory planned and their loops arranged."""
+"""Instructions in their final form: simplified, with their memory planned and their loops arranged."""
 
 from repertory.core.data.columns import Array
 from repertory.core.programs.encoding import Loops, encode
@@ -12,7 +12,7 @@ ARENA = 0  # the number of the arena's slot
 
 
 class Schedule:
-    """Instructions as the machine takes them. It holds no memory that is written, so executables can share it.
+    """Instructions as the machine takes them. Each executable that shares them has an arena of its own.
 
     Attributes:
         main: The instructions of one run.
@@ -84,7 +84,7 @@ class Schedule:
 
 
 def _backups(builder: Builder, main: list[Instruction]) -> tuple[list[Instruction], list[Instruction]]:
-    """Returns the instructions that save, and those that restore, whatever a run updates before its last check.
+    """Returns the instructions that save, and that restore, what a run updates before its last check.
 
     After a failed check the same call is made in PyTorch, which must find things as they were.
     """

@@ -72,7 +72,10 @@ class Builder:
 
 
 class Value:
-    """A view, with the builder that computing with it emits instructions to. Its methods are like PyTorch's."""
+    """A view, with the builder that computing with it emits instructions to.
+
+    Its methods are like PyTorch's.
+    """
 
     __slots__ = ("builder", "dtype", "ndim", "shape", "strides", "view")
 
@@ -139,7 +142,10 @@ class Value:
         return self.strided(shape, [0] * (len(shape) - self.ndim) + strides)
 
     def reshape(self, *shape: int) -> "Value":
-        """Returns the value in another shape, which is a copy if no view has that shape. One size may be -1."""
+        """Returns the value in another shape, which is a copy if no view has that shape.
+
+        One size may be -1.
+        """
         known = math.prod(size for size in shape if size != -1)
         shape = tuple(self.size // max(known, 1) if size == -1 else size for size in shape)
         strides = _reshaped_strides(self.view, shape)

@@ -1,4 +1,4 @@
-"""The interface of a batch layout, through which an algorithm tells collectors and replay what it trains on."""
+"""The interface of a batch layout, by which an algorithm tells collectors and replay what it trains on."""
 
 from collections.abc import Callable
 from typing import ClassVar, Protocol
@@ -10,21 +10,25 @@ from repertory.core.settings.replay import ReplaySettings
 
 
 class Writer(Protocol):
-    """Turns each fragment, in its collector, into the one step that replay stores in place of the fragment's."""
+    """Turns each fragment, in its collector, into one step that replay stores in place of them all."""
 
     def fields(self, weights: Fields) -> Fields:
         """Returns the fields of that step, given those of the model's weights."""
 
     def write(self, fragment: Columns, out: Columns, gradient: Callable[[Array], None]) -> None:
-        """Fills the first row of `out`. `gradient` writes the fragment's gradient to the array that it is given."""
+        """Fills the first row of `out`.
+
+        `gradient` writes the fragment's gradient to the array that it is given.
+        """
 
 
 class BatchSpec(Protocol):
     """A layout of batches, which an algorithm names in its `wants`. Subclass this, or a built-in layout.
 
-    Replay's sampler draws stored steps, and `fill` lays them out as the rows that `Algorithm.update` gets. A subclass
-    has the attributes `steps`, `window` and `span`, and the methods `fields`, `rows` and `fill`. The rest has defaults,
-    for steps that are replayed as the config's `replay` section says. An instance is copied to other processes.
+    Replay's sampler draws stored steps, and `fill` lays them out as the rows that `Algorithm.update` gets. A
+    subclass has the attributes `steps`, `window` and `span`, and the methods `fields`, `rows` and `fill`. The
+    rest has defaults, for steps that are replayed as the config's `replay` section says. An instance is
+    copied to other processes.
     """
 
     steps: int
@@ -39,7 +43,7 @@ class BatchSpec(Protocol):
     """What collectors make of their steps, if they do not send them as they are. A3C has one."""
 
     def fields(self, step: Fields) -> Fields:
-        """Returns the fields of a batch's rows. A float32 `priority` among them gets what the loss returns for it.
+        """Returns the fields of a batch's rows. A float32 `priority` among them is filled from the loss.
 
         Args:
             step: The fields of a stored step. Tell them apart by their `role`.
@@ -53,7 +57,7 @@ class BatchSpec(Protocol):
         """
 
     def fill(self, store: Store, rows: Array, weights: Array | None, out: Columns) -> int:
-        """Lays out the steps that were drawn, and returns the number of rows that it wrote. It runs in replay.
+        """Lays out the steps that were drawn, in replay, and returns the number of rows that it wrote.
 
         Args:
             store: The stored steps.
@@ -63,7 +67,7 @@ class BatchSpec(Protocol):
         """
 
     def priorities(self, batch: Columns) -> Array | None:
-        """Returns a new priority for each drawn step, or `None`. By default it is the column `priority`, if any.
+        """Returns a new priority for each drawn step, or `None`. By default it is any column `priority`.
 
         Args:
             batch: The rows, after the learner has trained on them.
@@ -79,15 +83,18 @@ class BatchSpec(Protocol):
         return settings
 
     def describe(self) -> tuple[str, str] | None:
-        """Returns a label and a line for the plan, or `None` for the plan to describe the `replay` section."""
+        """Returns a label and a line for the plan, or `None` to have it describe the `replay` section."""
         return None
 
     @property
     def most_lag(self) -> int | None:
-        """For on-policy batches, the number of them by which collecting may run ahead. Otherwise it is `None`."""
+        """For on-policy batches, the number of them by which collecting may run ahead.
+
+        Otherwise it is `None`.
+        """
         return None
 
     @property
     def replayed(self) -> bool:
-        """Whether steps are kept and drawn as the config's `replay` section says, and not each delivered once."""
+        """Whether steps are kept and drawn as the `replay` section says, and not each delivered once."""
         return self.most_lag is None and self.writer is None

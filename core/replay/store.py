@@ -89,8 +89,8 @@ class Store:
             gamma: The discount factor.
 
         Returns:
-            For each row, the discounted sum of the k rewards, `gamma` to the power k or 0 after a termination, and
-                the number of the row whose observation the steps lead to.
+            For each row, the discounted sum of the k rewards, `gamma` to the power k or 0 after a
+                termination, and the number of the row whose observation the steps lead to.
         """
         return self.ring.windows(rows, self.columns["reward"], gamma, steps)
 

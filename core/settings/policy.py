@@ -108,8 +108,8 @@ class PolicySettings(Section):
     lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
     """This is the optimizer's learning rate. It may be a schedule."""
     optimizer: Annotated[Any, AfterValidator(_check_optimizer), PlainSerializer(name_of)] = "adam"
-    """This optimizer takes the gradient steps. It is `adam`, `adamw`, `rmsprop` or `sgd`, or a `module:callable`
-    that takes the parameters and `lr`, and returns a PyTorch optimizer."""
+    """This optimizer takes the gradient steps. It is `adam`, `adamw`, `rmsprop` or `sgd`, or a
+    `module:callable` that takes the parameters and `lr`, and returns a PyTorch optimizer."""
     optimizer_kwargs: Arguments = UNSET
     """These keyword arguments are passed to the optimizer, such as `{momentum: 0.9}`."""
     batch_size: Count = 64

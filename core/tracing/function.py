@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -32,7 +32,7 @@ _CALL_NANOSECONDS = 2e6  # Runs are made together for up to so long.
 class Host(Protocol):
     """The owner of the memory that a traced function computes on."""
 
-    arrays: Mapping[str, Array]
+    arrays: dict[str, Array]
     """The array of each slot, other than the columns."""
 
     def tensors(self) -> Iterable[tuple[Any, str, int]]:
@@ -211,7 +211,7 @@ class TracedFunction:
         """Makes one call in PyTorch, and unless that has lately been in vain, makes a program from it."""
         if self._eager_calls_left:
             self._eager_calls_left -= 1
-            return self._function(signature, _as_tensors(columns))
+            return self.in_pytorch(signature, columns)
         stale = next((version.trace for version in versions if version.trace), None)
         if stale and (change := stale.watcher.state.change()):
             self._reason = change
@@ -227,6 +227,10 @@ class TracedFunction:
                 self._told.add(self._reason)
                 self._runtime.notify(f"{self.name} runs in PyTorch for now, because of {self._reason}")
         return trace.program.returned
+
+    def in_pytorch(self, signature: Hashable, columns: Columns) -> Any:
+        """Makes one call in PyTorch, on whole columns."""
+        return self._function(signature, _as_tensors(columns))
 
     def trace(self, signature: Hashable, columns: Columns, *, rehearsing: bool = False) -> "Trace":
         """Makes one call in PyTorch, on whole columns, and records it."""

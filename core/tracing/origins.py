@@ -7,9 +7,9 @@ from types import CodeType, FrameType
 # These compute only from their arguments and from the attributes of the objects that they are called on.
 _LIBRARIES = {"torch", "numpy", "sympy", "pydantic", "pydantic_core", "typing_extensions"}
 _PURE_STANDARD = """
-    abc _abc builtins bisect _bisect cmath collections _collections _collections_abc contextlib copy copyreg dataclasses
-    enum fractions functools _functools heapq _heapq inspect itertools math numbers operator _operator re string types
-    typing warnings _warnings weakref _weakref _weakrefset __future__
+    abc _abc builtins bisect _bisect cmath collections _collections _collections_abc contextlib copy copyreg
+    dataclasses enum fractions functools _functools heapq _heapq inspect itertools math numbers operator
+    _operator re string types typing warnings _warnings weakref _weakref _weakrefset __future__
 """
 _PURE = _LIBRARIES | set(_PURE_STANDARD.split())
 _MACHINERY = (
@@ -47,7 +47,7 @@ def place(code: CodeType, line: int | None) -> str:
 
 
 def running_line(frame: FrameType | None) -> str:
-    """Returns the innermost line of a user's code that is running in this traced call, or else of Repertory's.
+    """Returns the innermost running line of a user's code in this traced call, or else of Repertory's.
 
     If that line has called one of PyTorch's layers, it names the layer too.
     """

@@ -50,7 +50,8 @@ class Recorder(TorchDispatchMode):
     """Notes each operation, and what it overwrites in memory that outlasts the call.
 
     Args:
-        slots: The tensors that lie in slots, each with its slot's name and the byte of it where its storage starts.
+        slots: The tensors that lie in slots, each with its slot's name and the byte of it where its storage
+            starts.
         refuse: Is told of an operation that no program can do. The call then goes on unrecorded.
 
     Attributes:
@@ -59,7 +60,7 @@ class Recorder(TorchDispatchMode):
     """
 
     def __init__(self, slots: Iterable[tuple[Tensor, str, int]], refuse: Callable[[str], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.draws: list[Callable[[], object]] = []
         self.overwritten: dict[int, tuple[Array, Array, str]] = {}
         self._refuse = refuse
@@ -109,9 +110,9 @@ class Recorder(TorchDispatchMode):
             self._dispatches += 1
             node = torch._C._current_autograd_node()
             self._where = origins.running_line(sys._getframe()) or self._lines.get(
-                node and node._sequence_nr(), ""
+                node._sequence_nr() if node else None, ""
             )
-            self._lines.setdefault(torch.autograd._get_sequence_nr() - 1, self._where)
+            self._lines.setdefault(torch._C._autograd._get_sequence_nr() - 1, self._where)
             return self._record(function, args, kwargs)
 
     def _record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -169,7 +170,10 @@ class Recorder(TorchDispatchMode):
         self._kept.append(tensor.detach())
 
     def _view(self, tensor: Tensor, *, made: bool = False) -> View:
-        """Returns a tensor's view. If its storage is new, it is a temporary if just `made`, and else it lasts."""
+        """Returns a tensor's view.
+
+        If its storage is new, it is a temporary if just `made`, and else it lasts.
+        """
         dtype = str(tensor.dtype).removeprefix("torch.")
         ordinary = type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ and not tensor.is_nested
         if dtype not in ITEMSIZES or not (ordinary and tensor.is_cpu and tensor.layout == torch.strided):
@@ -224,7 +228,10 @@ class Recorder(TorchDispatchMode):
             self._copy_in(tensor.clone(), tensor, constant=True)
 
     def _read(self, tensor: Tensor) -> None:
-        """Records that Python read a tensor's value. The program is then good only while that is the value."""
+        """Records that Python read a tensor's value.
+
+        The program is then good only while that is the value.
+        """
         if tensor.is_floating_point():
             self.refuse("turning a tensor into a Python number, as item() or float() does")
         else:

@@ -1,7 +1,7 @@
 """Finds the Python state that some code could read or change, and puts a guard on each piece of it.
 
-The code's reach is overestimated, which is safe: it is every object that can be got to from the roots, through
-containers and through attributes whose names the code mentions.
+The code's reach is overestimated, which is safe: it is every object that can be got to from the roots,
+through containers and through attributes whose names the code mentions.
 """
 
 import collections
@@ -107,7 +107,8 @@ class PythonState:
     def mention(self, name: str, where: str, *, by_user: bool) -> None:
         """Follows this attribute of every object that has been reached, or will be.
 
-        Repertory's own code knows only the attributes of its own classes, so its names are followed only in those.
+        Repertory's own code knows only the attributes of its own classes, so its names are followed only in
+        those.
         """
         names = self._names if by_user else self._own_names
         if name not in names:
@@ -271,7 +272,10 @@ class PythonState:
             self._attributes(value, origin)
 
     def _attributes(self, value: Any, origin: Origin) -> None:
-        """Guards an object's attributes. PyTorch's code is not watched, so all that it may read is guarded."""
+        """Guards an object's attributes.
+
+        PyTorch's code is not watched, so all that it may read is guarded.
+        """
         namespace = vars(value)
         read_by_torch = any(cls.__module__.startswith("torch.") for cls in type(value).__mro__)
         self._namespace(namespace, origin, ours=_is_ours(type(value)), whole=read_by_torch)
@@ -347,7 +351,7 @@ def _slots(cls: type) -> list[str]:
 
 
 def _has_hidden_state(cls: type) -> bool:
-    """Returns whether instances are larger than their attributes need, as those of a class written in C are."""
+    """Returns whether instances are larger than their attributes need, as those of a C class are."""
     pointers = len(_slots(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
     return bool(cls.__itemsize__) or cls.__basicsize__ > object.__basicsize__ + pointers * _POINTER
 

@@ -59,7 +59,7 @@ class Trace:
         self.passing = not self.watcher.problem
 
     def lasting_effect(self, spared: str) -> str | None:
-        """Names a random draw, or a change to any lasting tensor but those whose slot starts with `spared`."""
+        """Names a random draw, or a change to a lasting tensor whose slot does not start with `spared`."""
         buffers = self.program.buffers
         changed = {
             number for number in self._overwritten if not (buffers[number].slot or "").startswith(spared)

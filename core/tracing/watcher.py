@@ -177,7 +177,7 @@ def _profiled_by(function: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Keeps other objects' finalizers from running in the block, where they would seem to be part of the call."""
+    """Keeps other objects' finalizers out of the block, where they would seem to be part of the call."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -188,7 +188,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _signal_handlers() -> set[CodeType]:
-    handlers = (signal.getsignal(number) for number in _SIGNALS)
+    handlers: Iterable[Any] = (signal.getsignal(number) for number in _SIGNALS)
     return {handler.__code__ for handler in handlers if hasattr(handler, "__code__")}
 
 
@@ -210,7 +210,7 @@ def _is_users_file(name: str, module: Any) -> bool:
 
 
 def _leads_to(module: types.ModuleType, wanted: set[int]) -> bool:
-    """Returns whether a module's globals hold any of the objects with these ids, other than through definitions."""
+    """Returns whether a module's data holds any of the objects with these ids."""
     seen = {id(vars(module)), id(vars(module).get("__builtins__"))}
     pending = [value for name, value in vars(module).items() if not name.startswith("__")]
     while pending and len(seen) < _MOST_SEARCHED:

@@ -1,7 +1,7 @@
-"""What follows a gradient: clipping it, the optimizer's step, the target's move and the sums of the metrics."""
+"""What follows a gradient: clipping, the optimizer's step, the target's move and the metrics' sums."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,8 @@ class Tally:
 class Descent:
     """Keeps the gradient and the optimizers' state, and builds the routines that use them.
 
-    An optimizer that the kernels do not have is a PyTorch object, whose `step` is traced like any user's code.
+    An optimizer that the kernels do not have is a PyTorch object, whose `step` is traced like any user's
+    code.
 
     Attributes:
         gradient: A place for the gradient of each parameter that is trained.
@@ -130,8 +131,10 @@ class Descent:
         steps.assign(steps + builder.constant(np.isin(list(self._numbers), names), "float64"))
         for name in filter(self._rules.__contains__, names):
             rule = self._rules[name]
-            (weights,), (span,) = (part.spans([name]) for part in (self._model.parts[WEIGHTS], self.gradient))
-            gradient, *moments = (builder.slot(slot, "float32", *span) for slot in (GRADIENT, *rule.moments))
+            (weights,), (place,) = (
+                part.spans([name]) for part in (self._model.parts[WEIGHTS], self.gradient)
+            )
+            gradient, *moments = (builder.slot(slot, "float32", *place) for slot in (GRADIENT, *rule.moments))
             step = steps.narrow(0, self._numbers[name], 1)
             _STEPS[rule.kind](
                 builder.slot(WEIGHTS, "float32", *weights),
@@ -169,7 +172,7 @@ class Descent:
     # Optimizers in PyTorch.
 
     def step_in_pytorch(self, groups: Iterable[str], having: tuple[str, ...]) -> None:
-        """Steps those of these groups' optimizers that are PyTorch's objects, once their gradients are clipped."""
+        """Steps these groups' optimizers that are PyTorch's objects, once their gradients are clipped."""
         for group in filter(self.in_pytorch.__contains__, groups):
             self.in_pytorch[group].set_rate(float(self.rates[list(self._groups).index(group)]))
             self.traced((group, having), {}, 0, 0)
@@ -204,7 +207,10 @@ class Descent:
         return state
 
     def load_state(self, state: Mapping[str, Array], steps: Mapping[str, int]) -> None:
-        """Takes over a saved state. `steps` has the count of each group. A parameter that it lacks starts afresh."""
+        """Takes over a saved state.
+
+        `steps` has the count of each group. A parameter that it lacks starts afresh.
+        """
         for prefix, part in self._moments.items():
             saved = unprefixed(prefix, state)
             part.assign({name: saved.get(name, np.zeros_like(array)) for name, array in part.arrays.items()})
@@ -291,4 +297,4 @@ def _sgd(
     weights.assign(direction.apply("multiply_add", -rate.to("float32"), weights))
 
 
-_STEPS = {"adam": _adam, "rmsprop": _rmsprop, "sgd": _sgd}
+_STEPS: dict[str, Callable[..., None]] = {"adam": _adam, "rmsprop": _rmsprop, "sgd": _sgd}

@@ -43,7 +43,8 @@ class FlatModel:
         fields: The fields of the weights, which then start as zeros. Give either these or `seeds`.
         seeds: The source of the first weights.
         target: Whether to keep a target network too.
-        threads: The number of PyTorch's threads, should the module be needed. `None` leaves its setting alone.
+        threads: The number of PyTorch's threads, should the module be needed. `None` leaves its setting
+            alone.
 
     Attributes:
         parts: The weights of the model and of any target network, by slot.

@@ -64,7 +64,8 @@ class RowRunner:
 
     def __call__(self, signature: Hashable, inputs: Mapping[str, Array]) -> Columns:
         if self._shared_with and not sys.modules.keys().isdisjoint(self._shared_with):
-            # Code in this process could change what the programs took for granted, so it needs guards of its own.
+            # Code in this process could change what the programs took for granted, so it needs guards of its
+            # own.
             self._shared_with, self._uses_ready_made = frozenset(), False
             self.traced.forget()
         rows = len(next(iter(inputs.values())))

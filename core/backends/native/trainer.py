@@ -139,7 +139,7 @@ class NativeTrainer(BaseTrainer):
     # A gradient step.
 
     def _backward(self, signature: Gradient, tensors: dict[str, Any]) -> Outcome:
-        """Computes the loss in PyTorch, and writes its gradient, its metrics and any priorities to their slots."""
+        """Computes the loss in PyTorch, and writes its gradient, metrics and priorities to their slots."""
         import torch
 
         model, descent = self._model, self._descent
@@ -178,7 +178,7 @@ class NativeTrainer(BaseTrainer):
         scalars: Mapping[str, float],
         then: Any,
     ) -> tuple[int, Outcome]:
-        """Computes the gradient of up to `runs` batches of `rows`, and after each runs the routines from `then`."""
+        """Computes the gradients of up to `runs` batches, and after each runs the routines from `then`."""
         return self._gradient(
             self._signature(data, groups, scalars), self._arrays(data), start, rows, runs, then
         )

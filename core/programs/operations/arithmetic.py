@@ -13,8 +13,8 @@ from repertory.core.programs.values import Operand, Value, elementwise, promoted
 
 # These have a kernel of the same name.
 _DIRECT = """
-    neg sign abs relu maximum minimum eq ne lt le sqrt rsqrt exp expm1 log log1p tanh sigmoid erf erfc sin cos tan asin
-    acos atan atan2 sinh cosh asinh atanh lgamma digamma bitwise_and bitwise_or bitwise_xor lerp
+    neg sign abs relu maximum minimum eq ne lt le sqrt rsqrt exp expm1 log log1p tanh sigmoid erf erfc lerp
+    sin cos tan asin acos atan atan2 sinh cosh asinh atanh lgamma digamma bitwise_and bitwise_or bitwise_xor
 """
 _KERNELS = {name: name for name in _DIRECT.split()} | {
     "sgn": "sign",
@@ -160,5 +160,8 @@ def _nan_to_num(
 
 @operation("expect")
 def expect(a: Value, value: float) -> None:
-    """Stops the run unless every element has this value. Python read it from a tensor, and may have acted on it."""
+    """Stops the run unless every element has this value.
+
+    Python read it from a tensor, and may have acted on it.
+    """
     a.builder.emit("expect", "int64", [a.to("int64")], value)

@@ -15,13 +15,16 @@ from repertory.core.programs.values import Value
 
 
 class _Windows(NamedTuple):
-    """A sliding window, with an entry for each of an image's last axes. `count` is the number of its places."""
+    """A sliding window, with an entry for each of an image's last axes.
+
+    `counts` is the number of its places.
+    """
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
-    count: tuple[int, ...]
+    counts: tuple[int, ...]
 
     @classmethod
     def of(cls, count: tuple[int, ...], *options: int | Sequence[int]) -> "_Windows":
@@ -51,15 +54,15 @@ class _Windows(NamedTuple):
             for step, factor in zip(steps, factors, strict=True)
         ]
         return image.strided(
-            (*image.shape[:leading], *self.count, *self.size), (*image.strides[:leading], *strides)
+            (*image.shape[:leading], *self.counts, *self.size), (*image.strides[:leading], *strides)
         )
 
     def over(self, image: Value, fill: float = 0) -> Value:
-        """Returns the windows over an image, as [..., *count, *size]."""
+        """Returns the windows over an image, as [..., *counts, *size]."""
         return self._view(padded(image, *self._padded_shape(image.shape), fill))
 
     def places(self, windows: Value) -> Iterator[Value]:
-        """Yields, for each place in a window, what all the windows have there, as [..., *count]."""
+        """Yields, for each place in a window, what all the windows have there, as [..., *counts]."""
         for place in itertools.product(*map(range, self.size)):
             part = windows
             for index in reversed(place):
@@ -78,7 +81,10 @@ class _Windows(NamedTuple):
 
 
 class _Convolution:
-    """A convolution's three products. Inside it, channels come last and the groups are a batch of products."""
+    """A convolution's three products.
+
+    Inside it, channels come last and the groups are a batch of products.
+    """
 
     def __init__(self, weight: Value, count: tuple[int, ...], groups: int, *options: Sequence[int]) -> None:
         self._windows = _Windows.of(count, weight.shape[2:], *options)
@@ -101,11 +107,11 @@ class _Convolution:
     def forward(self, image: Value, bias: Value | None = None) -> Value:
         addend = bias and bias.reshape(self._groups, 1, -1)
         maps = matmul(self._patches(image), self._weight.T, addend, order=[1, 0, 2])
-        return maps.movedim(0, 1).reshape(image.shape[0], *self._windows.count, -1).movedim(-1, 1)
+        return maps.movedim(0, 1).reshape(image.shape[0], *self._windows.counts, -1).movedim(-1, 1)
 
     def to_image(self, maps: Value, shape: tuple[int, ...]) -> Value:
         patches = matmul(self._by_group(maps), self._weight)
-        windows = patches.reshape(self._groups, shape[0], *self._windows.count, *self._windows.size, -1)
+        windows = patches.reshape(self._groups, shape[0], *self._windows.counts, *self._windows.size, -1)
         windows = windows.movedim(0, 1).movedim(-1, 2)
         windows = windows.reshape(shape[0], shape[1], *windows.shape[3:])
         return self._windows.add_up(windows, shape, self._channels_last)
@@ -174,7 +180,7 @@ def _averaging(
     a: Value, count: tuple[int, ...], size: Any, stride: Any = (), padding: Any = 0, *options: Any
 ) -> tuple[_Windows, Value]:
     """Returns the windows of an average pooling, and what each one's sum is divided by."""
-    _, with_padding, divisor = (*options, *(False, True, None)[len(options) :])
+    _, with_padding, divisor = [*options, *[False, True, None][len(options) :]]
     sliding = _Windows.of(count, size, stride or size, padding, 1)
     lengths = []
     for side, (length, step, margin, _, places) in zip(a.shape[-2:], zip(*sliding, strict=True), strict=True):

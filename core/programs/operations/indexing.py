@@ -1,4 +1,7 @@
-"""Operations that read or write at places that a tensor gives. An index that is out of range stops the run."""
+"""Operations that read or write at places that a tensor gives.
+
+An index that is out of range stops the run.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +15,10 @@ from repertory.core.programs.values import Operand, Value, broadcast_shape, comp
 
 
 def _indexed(kernel: str, values: Value, index: Value, table: Value, axis: int) -> None:
-    """Moves values to or from the table, whose `axis` the index chooses along. All three have as many axes."""
+    """Moves values to or from the table, whose `axis` the index chooses along.
+
+    All three have as many axes.
+    """
     strides = list(table.strides)
     strides[axis] = 0
     operands = [values, index.to("int64"), table.strided(values.shape, strides)]

@@ -63,7 +63,7 @@ def _attention_weights(
     scores = scores * scale if mask is None else scores.apply("multiply_add", scale, mask)
     if causal:
         scores = scores + query.builder.constant(
-            np.where(np.tri(*scores.shape[-2:]), 0, -np.inf), query.dtype
+            np.where(np.tri(query.shape[-2], key.shape[-2]), 0, -np.inf), query.dtype
         )
     return safe_softmax(scores, -1), scale
 

@@ -37,17 +37,17 @@ def _linspace(result: Value, start: float, end: float, steps: int) -> Value:
 
 @operation("eye", takes_result=True)
 def _eye(result: Value, *_: int) -> Value:
-    return result.builder.constant(np.eye(*result.shape), result.dtype)
+    return result.builder.constant(np.eye(result.shape[0], result.shape[1]), result.dtype)
 
 
 @operation("tril")
 def _tril(a: Value, diagonal: int = 0) -> Value:
-    return a.builder.constant(np.tri(*a.shape[-2:], diagonal), "bool").where(a, False)
+    return a.builder.constant(np.tri(a.shape[-2], a.shape[-1], diagonal), "bool").where(a, False)
 
 
 @operation("triu")
 def _triu(a: Value, diagonal: int = 0) -> Value:
-    return a.builder.constant(np.tri(*a.shape[-2:], diagonal - 1), "bool").where(False, a)
+    return a.builder.constant(np.tri(a.shape[-2], a.shape[-1], diagonal - 1), "bool").where(False, a)
 
 
 @operation("cat", takes_result=True)
@@ -74,7 +74,10 @@ def _repeat(a: Value, repeats: Sequence[int]) -> Value:
 
 
 def padded(a: Value, before: Sequence[int], shape: Sequence[int], fill: Operand) -> Value:
-    """Returns a tensor of this shape that has `a` at the place `before`, and `fill` elsewhere. It may crop `a`."""
+    """Returns a tensor of this shape that has `a` at the place `before`, and `fill` elsewhere.
+
+    It may crop `a`.
+    """
     if a.shape == tuple(shape) and not any(before):
         return a
     result = inside = a.builder.empty(shape, a.dtype, a.order).assign(fill)

@@ -10,8 +10,8 @@ class Operation(NamedTuple):
     """How one of PyTorch's operations is computed.
 
     Attributes:
-        lower: Takes the operation's arguments, with a `Value` for each tensor, and returns its result or a tuple
-            of them. A result is converted to PyTorch's dtype, and reshaped or broadcast to its shape.
+        lower: Takes the operation's arguments, with a `Value` for each tensor, and returns its result or a
+            tuple of them. A result is converted to PyTorch's dtype, and reshaped or broadcast to its shape.
         takes_result: Whether `lower` first takes the result as PyTorch made it, to see its shape and dtype.
     """
 

@@ -20,14 +20,14 @@ from tests.support.training import assert_same_state, make, step_fields, update
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 ENV = """
-import os, sys
+import sys
 import gymnasium
 import knobs
 
 class Watched(gymnasium.Wrapper):
     def step(self, action):
         knobs.SETTINGS["action"] = 1
-        with open(f"steps-{os.getpid()}", "a") as file:
+        with open("steps-" + open("/proc/self/comm").read().strip(), "a") as file:
             print("torch" in sys.modules, action, file=file)
         return super().step(action)
 """
@@ -63,9 +63,9 @@ def launch_with(model, *more):
         "collector: {count: 1, envs: 1}\nreplay: {warmup: 64}\nevaluator: {episodes: 1}\nstop: {env_steps: 256}\n"
     )
     done = command("launch", "mine.yaml", "run_dir=run", *more)
-    # The probe takes a step or two, and the collector and the evaluator take more.
+    Path("steps-probe").unlink(missing_ok=True)
     processes = [[line.split() for line in path.read_text().splitlines()] for path in Path().glob("steps-*")]
-    return done, [steps for steps in processes if len(steps) > 5]
+    return done, processes
 
 
 def test_a_users_model_runs_natively_and_only_the_learner_imports_pytorch():
