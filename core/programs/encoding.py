@@ -17,6 +17,7 @@ _LIBRARY_CALLS = (
     "sin cos tan asin acos atan atan2 sinh cosh asinh atanh erfc lgamma digamma trigamma pow fmod order"
 )
 _FUNCTION = _SERIES | dict.fromkeys(_LIBRARY_CALLS.split(), 15.0)
+_SPARSE_SHARE = 0.8  # of a product's time that is left when the zeros of a ReLU are skipped
 _THREADS_SHARE = 6000  # Below this, handing a part to another thread costs as much as it saves.
 
 
@@ -57,7 +58,7 @@ def encode(instruction: Instruction) -> Loops:
     if len(free) + len(fixed) > MOST_AXES:
         raise UntraceableError(f"{instruction.origin} on more than {MOST_AXES} axes")
     if instruction.kernel == PRODUCT:
-        loops = _product(fixed, free)
+        loops = _product(fixed, free, instruction.sparse)
     else:
         if not fixed and len(free) > 2 and free[0].size * free[1].size < 256:
             # The kernel handles two loops, so the second had better be a long one.
@@ -80,8 +81,8 @@ def _merged(axes: list[Axis], leader: int) -> list[Axis]:
     return merged
 
 
-def _product(fixed: list[Axis], batches: list[Axis]) -> Loops:
-    """Chooses between outer products and dot products, of the matrices as they are or transposed."""
+def _product(fixed: list[Axis], batches: list[Axis], sparse: tuple[int, ...]) -> Loops:
+    """Chooses among the kernels for a product, of the matrices as they are or transposed."""
     n, m, k = fixed
     swapped = (0, 2, 1, 3, 4)
 
@@ -94,10 +95,18 @@ def _product(fixed: list[Axis], batches: list[Axis]) -> Loops:
         ((0, 1, 2, 3, 4), [n, m, k, *batches]),
         (swapped, list(map(swap, [m, n, k, *batches]))),
     ):
-        options.append(Loops("outer_products", order, axes, count * _outer_estimate(*axes[:3])))
+        outer = count * _outer_estimate(*axes[:3])
+        options.append(Loops("outer_products", order, axes, outer))
+        if order[1] in sparse and _skipping_pays(*axes[:3]):
+            options.append(Loops("sparse_products", order, axes, _SPARSE_SHARE * outer))
         if k.strides[1:3] == (1, 1):
             options.append(Loops("dot_products", order, axes, count * _dot_estimate(*axes[:3])))
     return min(options, key=lambda loops: loops.nanoseconds)
+
+
+def _skipping_pays(n: Axis, m: Axis, k: Axis) -> bool:
+    """Returns whether a product is large enough to gain by looking for the zeros of its left matrix."""
+    return vector_width() == 8 and n.strides[0] == 1 and n.size >= 64 and m.size >= 16 and k.size >= 32
 
 
 def _outer_estimate(n: Axis, m: Axis, k: Axis) -> float:

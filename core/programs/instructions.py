@@ -59,6 +59,7 @@ class Instruction:
             reduced.
         settings: The numbers that the kernel takes besides.
         origin: The name of the PyTorch operation that it is part of.
+        sparse: The numbers of the operands that are likely to be largely zeros.
     """
 
     kernel: str
@@ -66,6 +67,7 @@ class Instruction:
     operands: tuple[View, ...]
     settings: tuple[float, ...] = ()
     origin: str = ""
+    sparse: tuple[int, ...] = ()
 
     @property
     def kind(self) -> Kind:

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import dataclasses
 from typing import Any
 
 from repertory.core.programs.instructions import PRODUCT, Finish, Instruction
@@ -18,6 +19,7 @@ def simplify(
         _without_unused,
         _with_fused_products,
         _without_last_copies,
+        _with_sparse_operands,
     ):
         instructions = rewrite(_Uses(buffers, instructions))
     return _split_off_constants(_Uses(buffers, instructions))
@@ -215,6 +217,23 @@ def _without_last_copies(uses: _Uses) -> list[Instruction]:
         rewritten[source], rewritten[position] = producer.on((result, *producer.operands[1:])), None
         uses.writers[destination.buffer] = sorted({source, *uses.writers[destination.buffer]} - {position})
     return [instruction for instruction in rewritten if instruction]
+
+
+def _with_sparse_operands(uses: _Uses) -> list[Instruction]:
+    """Tells each product which of its matrices came through a ReLU or its slope, and so hold many zeros."""
+    sparse: set[int] = set()
+    marked = []
+    for instruction in uses.instructions:
+        kernel = instruction.kernel
+        found = tuple(number for number, view in enumerate(instruction.operands) if view.buffer in sparse)
+        marked.append(dataclasses.replace(instruction, sparse=found) if kernel == PRODUCT else instruction)
+        if (
+            kernel in ("relu", "relu_slope")
+            or (kernel == PRODUCT and instruction.settings[1] != Finish.PLAIN)
+            or (kernel == "copy" and 1 in found)
+        ):
+            sparse.add(instruction.operands[0].buffer)
+    return marked
 
 
 def _split_off_constants(uses: _Uses) -> tuple[list[Instruction], list[Instruction]]:

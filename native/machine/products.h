@@ -7,6 +7,7 @@
 #define PRODUCTS_ONCE
 enum { PLAIN, RECTIFIED, GATED }; /* as it is; at least 0; 0 where the gate is at most 0 */
 enum { DEPTH = 256, BLOCK = 1 << 16 }; /* the most of k in one pass, and the floats of A to keep in cache */
+enum { SPARSE_ROWS = 256 };            /* the most of m in one pass that skips zeros */
 
 /* Where a block of sums goes. */
 typedef struct {
@@ -100,6 +101,15 @@ DEFINE_PANEL(wide_panel, 6, 2)
 DEFINE_PANEL(narrow_panel, 8, 1)
 #undef DEFINE_PANEL
 
+/* Copies k rows of `width` values to rows of adjacent values that start `apart` floats apart. */
+TARGET ALWAYS_INLINE void NAME(pack_columns)(float *to, Size apart, const float *b, Size along, Size across, Size k, Size width) {
+    const Size blocked_k = along == 1 && across >= 4 ? k & ~3 : 0, blocked_width = width & ~7;
+    for (Size s = 0; s < blocked_width; s += 8)
+        for (Size d = 0; d < blocked_k; d += 4) NAME(transpose)(to + d * apart + s, apart, b + s * across + d, across);
+    for (Size s = blocked_k == k ? blocked_width : 0; s < width; s++)
+        for (Size d = s < blocked_width ? blocked_k : 0; d < k; d++) to[d * apart + s] = b[d * along + s * across];
+}
+
 /* Copies k rows of `width` columns of B to a panel of `padded` adjacent columns, and fills it up with zeros. */
 TARGET static void NAME(pack)(float *panel, Size padded, const float *b, Size along, Size across, Size k, Size width) {
     if (across == 1 && width == padded) {
@@ -108,38 +118,56 @@ TARGET static void NAME(pack)(float *panel, Size padded, const float *b, Size al
         return;
     }
     if (width < padded) memset(panel, 0, k * padded * sizeof(float));
-    const Size blocked_k = along == 1 && across >= 4 ? k & ~3 : 0, blocked_width = width & ~7;
-    for (Size s = 0; s < blocked_width; s += 8)
-        for (Size d = 0; d < blocked_k; d += 4) NAME(transpose)(panel + d * padded + s, padded, b + s * across + d, across);
-    for (Size s = 0; s < width; s++)
-        for (Size d = s < blocked_width ? blocked_k : 0; d < k; d++) panel[d * padded + s] = b[d * along + s * across];
+    NAME(pack_columns)(panel, padded, b, along, across, k, width);
 }
 
+#if WIDTH == 8
+#include "sparse.h"
+#endif
+
 /* The product as a sum of outer products, with vectors along n. */
-TARGET static int NAME(outer_products)(const Instruction *op, const Size *shape, char *const *p) {
+TARGET static int NAME(by_panels)(const Instruction *op, const Size *shape, char *const *p, int sparse) {
     const Size n = shape[0], m = shape[1], k = shape[2], along = STRIDE(2, 2), across = STRIDE(2, 0);
     const Result last = result_of(op, p);
     float panel[DEPTH * 2 * WIDTH] __attribute__((aligned(64)));
     for (Size d = 0; d < k; d += DEPTH) {
-        const Size depth = LESSER(DEPTH, k - d), height = m * depth <= BLOCK ? m : BLOCK / depth / 24 * 24;
+        const Size depth = LESSER(DEPTH, k - d), height = sparse ? SPARSE_ROWS : m * depth <= BLOCK ? m : BLOCK / depth / 24 * 24;
         Result to = last;
         if (d) to.addend = to.c, to.addend_down = to.c_down, to.addend_across = to.c_across;
         if (d + depth < k) to.gate = NULL, to.rectified = 0;
         const int adjacent = to.c_across == 1 && (!to.addend || to.addend_across == 1) && (!to.gate || to.gate_across == 1);
-        for (Size i = 0; i < m; i += height)
-            for (Size j = 0; j < n; j += 2 * WIDTH) {
+        const float *a = (const float *)p[1] + d * STRIDE(1, 2);
+        for (Size i = 0; i < m; i += height) {
+            const Size end = LESSER(i + height, m);
+            Size j = 0;
+#if WIDTH == 8
+            if (sparse && adjacent && n >= COLUMNS &&
+                NAME(sparse_rows)(&to, i, end - i, n / COLUMNS * COLUMNS, a + i * STRIDE(1, 1), STRIDE(1, 1),
+                                  STRIDE(1, 2), (const float *)p[2] + d * along, along, across, depth))
+                j = n / COLUMNS * COLUMNS;
+#endif
+            for (; j < n; j += 2 * WIDTH) {
                 const Size width = LESSER(2 * WIDTH, n - j), padded = width > WIDTH ? 2 * WIDTH : WIDTH;
                 const float *b = (const float *)p[2] + d * along + j * across;
                 /* Rows that lie far apart would crowd a few sets of the cache. */
                 const int packed = across != 1 || width < padded || (m > 18 && depth * along > 4096);
                 if (packed) NAME(pack)(panel, padded, b, along, across, depth, width);
                 (width > WIDTH ? NAME(wide_panel) : NAME(narrow_panel))(
-                    &to, i, LESSER(i + height, m), j, width, adjacent && width == padded,
-                    (const float *)p[1] + d * STRIDE(1, 2), STRIDE(1, 1), STRIDE(1, 2),
+                    &to, i, end, j, width, adjacent && width == padded, a, STRIDE(1, 1), STRIDE(1, 2),
                     packed ? panel : b, packed ? padded : along, depth);
             }
+        }
     }
     return 0;
+}
+
+TARGET static int NAME(outer_products)(const Instruction *op, const Size *shape, char *const *p) {
+    return NAME(by_panels)(op, shape, p, 0);
+}
+
+/* The same, for an A that may be largely zeros. */
+TARGET static int NAME(sparse_products)(const Instruction *op, const Size *shape, char *const *p) {
+    return NAME(by_panels)(op, shape, p, 1);
 }
 
 /* Computes `columns` columns of C from column j, four rows at a time. `columns` is a constant at each call. */

@@ -29,6 +29,7 @@ static const Entry NAME(table)[] = {
     KERNEL(put_add, 2, 3)
 #ifdef WIDTH
     KERNEL(outer_products, 3, 5)
+    KERNEL(sparse_products, 3, 5)
     KERNEL(dot_products, 3, 5)
     KERNEL(layer_norm, 2, 6)
     KERNEL(layer_norm_slope, 2, 6)

@@ -180,7 +180,8 @@ def _averaging(
     a: Value, count: tuple[int, ...], size: Any, stride: Any = (), padding: Any = 0, *options: Any
 ) -> tuple[_Windows, Value]:
     """Returns the windows of an average pooling, and what each one's sum is divided by."""
-    _, with_padding, divisor = [*options, *[False, True, None][len(options) :]]
+    defaults: list[Any] = [False, True, None]
+    _, with_padding, divisor = [*options, *defaults[len(options) :]]
     sliding = _Windows.of(count, size, stride or size, padding, 1)
     lengths = []
     for side, (length, step, margin, _, places) in zip(a.shape[-2:], zip(*sliding, strict=True), strict=True):

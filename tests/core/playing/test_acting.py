@@ -7,10 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete, Tuple
 
+from repertory.native import FORBIDDEN
 from repertory.native.steps.stepper import numbers_in
 from tests.support import cases
 from tests.support.recording import record_run
+from tests.support.training import make
 from tests.textbook.network import Network
 
 ROWS = 100_000
@@ -72,6 +75,24 @@ def test_sac_is_uniform_for_its_random_steps_and_then_a_squashed_gaussian(case):
     np.testing.assert_allclose(np.quantile(before, [0, 0.25, 0.5, 1], 0).T, [[-1, -0.5, 0, 1]] * 2, atol=0.02)
     np.testing.assert_allclose(np.arctanh(after).mean(0), [0.5, -1], atol=0.01)
     np.testing.assert_allclose(np.arctanh(after).std(0), np.exp([-2, -1]), rtol=0.02)
+
+
+def test_ppo_samples_its_policy_and_gives_each_samples_log_probability():
+    algorithm = make({"algorithm": "ppo"}, action=Tuple([Discrete(4), Box(-9, 9, (1,))]))
+    chances, mean, deviation = np.array([0.2, 0.0, 0.5, 0.3]), 1.5, 0.5
+    logits = np.where(chances, 200 + np.log(chances + 1e-9), FORBIDDEN)
+    outputs = {"policy": [*logits, mean], "log_std": [math.log(deviation)]}
+    choice = {"action": np.zeros((ROWS, 2), np.float32), "log_prob": np.zeros(ROWS, np.float32)}
+    algorithm.explore(
+        {name: np.repeat(np.float32([row]), ROWS, 0) for name, row in outputs.items()},
+        choice,
+        SimpleNamespace(rng=np.random.default_rng(0)),
+    )
+    chosen, real = choice["action"][:, 0].astype(int), choice["action"][:, 1]
+    assert np.bincount(chosen) / ROWS == pytest.approx(chances, abs=0.01) and 1 not in chosen
+    assert (real.mean(), real.std()) == pytest.approx((mean, deviation), abs=0.01)
+    density = np.exp(-0.5 * ((real - mean) / deviation) ** 2) / (deviation * math.sqrt(2 * math.pi))
+    np.testing.assert_allclose(choice["log_prob"], np.log(chances[chosen] * density), atol=1e-4)
 
 
 @each(cases.OWN_EXPLORING)

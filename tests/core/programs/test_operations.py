@@ -9,6 +9,7 @@ from torch import nn
 
 from repertory.core.programs.operations import OPERATIONS
 from repertory.native.machine import runner
+from repertory.native.machine.runner import vector_width
 from tests.core.programs.compare import assert_native_equals_eager, flags, integers, normal, positive, special
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -243,6 +244,24 @@ def test_products_of_any_size_and_layout(seed):
     # Whole numbers add up exactly, so no ReLU tips.
     inputs = (integers(-2, 3, *shape, dtype=np.float32) for shape in ((m, k), (k, n), (n,)))
     assert_native_equals_eager(products, *inputs, threads=1 + seed % 3)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(("m", "k", "n", "shift"), [(16, 32, 64, 0), (270, 300, 150, -1), (67, 129, 64, 2)])
+@pytest.mark.parametrize("last", [1, np.inf, np.nan])
+def test_products_that_skip_the_zeros_of_a_relu(m, k, n, shift, last):
+    def products(a, b, bias):
+        a = (a + shift).relu()
+        return torch.addmm(bias, a, b).relu() @ b.t(), a.t() @ (a @ b)
+
+    def weights(rng):
+        values = rng.integers(-2, 3, (k, n)).astype(np.float32)
+        values[-1, 3] = last
+        return values
+
+    inputs = integers(-2, 3, m, k, dtype=np.float32), weights, integers(-2, 3, n, dtype=np.float32)
+    schedule = assert_native_equals_eager(products, *inputs, threads=1 + m % 2)
+    assert any(loops.kernel == "sparse_products" for _, loops in schedule.loops) == (vector_width() == 8)
 
 
 def test_every_operation_is_one_of_pytorchs():
