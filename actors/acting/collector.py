@@ -81,7 +81,7 @@ class Collector(PlannedActor):
         """Returns a network for each policy, which follows the weights that the learner publishes."""
         models = []
         for algorithm, policy in zip(self._algorithms, self.plan.policies, strict=True):
-            network = make_network(algorithm.acting(), policy.acting)
+            network = make_network(algorithm.wiring.acting(), policy.acting)
             models.append(Subscription(network, self.shared.buffer("weights", policy.name)))
         return models
 

@@ -75,7 +75,7 @@ class Evaluator(PlannedActor):
         self._policy_by_agent.update(scripted_policies(plan.config, plan.agent_mapping, self._rng))
         for policy in plan.policies:
             algorithm = policy.algorithm()
-            network = make_network(algorithm.acting(), policy.acting)
+            network = make_network(algorithm.wiring.acting(), policy.acting)
             network_policy = NetworkPolicy(algorithm, network, Explorer(self._rng))
             self._models.append(Subscription(network, self.shared.buffer("candidate", policy.name)))
             self._policy_by_agent |= dict.fromkeys(policy.agents, network_policy)

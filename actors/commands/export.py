@@ -41,7 +41,10 @@ def _export(arguments: argparse.Namespace) -> int:
     if len(mixture) > 1:
         raise UsageError("this policy is a mixture; export its members, from checkpoints/league, one by one")
     _, policy = mixture[0]
-    if policy.algorithm.overrides("greedy") and policy.algorithm.way(exploring=False).kind != "greedy":
+    if (
+        policy.algorithm.wiring.overrides("greedy")
+        and policy.algorithm.wiring.way(exploring=False).kind != "greedy"
+    ):
         raise UsageError(
             "this algorithm has a greedy() of its own, in NumPy, which cannot be exported; give it an act()"
         )

@@ -68,7 +68,7 @@ class PolicyLearner:
         self._notify = notify
         # A user's own loss may give no priorities, which the first batch will show.
         prioritized = plan.table.settings.sampler == "prioritized"
-        self._doubts_priorities = prioritized and self.algorithm.overrides("loss")
+        self._doubts_priorities = prioritized and self.algorithm.wiring.overrides("loss")
 
     def state(self) -> PolicyState:
         """Returns a copy of all that a checkpoint keeps of this policy."""

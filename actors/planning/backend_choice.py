@@ -63,7 +63,9 @@ class BackendChooser:
         programs = self._programs[policy]
         obstacle = self._obstacle_to_native_updates(policy)
         if learner.native is True:
-            self._refuse(obstacle or programs.optimizer_obstacle)
+            self._refuse(obstacle)
+            if programs.optimizer_obstacle:
+                self._refuse(f"the optimizer's step ({programs.optimizer_obstacle})")
             return None
         return obstacle or (None if programs.training_faster else _SLOWER)
 
@@ -80,7 +82,7 @@ class BackendChooser:
     @staticmethod
     def _refuse(obstacle: str | None) -> None:
         if obstacle:
-            comma = "," if ", at " in obstacle and not obstacle.endswith("acting") else ""
+            comma = "," if ", at " in obstacle and not obstacle.endswith(("acting", ")")) else ""
             raise ConfigError(
                 f"learner.native is true, but {obstacle}{comma} needs PyTorch", "learner.native"
             )

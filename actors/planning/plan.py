@@ -82,7 +82,7 @@ class PolicyPlan:
     def algorithm(self) -> Algorithm:
         """Makes a new instance of the policy's algorithm."""
         algorithm = lookup.find(self.settings.algorithm)(self.settings, self.spaces)
-        algorithm.adopt(self.programs)
+        algorithm.wiring.adopt(self.programs)
         return algorithm
 
     @property

@@ -296,7 +296,9 @@ class _Planner:
         entry = self._config.entry(name)
         algorithm = self.algorithms[name]
         acts_whole = inference == "collector" and self._backends.why_acting_torch(name) is None
-        exploring = algorithm.acting().functions[algorithm.way(exploring=True, whole=acts_whole)]
+        exploring = algorithm.wiring.acting().functions[
+            algorithm.wiring.way(exploring=True, whole=acts_whole)
+        ]
         lanes = self._lanes(name, sizes.envs)
 
         collector = self._config.collector

@@ -97,13 +97,13 @@ def probe(
 
     for name in models.algorithms:
         _check_sampler(config, name)
-        models.algorithms[name].require_optimizers()
+        models.algorithms[name].wiring.require_optimizers()
     _check_hooks(config)
     _check_league(config, models.agent_mapping)
 
     gpus = _count_gpus(config.learner.device)
     for name, algorithm in models.algorithms.items():
-        algorithm.adopt(_trace(config, algorithm, steps[name], gpus))
+        algorithm.wiring.adopt(_trace(config, algorithm, steps[name], gpus))
 
     rng = Seeds(0).generator()
     scripted_policies(config, models.agent_mapping, rng)  # This refuses a script that cannot be used.
@@ -118,7 +118,7 @@ def probe(
         agent_mapping=models.agent_mapping,
         weights=models.weights,
         steps=steps,
-        programs={name: algorithm.programs for name, algorithm in models.algorithms.items()},
+        programs={name: algorithm.wiring.programs for name, algorithm in models.algorithms.items()},
         gpus=gpus,
         revisions=models.revisions,
         concerns=tuple(dict.fromkeys(concerns)),  # Each is kept once.
@@ -135,9 +135,9 @@ def _make_models(config: Config, env: EnvInfo, revisions: dict[str, int]) -> _Mo
         if entry.script:
             continue
         algorithms[name] = lookup.find(entry.settings.algorithm)(entry.settings, spaces)
-        algorithms[name].require_complete()
+        algorithms[name].wiring.require_complete()
         if spaces.mask:
-            algorithms[name].require_maskable()
+            algorithms[name].wiring.require_maskable()
     weights = {name: weight_fields(algorithm.model) for name, algorithm in algorithms.items()}
     return _Models(revisions, agent_mapping, algorithms, weights)
 

@@ -72,7 +72,7 @@ def _require_same_policy(config: Config, checkpoint: Checkpoint, policy: PolicyP
     algorithm = policy.algorithm()
     require_same_meaning(checkpoint, policy.name, algorithm)
     _require_same_start(config, checkpoint, policy.name, algorithm)
-    if algorithm.has_target and not unprefixed("target/", state.arrays):
+    if algorithm.wiring.has_target and not unprefixed("target/", state.arrays):
         message = f"cannot resume: the checkpoint is of another algorithm; {_START_ANEW}"
         raise ConfigError(message, "policy.algorithm")
 

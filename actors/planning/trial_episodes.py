@@ -68,7 +68,9 @@ class _Trial:
             **scripted_policies(self._config, self._agent_mapping, self._rng)
         }
         for name, algorithm in self._algorithms.items():
-            backend = Backend(algorithm.programs.acts_natively(self._config.learner.native), threads=None)
+            backend = Backend(
+                algorithm.wiring.programs.acts_natively(self._config.learner.native), threads=None
+            )
             policy = NetworkPolicy.of(algorithm, backend, None, self._rng, sample=True)
             policy.explorer.env_steps = 0
             policy.explorer.updates = 0

@@ -48,12 +48,15 @@ class PlannedActorFactory:
         served = []
         for policy, inference_slots in zip(self._plan.policies, self._shared.inference_slots(), strict=True):
             algorithm = policy.algorithm()
-            network = make_network(algorithm.acting(), policy.serving)
+            network = make_network(algorithm.wiring.acting(), policy.serving)
             network.pin(self._shared.memory("observations", policy.name))
             subscription = Subscription(network, self._shared.buffer("weights", policy.name))
             served.append(
                 ServedPolicy(
-                    subscription, algorithm.way(exploring=True, whole=False), inference_slots, policy.lanes
+                    subscription,
+                    algorithm.wiring.way(exploring=True, whole=False),
+                    inference_slots,
+                    policy.lanes,
                 )
             )
         return served

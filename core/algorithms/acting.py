@@ -1,8 +1,8 @@
 """The functions that a network runs for an algorithm: its `act`, or only the outputs to choose from."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from repertory.core.backends.interface import Network, RowFunction
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Columns, Data, Field, Fields, allocate, unprefixed
 from repertory.core.errors import ConfigError
-from repertory.core.models.spec import STATE, ModelSpec
+from repertory.core.models.spec import STATE
 from repertory.native import FORBIDDEN
+
+if TYPE_CHECKING:
+    from repertory.core.algorithms.base import Algorithm
 
 MASK = "mask"  # the input that has a flag for each choice
 NOISE = "noise:"  # what the name of each input from `draw_noise` starts with
@@ -33,27 +36,10 @@ class Way(NamedTuple):
     masked: bool = False
 
 
-class Actor(Protocol):
-    """What these functions need of an algorithm."""
-
-    settings: Any
-    actions: ActionLayout
-    choice: Fields
-
-    @property
-    def model(self) -> ModelSpec: ...
-    @property
-    def noise_fields(self) -> Fields: ...
-    @property
-    def act_method(self) -> Callable[..., Any]: ...
-    def draw_noise(self, explorer: Explorer, rows: int) -> Mapping[str, Any]: ...
-    def overrides(self, method: str) -> bool: ...
-
-
 class ActingFunctions(Mapping[Way, RowFunction]):
     """An algorithm's row function for each way of acting, which is built when it is first asked for."""
 
-    def __init__(self, algorithm: Actor) -> None:
+    def __init__(self, algorithm: "Algorithm") -> None:
         self._algorithm = algorithm
         self._built: dict[Way, RowFunction] = {}
 
@@ -69,7 +55,7 @@ class ActingFunctions(Mapping[Way, RowFunction]):
         return len(self._built)
 
 
-def _row_function(algorithm: Actor, way: Way) -> RowFunction:
+def _row_function(algorithm: "Algorithm", way: Way) -> RowFunction:
     spec = algorithm.model
     if way.kind == "outputs":
         return RowFunction(spec.inputs, spec.outputs, _outputs)
@@ -79,7 +65,7 @@ def _row_function(algorithm: Actor, way: Way) -> RowFunction:
     if way.kind == "greedy":
         results = {"action": algorithm.actions.field} | spec.memory
     else:
-        inputs |= {NOISE + name: field for name, field in algorithm.noise_fields.items()}
+        inputs |= {NOISE + name: field for name, field in algorithm.wiring.noise_fields.items()}
         results = (
             algorithm.choice
             | {name: spec.outputs[name] for name in algorithm.settings.keep_outputs}
@@ -89,7 +75,7 @@ def _row_function(algorithm: Actor, way: Way) -> RowFunction:
         inputs,
         results | {FAULT: Field("float32")},
         functools.partial(
-            _act, algorithm, way.kind, results, algorithm.overrides("act"), algorithm.act_method
+            _act, algorithm, way.kind, results, algorithm.wiring.overrides("act"), algorithm.wiring.act_method
         ),
     )
 
@@ -97,7 +83,7 @@ def _row_function(algorithm: Actor, way: Way) -> RowFunction:
 class Chooser:
     """Explores by a built-in `act`, on outputs that the network has given already."""
 
-    def __init__(self, algorithm: Actor, network: Network) -> None:
+    def __init__(self, algorithm: "Algorithm", network: Network) -> None:
         self._algorithm = algorithm
         self._network = network
         self._way = Way("choosing")
@@ -120,14 +106,14 @@ class Chooser:
             choice[name][:] = results[name]
 
 
-def fault_error(algorithm: Actor, fault: int) -> FloatingPointError:
+def fault_error(algorithm: "Algorithm", fault: int) -> FloatingPointError:
     """Returns the error that a value of `FAULT` stands for."""
     return FloatingPointError(
         f"the network's {_checked_names(algorithm)[fault - 1]} output holds NaN or infinity"
     )
 
 
-def _checked_names(algorithm: Actor) -> list[str]:
+def _checked_names(algorithm: "Algorithm") -> list[str]:
     """Returns the names of the results of `act` that `FAULT` numbers."""
     return list(dict.fromkeys([*algorithm.model.acting, *algorithm.choice]))
 
@@ -138,7 +124,7 @@ def _outputs(model: Any, columns: Data) -> Data:
 
 
 def _act(
-    algorithm: Actor, kind: str, fields: Fields, users: bool, act: Any, model: Any, columns: Data
+    algorithm: "Algorithm", kind: str, fields: Fields, users: bool, act: Any, model: Any, columns: Data
 ) -> Data:
     import torch
 

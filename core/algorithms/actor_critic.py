@@ -219,9 +219,9 @@ class ActorCritic(Algorithm):
 
         return value, outputs["log_prob"][:, 0] if policy else host["log_prob"]
 
-    def predict(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
+    def _predicted(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
         """Computes the network's outputs, and as `log_prob` the log-probability of each row's action."""
         if "log_prob" not in names:
-            return super().predict(model, batch, names)
+            return super()._predicted(model, batch, names)
         outputs: Data = model.run(batch, (*names, *self.model.acting))
         return outputs | {"log_prob": self.log_prob_and_entropy(outputs, batch)[0][:, None]}

@@ -16,13 +16,18 @@ from repertory.core.algorithms import acting, objectives
 from repertory.core.algorithms.context import Batch, Explorer
 from repertory.core.algorithms.objectives import Objective, TargetUpdate
 from repertory.core.algorithms.wiring import Wiring
-from repertory.core.backends.interface import Trainer
+from repertory.core.backends.all_reduce import AllReduce
+from repertory.core.backends.interface import Backend, Trainer
+from repertory.core.backends.select import make_trainer
+from repertory.core.data import columns
 from repertory.core.data.action_layout import ActionLayout
-from repertory.core.data.columns import Array, Columns, Data, Fields
+from repertory.core.data.columns import Array, Columns, Data, Field, Fields
+from repertory.core.data.fragments import RUNNING_RETURN
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.errors import ConfigError
 from repertory.core.models.spec import ModelSpec
 from repertory.core.replay.interface import BatchSpec
+from repertory.core.seeds import Seeds
 from repertory.core.settings.policy import PolicySettings
 from repertory.core.user_code import name_of, resolve
 from repertory.native import STEP
@@ -44,7 +49,7 @@ def sequences_in(settings: Any, name: str) -> int:
     return int(count)
 
 
-class Algorithm(Wiring):
+class Algorithm:
     """A learning rule: how actions are chosen, and how the network is trained on the steps that result.
 
     A subclass's constructor calls this one, and then sets `wants`, and `model` unless it has `build_modules`.
@@ -103,6 +108,7 @@ class Algorithm(Wiring):
     """Whether the greedy real actions are the tanh of the first columns of the first acting output."""
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
+        self.wiring = Wiring(self)
         self.settings = settings
         self.spaces = spaces
         self.actions = ActionLayout(spaces.action)
@@ -110,7 +116,7 @@ class Algorithm(Wiring):
             raise ConfigError(self._refusal(reason), "policy.algorithm")
         self.mask = spaces.mask
         self.choice = {"action": self.actions.field}
-        if self.overrides("build_modules"):
+        if self.wiring.overrides("build_modules"):
             self.model = ModelSpec(
                 spaces.observation,
                 settings.model,
@@ -126,7 +132,7 @@ class Algorithm(Wiring):
     @property
     def model(self) -> ModelSpec:
         """The description of the network, which the constructor sets."""
-        groups = objectives.parameter_groups(self.declared_objectives)
+        groups = objectives.parameter_groups(objectives.declared(self))
         if groups and groups != self._model_spec.groups:
             self._model_spec = dataclasses.replace(self._model_spec, groups=groups)
         return self._model_spec
@@ -147,6 +153,20 @@ class Algorithm(Wiring):
     def moments(self) -> tuple[str, ...]:
         """The names of the running moments that the settings ask for, to pass to `ModelSpec`."""
         return ("observation",) if self.settings.normalize_observations else ()
+
+    @property
+    def recorded(self) -> Fields:
+        """The columns that a collector records when it chooses an action.
+
+        They are `choice`, the recurrent state, the outputs in `keep_outputs`, and the running return.
+        """
+        outputs = self.model.outputs
+        if unknown := set(self.settings.keep_outputs) - outputs.keys():
+            message = f"policy.keep_outputs has {', '.join(unknown)}, but acting gives {', '.join(outputs)}"
+            raise ConfigError(message, "policy.keep_outputs")
+        kept = {f"output[{name!r}]": outputs[name] for name in self.settings.keep_outputs}
+        running = {RUNNING_RETURN: Field("float32")} if "returns" in self.model.moments else {}
+        return columns.merged(self.choice, self.model.memory, kept, running)
 
     @classmethod
     def cannot_serve(cls, actions: ActionLayout) -> str | None:
@@ -223,7 +243,7 @@ class Algorithm(Wiring):
             choice: The columns that `self.choice` declares, with a row for each lane. Fill them in place.
             explorer: A random generator, and the run's progress.
         """
-        self._chooser(outputs, choice, explorer)
+        self.wiring.chooser(outputs, choice, explorer)
 
     def greedy(self, outputs: Columns) -> Array:
         """Chooses the actions for scoring in NumPy, if `explore` or this is overridden in place of `act`.
@@ -257,7 +277,7 @@ class Algorithm(Wiring):
             A dict whose `loss` is the scalar tensor to minimise. For prioritized replay, `priority` has a
                 value for each row. Every other entry is a scalar, and becomes the metric `learner/<name>`.
         """
-        return objectives.total_loss(self.declared_objectives, model, batch)
+        return objectives.total_loss(objectives.declared(self), model, batch)
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         """Trains on what replay sent. By default it takes a step on each batch, and moves any target.
@@ -269,7 +289,7 @@ class Algorithm(Wiring):
         Yields:
             Nothing, once after each `trainer.step`, so that the learner can answer messages.
         """
-        declared = self.declared_objectives
+        declared = objectives.declared(self)
         target = self.target_update if isinstance(self.target_update, TargetUpdate) else TargetUpdate(share=0)
         rate = batch.at(self.settings.lr)
         size, rows = self.wants.rows(1), len(next(iter(batch.host.values())))
@@ -298,7 +318,7 @@ class Algorithm(Wiring):
                 yield
             start = stop
 
-    def predict(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
+    def _predicted(self, model: Any, batch: Any, names: Sequence[str]) -> Data:
         """Computes what `Trainer.predict` asks for, in PyTorch.
 
         By default those are outputs of the network.
@@ -330,6 +350,16 @@ class Algorithm(Wiring):
             steps = batch.host["mark"] == STEP if "mark" in batch.host else slice(None)
             flat = [batch.host[leaf.name][steps].reshape(-1, leaf.space.size) for leaf in leaves]
             trainer.observe("observation", np.concatenate(flat, axis=1))
+
+    def trainer(self, backend: Backend, seeds: Seeds, team: AllReduce | None = None) -> Trainer:
+        """Builds a trainer of this algorithm's model and loss.
+
+        Args:
+            backend: Whether to train on the native kernels or in PyTorch, and on which device.
+            seeds: The source of the first weights, and of the trainer's own random numbers.
+            team: The all-reduce that joins this learner to the others, if the run has several.
+        """
+        return make_trainer(self.wiring.training(), backend, seeds, team)
 
     def _refusal(self, reason: str) -> str:
         """Words the error for an action space that cannot be served, naming the algorithms that can."""

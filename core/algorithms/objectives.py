@@ -52,6 +52,13 @@ class TargetUpdate:
     every: int = 1
 
 
+def declared(algorithm: Any) -> Mapping[str, Objective]:
+    """Returns an algorithm's `objectives`, unless a subclass uses that name for something else."""
+    found = algorithm.objectives
+    usable = isinstance(found, Mapping) and all(isinstance(each, Objective) for each in found.values())
+    return found if usable else {}
+
+
 def parameter_groups(objectives: Mapping[str, Objective]) -> dict[str, tuple[str, ...]]:
     """Returns the parts that each objective trains.
 

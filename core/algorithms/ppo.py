@@ -64,8 +64,8 @@ class PPO(OnPolicy):
             or self.model.plain
             or self.model.memory
             or self.model.extras
-            or self.overrides("explore")
-            or self.overrides("act")
+            or self.wiring.overrides("explore")
+            or self.wiring.overrides("act")
         )
         if self.records_value:
             self.model = dataclasses.replace(self.model, acting=(*self.model.acting, "value"))

@@ -27,12 +27,6 @@ _UNTRACED = {
     *("appraise", "values_and_log_probs", "digest", "compute_gradient", "starts_from", "derived"),
 }
 _FROM_ARGUMENTS = ("settings", "spaces", "actions")
-MACHINERY = (
-    "_programs",
-    "_guards",
-    "_acting_functions",
-    "_chooser",
-)  # what an algorithm holds for the runtime
 
 
 def is_ours(code: Any) -> bool:
@@ -61,7 +55,7 @@ def built_in_twin(algorithm: Any) -> Any:
     twin = base(settings, algorithm.spaces)
     if twin.model != algorithm.model or twin.actions.space != algorithm.actions.space:
         return None
-    names = (_traced_names(base) | vars(twin).keys()) - {*_FROM_ARGUMENTS, *MACHINERY}
+    names = (_traced_names(base) | vars(twin).keys()) - {*_FROM_ARGUMENTS, "wiring"}
     alike = all(
         _comparable(vars(twin).get(name, ABSENT)) == _comparable(vars(algorithm).get(name, ABSENT))
         for name in names
@@ -80,7 +74,7 @@ def guards_on(algorithm: Any) -> list[Guard]:
         "act",
     }
     classes = [gc.get_referents(vars(cls))[0] for cls in type(algorithm).__mro__ if cls not in base.__mro__]
-    names = (attributes | {"settings", "_model_spec"}) - set(MACHINERY)
+    names = attributes | {"settings", "_model_spec"}
     return [
         guards.entry(namespace, name, namespace.get(name, ABSENT))
         for namespace in (vars(algorithm), *classes)

@@ -3,27 +3,28 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from repertory.core.algorithms import objectives
 from repertory.core.algorithms.acting import ActingFunctions, Chooser, Way
 from repertory.core.algorithms.context import Explorer
-from repertory.core.algorithms.objectives import Objective, TargetUpdate
+from repertory.core.algorithms.objectives import TargetUpdate
 from repertory.core.algorithms.provenance import guards_on, is_ours
 from repertory.core.backends import optimizers
-from repertory.core.backends.all_reduce import AllReduce
-from repertory.core.backends.interface import Acting, Backend, Programs, Trainer, Training
-from repertory.core.backends.select import make_network, make_trainer
-from repertory.core.data import columns
+from repertory.core.backends.interface import Acting, Backend, Programs, Training
+from repertory.core.backends.select import make_network
 from repertory.core.data.columns import Data, Field, Fields
-from repertory.core.data.fragments import RUNNING_RETURN
 from repertory.core.errors import ConfigError
 from repertory.core.models.spec import ModelSpec
 from repertory.core.seeds import Seeds
 from repertory.core.settings.policy import ModelSettings
 from repertory.native.machine.guards import Guard
+
+if TYPE_CHECKING:
+    from repertory.core.algorithms.base import Algorithm
 
 _ACT = ["model", "observation", "state", "mask", "noise"]
 # These are given the columns on the trainer's device.
@@ -31,78 +32,56 @@ _GET_DATA = ("update", "learn", "targets", "appraise", "values_and_log_probs", "
 
 
 class Wiring:
-    """The part of `Algorithm` that joins it to networks and trainers.
+    """Joins an algorithm to networks and trainers.
 
-    A subclass has no need to override any of it.
+    It is apart from `Algorithm`, so that its names cannot clash with those of a user's subclass.
+
+    Attributes:
+        programs: What tracing has found. Without it, each function is traced when it is first run.
     """
 
-    _programs = Programs()
-    _guards: Sequence[Guard] = ()  # what must hold for those programs to stand for this instance
-    # `Algorithm` declares and documents these.
-    settings: Any
-    actions: Any
-    mask: str | None
-    model: Any
-    choice: Fields
-    wants: Any
-    objectives: Any
-    target_update: Any
-    keeps_target: ClassVar[bool]
-    act: Any
-    draw_noise: Any
-    loss: Any
-    predict: Any
+    def __init__(self, algorithm: "Algorithm") -> None:
+        self.algorithm = algorithm
+        self.programs = Programs()
+        self._guards: Sequence[Guard] = ()  # what must hold for those programs to stand for this instance
+        self._acting_functions = ActingFunctions(algorithm)
 
     # Whose code it is.
 
     def overrides(self, method: str) -> bool:
         """Returns whether the method of this name is a user's own, rather than a built-in algorithm's."""
-        function = getattr(self, method, None)
+        function = getattr(self.algorithm, method, None)
         if method == "act" and not (
             callable(function) and len(inspect.signature(function).parameters) == len(_ACT)
         ):
             return False  # A subclass may use the name for something else.
         return function is not None and not is_ours(function)
 
-    @property
-    def declared_objectives(self) -> Mapping[str, Objective]:
-        """The `objectives`, unless a subclass uses that name for something else."""
-        declared = self.objectives
-        return (
-            declared
-            if isinstance(declared, Mapping)
-            and all(isinstance(each, Objective) for each in declared.values())
-            else {}
-        )
-
     def require_complete(self) -> None:
         """Raises `ConfigError` unless the algorithm declares all that a run needs."""
-        base = next(cls for cls in type(self).__mro__ if cls.__name__ == "Algorithm" and is_ours(cls))
+        base = next(
+            cls for cls in type(self.algorithm).__mro__ if cls.__name__ == "Algorithm" and is_ours(cls)
+        )
         inherits = {
-            name: getattr(type(self), name) is vars(base)[name] and name not in vars(self)
+            name: getattr(type(self.algorithm), name) is vars(base)[name] and name not in vars(self.algorithm)
             for name in ("explore", "loss")
         }
         lacks = {
-            "set self.model, or have build_modules": not hasattr(self, "_model_spec"),
-            "set self.wants": not hasattr(self, "wants"),
+            "set self.model, or have build_modules": not hasattr(self.algorithm, "_model_spec"),
+            "set self.wants": not hasattr(self.algorithm, "wants"),
             f"have act(self, {', '.join(_ACT)}), or explore": inherits["explore"] and not self.has_act,
             "have loss(self, model, batch), or set self.objectives": inherits["loss"]
-            and not self.declared_objectives,
+            and not objectives.declared(self.algorithm),
         }
         if missing := next((what for what, lacking in lacks.items() if lacking), None):
-            raise ConfigError(f"{type(self).__name__} must {missing}", "policy.algorithm")
+            raise ConfigError(f"{type(self.algorithm).__name__} must {missing}", "policy.algorithm")
 
     # Programs.
 
-    @property
-    def programs(self) -> Programs:
-        """What tracing has found. Without it, each function is traced when it is first run."""
-        return self._programs
-
     def adopt(self, programs: Programs) -> None:
         """Takes up what tracing an algorithm with the same settings has found."""
-        self._programs = programs
-        self._guards = guards_on(self)
+        self.programs = programs
+        self._guards = guards_on(self.algorithm)
 
     # Acting.
 
@@ -110,9 +89,9 @@ class Wiring:
     def act_method(self) -> Callable[..., Any]:
         """Its `act`, or the built-in one if a subclass uses that name for something else."""
         if self.overrides("act"):
-            return self.act  # type: ignore[no-any-return]
-        built_in = next(cls for cls in type(self).__mro__ if is_ours(cls) and "act" in vars(cls))
-        return types.MethodType(vars(built_in)["act"], self)
+            return self.algorithm.act
+        built_in = next(cls for cls in type(self.algorithm).__mro__ if is_ours(cls) and "act" in vars(cls))
+        return types.MethodType(vars(built_in)["act"], self.algorithm)
 
     @property
     def has_act(self) -> bool:
@@ -129,13 +108,16 @@ class Wiring:
                 another process, it is cheaper for it to give its outputs, and for the caller to choose from
                 those.
         """
-        in_numpy = exploring and (self.overrides("explore") or bool(getattr(self.settings, "explore", None)))
+        in_numpy = exploring and (
+            self.overrides("explore") or bool(getattr(self.algorithm.settings, "explore", None))
+        )
         if not self.overrides("act"):
             in_numpy |= not (whole and self.has_act) or self.overrides("explore") or self.overrides("greedy")
         if in_numpy:
             return Way("outputs")
         return Way(
-            "exploring" if exploring else "greedy", self.mask is not None if masked is None else masked
+            "exploring" if exploring else "greedy",
+            self.algorithm.mask is not None if masked is None else masked,
         )
 
     def acting(self, *, choosing: bool = False) -> Acting:
@@ -144,18 +126,16 @@ class Wiring:
         One for `choosing` from outputs has no weights.
         """
         spec = (
-            ModelSpec(self.model.observation, ModelSettings(), {}, (), "identity") if choosing else self.model
+            ModelSpec(self.algorithm.model.observation, ModelSettings(), {}, (), "identity")
+            if choosing
+            else self.algorithm.model
         )
-        return Acting(spec, self._acting_functions, self, self._programs, self._guards)
-
-    @functools.cached_property
-    def _acting_functions(self) -> ActingFunctions:
-        return ActingFunctions(self)
+        return Acting(spec, self._acting_functions, self.algorithm, self.programs, self._guards)
 
     @property
     def noise_fields(self) -> Fields:
         """The fields of what `draw_noise` gives."""
-        noise = self.draw_noise(Explorer(np.random.default_rng(0)), 2)
+        noise = self.algorithm.draw_noise(Explorer(np.random.default_rng(0)), 2)
         if wrong := next(
             (name for name, values in noise.items() if np.shape(values)[:1] not in ((), (2,))), None
         ):
@@ -165,22 +145,11 @@ class Wiring:
         return {name: Field("float32", np.shape(values)[1:]) for name, values in noise.items()}
 
     @functools.cached_property
-    def _chooser(self) -> Chooser:
-        return Chooser(self, make_network(self.acting(choosing=True), Backend(native=True, threads=None)))
-
-    @property
-    def recorded(self) -> Fields:
-        """The columns that a collector records when it chooses an action.
-
-        They are `choice`, the recurrent state, the outputs in `keep_outputs`, and the running return.
-        """
-        outputs = self.model.outputs
-        if unknown := set(self.settings.keep_outputs) - outputs.keys():
-            message = f"policy.keep_outputs has {', '.join(unknown)}, but acting gives {', '.join(outputs)}"
-            raise ConfigError(message, "policy.keep_outputs")
-        kept = {f"output[{name!r}]": outputs[name] for name in self.settings.keep_outputs}
-        running = {RUNNING_RETURN: Field("float32")} if "returns" in self.model.moments else {}
-        return columns.merged(self.choice, self.model.memory, kept, running)
+    def chooser(self) -> Chooser:
+        """Runs a built-in `act` on outputs that the network has given already."""
+        return Chooser(
+            self.algorithm, make_network(self.acting(choosing=True), Backend(native=True, threads=None))
+        )
 
     def require_maskable(self) -> None:
         """Raises `ConfigError` unless a mask can be applied to the network's outputs.
@@ -190,10 +159,10 @@ class Wiring:
         """
         if self.overrides("act") and self.way(exploring=True).kind != "outputs":
             return
-        name = self.model.acting[0]
-        width = self.model.widths[name]
-        logits = self.actions.logits
-        reals = self.actions.reals
+        name = self.algorithm.model.acting[0]
+        width = self.algorithm.model.widths[name]
+        logits = self.algorithm.actions.logits
+        reals = self.algorithm.actions.reals
         if width not in (logits, logits + reals, logits + 2 * reals):
             raise ConfigError(
                 f"a mask needs the first output for acting to have a column for each of {logits} choices, but"
@@ -207,29 +176,35 @@ class Wiring:
     @property
     def has_target(self) -> bool:
         """Whether there is a target network."""
-        return bool(self.keeps_target) or isinstance(self.target_update, TargetUpdate)
+        return bool(self.algorithm.keeps_target) or isinstance(self.algorithm.target_update, TargetUpdate)
 
     @property
     def update_rows(self) -> int:
         """The number of rows in a usual gradient step."""
-        return int(self.wants.rows(1) if self.wants.replayed else self.settings.batch_size)
+        return int(
+            self.algorithm.wants.rows(1)
+            if self.algorithm.wants.replayed
+            else self.algorithm.settings.batch_size
+        )
 
     def training(self) -> Training:
         """Returns what a trainer for this algorithm is built from."""
-        spec = self.model
+        spec = self.algorithm.model
         # An `update` of a user's gets NumPy arrays with a built-in loss on the default MLPs, and otherwise
         # tensors.
         default_mlp = spec.plain and spec.activation in ("relu", "tanh", "identity")
         own_loss = any(map(self.overrides, ("loss", "log_prob_and_entropy")))
         return Training(
             spec,
-            self.settings,
+            self.algorithm.settings,
             loss=self._typed_loss,
-            predict=self.predict,
+            predict=self.algorithm._predicted,
             target=self.has_target,
-            optimizers={name: objective.optimizer for name, objective in self.declared_objectives.items()},
-            owner=self,
-            programs=self._programs,
+            optimizers={
+                name: objective.optimizer for name, objective in objectives.declared(self.algorithm).items()
+            },
+            owner=self.algorithm,
+            programs=self.programs,
             guards=self._guards,
             tensors=any(map(self.overrides, _GET_DATA)) and (own_loss or not default_mlp),
             steps_together=not any(map(self.overrides, ("update", "learn"))),
@@ -239,7 +214,7 @@ class Wiring:
         """Builds each optimizer that is not simply a built-in one, so that a mistake shows at launch."""
         training = self.training()
         for group in training.spec.trained:
-            if not optimizers.named_rule(reference := training.optimizer_of(group), self.settings):
+            if not optimizers.named_rule(reference := training.optimizer_of(group), self.algorithm.settings):
                 from repertory.core.models.modules import Model
 
                 named = Model(training.spec, Seeds(0)).named_parameters()
@@ -248,18 +223,8 @@ class Wiring:
                     for name, each in named
                     if each.requires_grad and training.spec.group_of(name) == group
                 }:
-                    optimizers.TorchOptimizer(reference, self.settings, parameters)
+                    optimizers.TorchOptimizer(reference, self.algorithm.settings, parameters)
 
     def _typed_loss(self, model: Any, batch: Data) -> dict[str, Any]:
-        results: dict[str, Any] = self.loss(model, self.wants.record(batch))
+        results: dict[str, Any] = self.algorithm.loss(model, self.algorithm.wants.record(batch))
         return results
-
-    def trainer(self, backend: Backend, seeds: Seeds, team: AllReduce | None = None) -> Trainer:
-        """Builds a trainer of this algorithm's model and loss.
-
-        Args:
-            backend: Whether to train on the native kernels or in PyTorch, and on which device.
-            seeds: The source of the first weights, and of the trainer's own random numbers.
-            team: The all-reduce that joins this learner to the others, if the run has several.
-        """
-        return make_trainer(self.training(), backend, seeds, team)

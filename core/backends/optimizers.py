@@ -1,5 +1,7 @@
 """The optimizer that `policy.optimizer` names: as a rule for the native kernels, or as PyTorch's object."""
 
+import gc
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -153,6 +155,16 @@ class TorchOptimizer:
                 return None
             rules |= {names[id(parameter)]: rule for parameter in group["params"]}
         return rules
+
+    def let_go(self) -> bool:
+        """Drops PyTorch's object, unless a user's code holds it too and so may change it. Returns which."""
+        reference = weakref.ref(self.optimizer)
+        del self.optimizer, self.step
+        if reference():
+            gc.collect()
+        if held := reference():
+            self.optimizer, self.step = held, held.step
+        return held is None
 
     def state(self) -> Columns:
         """Returns a copy of each parameter's state, and of any number that has changed in a group."""

@@ -294,10 +294,10 @@ class TorchTrainer(BaseTrainer):
             norm = self._descend(groups)
             self._metric_sums.add(["grad_norm"], norm[None])
 
-    def _buffers(self) -> list[Tensor]:
+    def _buffers(self, model: Model | None = None) -> list[Tensor]:
         """Returns the buffers that are among the weights, looked up anew since a module may rebind them."""
         saved = self._mirrors["weights/"].weights.arrays
-        return [buffer for name, buffer in self._model.named_buffers() if name in saved]
+        return [buffer for name, buffer in (model or self._model).named_buffers() if name in saved]
 
     # The target, the moments and the metrics.
 
@@ -309,7 +309,7 @@ class TorchTrainer(BaseTrainer):
                 target.load_state_dict(model.state_dict())
                 return
             torch._foreach_lerp_(list(target.parameters()), list(model.parameters()), share)
-            for target_buffer, buffer in zip(target.buffers(), model.buffers(), strict=True):
+            for target_buffer, buffer in zip(self._buffers(target), self._buffers(), strict=True):
                 target_buffer.copy_(buffer)
 
     def observe(self, name: str, values: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from repertory.core import optional_packages
 from repertory.core.algorithms.base import Algorithm
@@ -63,8 +64,8 @@ class ExportedPolicy(nn.Module):
         # An algorithm that chooses in NumPy gets the default `act`, which does what the default `greedy`
         # does.
         act = (
-            self.algorithm.act_method
-            if self.algorithm.way(exploring=False).kind == "greedy"
+            self.algorithm.wiring.act_method
+            if self.algorithm.wiring.way(exploring=False).kind == "greedy"
             else self.algorithm.act_greedily
         )
         outputs = act(self.model, self.model.batch(columns)["observation"], columns.get(STATE), mask, None)
@@ -145,7 +146,13 @@ class ExportedPolicy(nn.Module):
         examples = tuple(torch.from_numpy(blank[name]) for name in self.inputs)
         rows = torch.export.Dim("rows")
         shapes = tuple({0: rows} for _ in examples)
-        program = torch.export.export(self, examples, dynamic_shapes=(shapes,))
+        # A distribution's check of its arguments is a branch on their values, which cannot be exported.
+        validating = Distribution._validate_args
+        Distribution.set_default_validate_args(False)
+        try:
+            program = torch.export.export(self, examples, dynamic_shapes=(shapes,))
+        finally:
+            Distribution.set_default_validate_args(validating)
         for node in program.graph.nodes:  # they hold the paths of this machine's source files
             node.meta.pop("stack_trace", None)
         return program

@@ -222,7 +222,7 @@ class Space:
     def blank(self, rows: int, name: str = "observation") -> Columns:
         """Allocates columns that a network can take before any observation is written to them.
 
-        They hold zeros, except that a category holds its least value.
+        They hold the value within bounds that is nearest to zero, and for a category its least value.
 
         Args:
             rows: The number of rows in each column.
@@ -230,9 +230,11 @@ class Space:
         """
         columns = allocate(self.fields(name), rows)
         for leaf in self.leaves(name):
+            low, high = leaf.space.bounds
             if leaf.space.categorical:
-                low, _ = leaf.space.bounds
                 columns[leaf.name][:] = low
+            elif (low > 0).any() or (high < 0).any():
+                columns[leaf.name][:] = np.clip(np.zeros_like(low), low, high)
         return columns
 
     def tree(self, column: Callable[[str], Any], name: str = "observation") -> Any:

@@ -67,6 +67,9 @@ def unshared(build: Callable[[], _Built]) -> _Built:
     has_old_parameter = any(id(parameter) not in new_parameters for parameter in parameters)
     has_old_part = any(id(part) in _first_modes for part in parts)
     for part in parts:
+        if isinstance(part, nn.TransformerEncoder):
+            # Otherwise it gives padded tokens other outputs in acting than in training.
+            part.use_nested_tensor = False
         if id(part) not in _first_modes:
             _first_modes[id(part)] = part.training
             weakref.finalize(part, _first_modes.pop, id(part), None)

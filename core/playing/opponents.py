@@ -66,10 +66,10 @@ class _NetworkLanes:
     def __init__(self, policy: NetworkPolicy, lanes: Lanes) -> None:
         self._policy = policy
         self._batch_policy = BatchPolicy(policy.algorithm, lanes, whole=policy.network.native)
-        way = policy.algorithm.way(
+        way = policy.algorithm.wiring.way(
             exploring=policy.sample, masked=lanes.mask is not None, whole=policy.network.native
         )
-        self._outputs = columns.allocate(policy.algorithm.acting().functions[way].outputs, lanes.count)
+        self._outputs = columns.allocate(policy.algorithm.wiring.acting().functions[way].outputs, lanes.count)
         self.stepped = self._batch_policy.stepped
 
     def act(self, rows: Array) -> Array:

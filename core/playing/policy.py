@@ -62,7 +62,9 @@ class BatchPolicy:
             function = user_code.resolve(reference, "policy.explore")
             self._explore = functools.partial(self._explore_by, function)
         # A user's code may ignore the mask, so its choices are checked.
-        self._user_chooses = bool(reference) or any(map(algorithm.overrides, ("act", "explore", "greedy")))
+        self._user_chooses = bool(reference) or any(
+            map(algorithm.wiring.overrides, ("act", "explore", "greedy"))
+        )
         self._custom_model = model.settings.custom
         self.mask = lanes.mask
         self._calls: dict[
@@ -88,10 +90,10 @@ class BatchPolicy:
         return way, inputs
 
     def _first_call(self, exploring: bool, masked: bool) -> tuple[Way, Columns]:
-        way = self.algorithm.way(exploring=exploring, masked=masked, whole=self._whole)
+        way = self.algorithm.wiring.way(exploring=exploring, masked=masked, whole=self._whole)
         if masked:
-            self.algorithm.require_maskable()
-        fields = self.algorithm.acting().functions[way].inputs
+            self.algorithm.wiring.require_maskable()
+        fields = self.algorithm.wiring.acting().functions[way].inputs
         others = {name: field for name, field in fields.items() if name not in self._seen}
         self._calls[exploring, masked] = way, self._seen | columns.allocate(others, self.lanes.count)
         return self._calls[exploring, masked]
@@ -153,7 +155,7 @@ class BatchPolicy:
 
     def _explore_by(self, function: Any, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         """Explores with the function that `policy.explore` names."""
-        if self.algorithm.overrides("explore"):  # it may record more columns than the action
+        if self.algorithm.wiring.overrides("explore"):  # it may record more columns than the action
             self.algorithm.explore(outputs, choice, explorer)
         chosen = np.asarray(function(outputs, explorer))
         low, high = self.algorithm.actions.limits["action"]
@@ -201,7 +203,7 @@ class NetworkPolicy:
 
         The policy explores as at the end of every schedule.
         """
-        network = make_network(algorithm.acting(), backend)
+        network = make_network(algorithm.wiring.acting(), backend)
         if isinstance(weights, dict):
             network.weights.assign(weights)
         elif weights is not None:
@@ -282,7 +284,7 @@ class Policy:
             writer.write(observation, 0)
         batch_policy.mask = self._lanes.mask
         if mask is not None:
-            self._member.algorithm.require_maskable()
+            self._member.algorithm.wiring.require_maskable()
             try:
                 flags = masks.flags(actions.space, mask, "this one")
             except ValueError as error:

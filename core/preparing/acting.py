@@ -1,6 +1,7 @@
 """Traces an algorithm's acting, for any number of rows."""
 
 import dataclasses
+import textwrap
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -9,8 +10,8 @@ from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.backends.interface import Programs
 from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel
-from repertory.core.backends.native.network import NativeNetwork, RowRunner, with_results
-from repertory.core.data.columns import Columns
+from repertory.core.backends.native.network import MOST_ROWS, NativeNetwork, RowRunner, with_results
+from repertory.core.data.columns import Columns, nbytes
 from repertory.core.errors import UsageError
 from repertory.core.preparing import samples
 from repertory.core.preparing.rehearsal import Rehearsal
@@ -21,6 +22,7 @@ from repertory.core.seeds import Seeds
 from repertory.core.tracing.function import COLUMN, Runtime
 from repertory.core.tracing.watcher import sharing_modules
 
+_MOST_BYTES = 1 << 22  # of the inputs of one trace
 _USUAL_ROWS = 8  # at which the two backends' times are compared
 
 
@@ -33,7 +35,7 @@ def trace_acting(algorithm: Algorithm, ways: Sequence[Way], *, built_in: bool) -
         for way in ways:
             choosing = way.kind == "choosing"
             if choosing not in runners:
-                acting = algorithm.acting(choosing=choosing)._replace(programs=Programs())
+                acting = algorithm.wiring.acting(choosing=choosing)._replace(programs=Programs())
                 model = FlatModel(acting.spec, acting.owner, seeds=Seeds(0))
                 runners[choosing] = NativeNetwork(acting, Runtime(), model=model).runner
                 programs = programs if choosing else Programs(weights=model.parts[WEIGHTS].fields)
@@ -70,13 +72,14 @@ def _trace(
     except (UntraceableError, UsageError):
         raise
     except Exception as error:
-        raise UntraceableError(f"an error on made-up observations ({type(error).__name__})") from None
+        text = textwrap.shorten(f"{type(error).__name__}: {error}", 120)
+        raise UntraceableError(f"an error on made-up observations ({text})") from None
 
 
 def _trace_on(
     rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, built_in: bool, *, blank: bool
 ) -> ScalableProgram:
-    function = algorithm.acting().functions[way]
+    function = algorithm.wiring.acting().functions[way]
     rng = np.random.default_rng(0)
 
     def columns_of(rows: int) -> Columns:
@@ -85,14 +88,20 @@ def _trace_on(
 
     first = len(rehearsal.traces)
     try:
-        program = rehearsal.scalable(runner.traced, way, columns_of)
+        # A user's code may take another branch for many rows.
+        many = not built_in and nbytes(function.inputs, MOST_ROWS) <= _MOST_BYTES
+        program = rehearsal.scalable(runner.traced, way, columns_of, also=(MOST_ROWS,) * many)
     finally:
         for trace in rehearsal.traces[first:]:
             if effect := trace.lasting_effect(spared=COLUMN):
                 raise UntraceableError(f"{effect} while acting")
     if not built_in and way.kind != "choosing":
         # Actions alone may not show it, if an untrained model always takes the same one.
-        ways = [way, Way("outputs")] if algorithm.model.acting and not algorithm.overrides("act") else [way]
+        ways = (
+            [way, Way("outputs")]
+            if algorithm.model.acting and not algorithm.wiring.overrides("act")
+            else [way]
+        )
         if any(_mixes_rows(algorithm, runner, each, rng, blank=blank) for each in ways):
             raise UntraceableError("an output that depends on the other rows of its batch")
     return program
@@ -102,7 +111,7 @@ def _mixes_rows(
     algorithm: Algorithm, runner: RowRunner, way: Way, rng: np.random.Generator, *, blank: bool
 ) -> bool:
     """Returns whether rows give other results in PyTorch by themselves than they do together."""
-    function = algorithm.acting().functions[way]
+    function = algorithm.wiring.acting().functions[way]
     inputs = samples.rows_of(algorithm, function.inputs, _USUAL_ROWS, rng, blank=blank)
 
     def results_of(start: int, rows: int) -> Columns:

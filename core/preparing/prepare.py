@@ -46,9 +46,8 @@ def for_training(algorithm: Algorithm, step: Fields) -> Programs:
         from repertory.core.preparing.training import trace_training
 
         programs = for_acting(algorithm)
-        if programs.acting_obstacle and not algorithm.overrides(
-            "act"
-        ):  # An update runs the model as acting does.
+        # An update runs the model as acting does.
+        if programs.acting_obstacle and not algorithm.wiring.overrides("act"):
             return dataclasses.replace(programs, training_obstacle=programs.acting_obstacle)
         with _tracing():
             return trace_training(twin or algorithm, step, programs, built_in=bool(twin))
@@ -58,14 +57,14 @@ def for_training(algorithm: Algorithm, step: Fields) -> Programs:
 
 def _ways(algorithm: Algorithm) -> list[Way]:
     """Returns the ways in which a run may act, the exploring one last."""
-    ways = [algorithm.way(exploring=False), algorithm.way(exploring=True)]
+    ways = [algorithm.wiring.way(exploring=False), algorithm.wiring.way(exploring=True)]
     if built_in_twin(algorithm):  # For a user's code, the learner traces what its inference needs by itself.
         ways.insert(0, Way("outputs"))
     return list(dict.fromkeys([*_choosing(algorithm), *ways]))
 
 
 def _choosing(algorithm: Algorithm) -> list[Way]:
-    return [Way("choosing")] if algorithm.has_act and not algorithm.overrides("act") else []
+    return [Way("choosing")] if algorithm.wiring.has_act and not algorithm.wiring.overrides("act") else []
 
 
 @contextlib.contextmanager
@@ -79,6 +78,6 @@ def _tracing() -> Iterator[None]:
 
 def acting_backend(algorithm: Algorithm, native: bool | str) -> Backend:
     """Readies an algorithm to act in this process, and returns its backend. `native` is `learner.native`."""
-    if native is not False and algorithm.programs.weights is None:
-        algorithm.adopt(for_acting(algorithm))
-    return Backend(algorithm.programs.acts_natively(native), threads=None)
+    if native is not False and algorithm.wiring.programs.weights is None:
+        algorithm.wiring.adopt(for_acting(algorithm))
+    return Backend(algorithm.wiring.programs.acts_natively(native), threads=None)

@@ -33,7 +33,7 @@ class Rehearsal:
     @contextlib.contextmanager
     def undoable(self, *roots: Any) -> Iterator[None]:
         """Runs a user's code, and stops it short of anything that could not be taken back."""
-        watcher = Watcher(roots, rehearsing=True)
+        watcher = Watcher(roots, rehearsing=True, recorded=False)
         self._undoing.callback(watcher.state.restore)
         with watcher.watching():
             yield
@@ -67,14 +67,16 @@ class Rehearsal:
         signature: Hashable,
         columns_of: Callable[[int], Columns],
         unit: int = 1,
+        also: tuple[int, ...] = (),
     ) -> ScalableProgram:
         """Returns a program for any multiple of `unit` rows.
 
-        `columns_of` makes the columns of so many rows.
+        `columns_of` makes the columns of so many rows. The program is also held to traces at `also` rows.
         """
-        counts = [unit * rows for rows in TRACED_ROWS]
+        counts = [unit * rows for rows in (*TRACED_ROWS, *also)]
         traces = [
-            self.trace(function, signature, columns_of(rows), check=rows == counts[-1]) for rows in counts
+            self.trace(function, signature, columns_of(rows), check=rows == unit * TRACED_ROWS[-1])
+            for rows in counts
         ]
         with unwatched():
             return ScalableProgram(counts, [trace.program for trace in traces])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from repertory.core.algorithms import objectives
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.algorithms.context import Batch
 from repertory.core.backends.interface import Backend, Programs, Training
@@ -42,14 +43,14 @@ def trace_training(algorithm: Algorithm, step: Fields, programs: Programs, *, bu
     wants = algorithm.wants
     rows = wants.rows(_BATCHES if wants.replayed else 1)
     if not built_in and (rows > _MOST_ROWS or column_sizes.nbytes(wants.fields(step), rows) > _MOST_BYTES):
-        return programs
+        return dataclasses.replace(programs, training_obstacle=programs.acting_obstacle)
     with Rehearsal() as rehearsal:
-        trainer = _RehearsingTrainer(
-            algorithm.training()._replace(programs=Programs()), rehearsal, scalable=built_in
-        )
         try:
+            trainer = _RehearsingTrainer(
+                algorithm.wiring.training()._replace(programs=Programs()), rehearsal, scalable=built_in
+            )
             _rehearse(algorithm, trainer, step, rehearsal)
-            times = trainer.slowest(algorithm.update_rows)
+            times = trainer.slowest(algorithm.wiring.update_rows)
         except UntraceableError as error:
             return dataclasses.replace(programs, training_obstacle=str(error))
     return dataclasses.replace(
@@ -101,7 +102,7 @@ def _update(owner: Any, algorithm: Algorithm, trainer: "_RehearsingTrainer", ste
         owner.digest(algorithm, trainer, batch, np.zeros(trainer.weights().bytes.size, np.float32))
         return
     # Each objective is due in the first update, and each is due alone, if it ever is, at its own `every`.
-    periods = {objective.every or 0 for objective in algorithm.declared_objectives.values()}
+    periods = {objective.every or 0 for objective in objectives.declared(algorithm).values()}
     for trainer.updates in sorted({0, 1, *periods}):
         for _ in itertools.islice(owner.update(algorithm, trainer, batch), _MOST_STEPS):
             pass

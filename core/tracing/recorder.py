@@ -29,6 +29,8 @@ _STATISTICS = {
     "native_batch_norm": (3, 4)
 }  # It writes to these arguments, though its schema does not say so.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_PYTHON = torch._C.DispatchKey.Python
+_READS = (Tensor.__float__, Tensor.__int__, Tensor.__index__, Tensor.__bool__)
 _UNDECLARED_VIEWS = ("unsafe_split", "unsafe_split_with_sizes", "_unsafe_view")
 _MOST_DEPTH = 12  # of decompositions within decompositions
 
@@ -98,7 +100,8 @@ class Recorder(TorchDispatchMode):
 
     def refuse(self, what: str, where: str | None = None) -> None:
         self._refused = True
-        self._refuse(f"{what}, at {where or self._where}")
+        where = where or self._where
+        self._refuse(f"{what}, at {where}" if where else what)
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -326,9 +329,12 @@ class _Functions(TorchFunctionMode):
                 return args[0].new_zeros(*args[0].shape, count).scatter_(-1, args[0][..., None], 1)
         if function in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor):
             data = args[-1] if args else kwargs.get("data")
-            if isinstance(data, list | tuple) and _tensors(data):
-                self._refuse(
-                    "a tensor made from a list of tensors, in place of torch.stack",
-                    origins.running_line(sys._getframe()),
-                )
+            unrecorded = isinstance(data, list | tuple) and bool(_tensors(data))
+        else:  # A constructor such as FloatTensor turns the recorder off while it reads a list.
+            unrecorded = function in _READS and torch._C._dispatch_tls_is_dispatch_key_excluded(_PYTHON)
+        if unrecorded:
+            self._refuse(
+                "a tensor made from a list of tensors, in place of torch.stack",
+                origins.running_line(sys._getframe()),
+            )
         return function(*args, **kwargs)

@@ -64,12 +64,8 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-_MACHINERY = (
-    "_programs",
-    "_guards",
-    "_acting_functions",
-    "_chooser",
-)  # what an algorithm holds for the runtime
+_MACHINERY = "wiring"  # what an algorithm holds for the runtime
+_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _MOST_ARRAY_BYTES = 1 << 16  # A guard compares a NumPy array's bytes before every run.
 _POINTER = np.dtype(np.intp).itemsize
 
@@ -79,16 +75,20 @@ class PythonState:
 
     Args:
         refuse: Is told of anything reached that can change without a guard seeing it.
+        copies_tensors: Whether `restore` must put back the values of tensors too.
 
     Attributes:
         guards: What must hold for the code to do the same again.
         mutable: The objects with guards on them, by their ids.
     """
 
-    def __init__(self, refuse: Callable[[str], None]) -> None:
+    def __init__(self, refuse: Callable[[str], None], *, copies_tensors: bool = False) -> None:
         self.guards: list[Guard] = []
         self.mutable: dict[int, Any] = {}
         self._refuse = refuse
+        self._copies_tensors = copies_tensors
+        self._tensor_restorers: list[Callable[[], object]] = []
+        self._without_gradient: list[tuple[Any, Origin]] = []
         self._origins: dict[Guard, Origin] = {}
         self._restorers: dict[Guard, Callable[[], object]] = {}
         self._seen: dict[int, Any] = {}
@@ -138,7 +138,7 @@ class PythonState:
     def _follow(self, namespace: dict[str, Any], ours: bool) -> None:
         for name in list(namespace):
             where = self._names.get(name, self._own_names.get(name) if ours else None)
-            if where is None and not name.startswith(("__", "_abc_")) and not (ours and name in _MACHINERY):
+            if where is None and not name.startswith(("__", "_abc_")) and not (ours and name == _MACHINERY):
                 where = self._any_name
             if where is not None:
                 self.entry(namespace, name, where)
@@ -245,11 +245,7 @@ class PythonState:
         ):
             return
         if isinstance(value, torch.Tensor):
-            self._add(guards.reading(value, torch.Tensor.data_ptr), origin)
-            self._add(guards.reading(value, operator.attrgetter("requires_grad")), origin)
-            if value.requires_grad:
-                self._add(guards.reading(value, operator.attrgetter("_backward_hooks")), origin)
-                self.reach(value._backward_hooks, origin)
+            self._tensor(value, origin)
             return
         if isinstance(value, dict):
             copy = self._copies[id(value)] = dict(value)
@@ -271,6 +267,23 @@ class PythonState:
         if cls.__dictoffset__ and cls is not collections.OrderedDict:
             self._attributes(value, origin)
 
+    def _tensor(self, tensor: Any, origin: Origin) -> None:
+        """Guards all of a tensor but its values, which a program reads afresh."""
+        if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+            self._opaque("a sparse or special tensor", origin)
+            return
+        self._add(guards.reading(tensor, type(tensor).data_ptr), origin)
+        self._add(guards.reading(tensor, operator.attrgetter("requires_grad")), origin)
+        self._namespace(vars(tensor), origin)
+        for name in (*_TENSOR_HOOKS, *["grad"] * tensor.is_leaf) if tensor.requires_grad else ():
+            guard = guards.reading(tensor, operator.attrgetter(name))
+            self._add(guard, origin, functools.partial(setattr, tensor, name, guard.expected))
+            self.reach(guard.expected, origin)
+            if name == "grad" and guard.expected is None:
+                self._without_gradient.append((tensor, origin))
+        if self._copies_tensors:
+            self._tensor_restorers.append(_restorer_of(tensor))
+
     def _attributes(self, value: Any, origin: Origin) -> None:
         """Guards an object's attributes.
 
@@ -280,9 +293,12 @@ class PythonState:
         read_by_torch = any(cls.__module__.startswith("torch.") for cls in type(value).__mro__)
         self._namespace(namespace, origin, ours=_is_ours(type(value)), whole=read_by_torch)
         if isinstance(value, sys.modules["torch"].nn.Module):
+            layer = sum(cls.__module__.startswith("torch.") for cls in type(value).__mro__) > 1
             for name, part in list(namespace.items()):
-                if name in ("_modules", "_parameters", "_buffers") or name.endswith(
-                    ("ward_hooks", "ward_pre_hooks")
+                if (
+                    name in ("_modules", "_parameters", "_buffers")
+                    or name.endswith(("ward_hooks", "ward_pre_hooks"))
+                    or (layer and not name.startswith("_"))
                 ):
                     self.reach(part, origin)
         elif read_by_torch:
@@ -307,11 +323,20 @@ class PythonState:
             where = self._names.get(name, where)
         return f"a change to {name}" + (f", at {where}" if where else "")
 
+    def stray_gradient(self) -> str | None:
+        """Names a tensor that has been given a gradient, and left with it for the user's code to apply."""
+        for tensor, (name, where) in self._without_gradient:
+            if tensor.grad is not None:
+                return f"a gradient for {name}, which is no part of the model, at {where}"
+        return None
+
     def restore(self) -> None:
         """Puts back whatever has changed since it was guarded."""
         for guard, restore in reversed(self._restorers.items()):
             if guards.first_broken([guard]):
                 restore()
+        for restore in self._tensor_restorers:
+            restore()
 
     def _put_all_back(self, namespace: dict[str, Any], before: dict[str, Any]) -> None:
         for name in {**namespace, **before}:
@@ -329,6 +354,21 @@ class PythonState:
             del namespace[name]
         else:
             namespace[name] = value
+
+
+def _restorer_of(tensor: Any) -> Callable[[], None]:
+    """Returns a function that gives a tensor its present memory and values again."""
+    data = tensor.data
+    memory = data.new_empty(0, dtype=sys.modules["torch"].uint8).set_(data.untyped_storage())
+    saved = memory.clone()
+
+    def restore() -> None:
+        if tensor.data_ptr() != data.data_ptr():
+            tensor.data = data
+        if not memory.equal(saved):  # It may be read-only.
+            memory.copy_(saved)
+
+    return restore
 
 
 def _is_ours(cls: type) -> bool:

@@ -55,8 +55,9 @@ class Trace:
         self.program = recorder.program(returned)
         self.draws = recorder.draws
         changed = self.watcher.state.change() or ("an import" if self.watcher.unsettled else None)
-        self.problem = self.watcher.problem or changed
-        self.passing = not self.watcher.problem
+        lasting = self.watcher.problem or self.watcher.state.stray_gradient()
+        self.problem = lasting or changed
+        self.passing = not lasting
 
     def lasting_effect(self, spared: str) -> str | None:
         """Names a random draw, or a change to a lasting tensor whose slot does not start with `spared`."""

@@ -26,6 +26,7 @@ _COMPUTED_NAMES = {
     "attrgetter",
     "__getattribute__",
 }
+_READ_ALL_FIELDS = ("dataclasses", "pydantic", "copy", "inspect")  # trusted, but they compute names too
 _IMPURE_BUILTINS = {"print", "open", "input", "exec", "eval", "globals", "breakpoint"}
 # With these, a tensor's values reach Python without passing through an operation.
 _ESCAPES = {"numpy", "tolist", "data_ptr", "untyped_storage", "apply_", "map_"}
@@ -44,6 +45,7 @@ class Watcher:
     Args:
         roots: The objects that the call starts from.
         rehearsing: Whether to raise `Stopped` at the first problem. Otherwise the call goes on as it would.
+        recorded: Whether a recorder notes what the call overwrites in tensors. If not, they are copied.
 
     Attributes:
         state: The guards.
@@ -52,14 +54,14 @@ class Watcher:
         modules: The names of the users' modules whose code ran.
     """
 
-    def __init__(self, roots: Iterable[Any], *, rehearsing: bool) -> None:
+    def __init__(self, roots: Iterable[Any], *, rehearsing: bool, recorded: bool = True) -> None:
         self.problem: str | None = None
         self.unsettled = False
         self.modules: set[str] = set()
-        self.state = PythonState(self.refuse)
+        self.state = PythonState(self.refuse, copies_tensors=not recorded)
         self._roots = roots
         self._rehearsing = rehearsing
-        self._looked_at: set[CodeType] = set()
+        self._looked_at: dict[tuple[int, int], CodeType] = {}  # by the ids of the code and its globals
         self._aside: FrameType | None = None  # an import or a signal's handler, which is no part of the call
         self._handlers = _signal_handlers()
         self._torch = sys.modules["torch"]
@@ -100,8 +102,11 @@ class Watcher:
                 self.refuse(
                     f"a call of {module}.{frame.f_code.co_name}, at {origins.running_line(frame.f_back)}"
                 )
-        elif frame.f_code not in self._looked_at:
-            self._looked_at.add(frame.f_code)
+        elif module.partition(".")[0] in _READ_ALL_FIELDS:
+            if frame.f_back and origins.is_users(origins.module_of(frame.f_back)):
+                self.state.mention_any(origins.running_line(frame.f_back))
+        elif (key := (id(frame.f_code), id(frame.f_globals))) not in self._looked_at:
+            self._looked_at[key] = frame.f_code
             if not origins.is_trusted(module):
                 self._look_at(frame.f_code, frame.f_globals)
             if origins.is_users(module):

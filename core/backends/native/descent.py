@@ -86,7 +86,7 @@ class Descent:
             optimizer = optimizers.TorchOptimizer(
                 reference, training.settings, {name: parameters[name] for name in names}
             )
-            if (rules := optimizer.rules()) is None:
+            if (rules := optimizer.rules()) is None or not optimizer.let_go():
                 self.in_pytorch[group] = optimizer
             else:
                 self._rules |= rules
@@ -136,7 +136,8 @@ class Descent:
             )
             gradient, *moments = (builder.slot(slot, "float32", *place) for slot in (GRADIENT, *rule.moments))
             step = steps.narrow(0, self._numbers[name], 1)
-            _STEPS[rule.kind](
+            descend: Callable[..., None] = _STEPS[rule.kind]
+            descend(
                 builder.slot(WEIGHTS, "float32", *weights),
                 gradient,
                 moments,
@@ -297,4 +298,4 @@ def _sgd(
     weights.assign(direction.apply("multiply_add", -rate.to("float32"), weights))
 
 
-_STEPS: dict[str, Callable[..., None]] = {"adam": _adam, "rmsprop": _rmsprop, "sgd": _sgd}
+_STEPS: dict[str, Any] = {"adam": _adam, "rmsprop": _rmsprop, "sgd": _sgd}

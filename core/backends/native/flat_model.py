@@ -1,5 +1,6 @@
 """A model whose weights are flat NumPy arrays, which programs and a PyTorch module share."""
 
+import collections
 import copy
 import functools
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import numpy as np
 from repertory.core.data.columns import Array, Fields
 from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights
+from repertory.core.programs.program import UntraceableError
 from repertory.core.seeds import Seeds
 
 WEIGHTS = "weights/"  # These name slots, and are also the prefixes in a saved state.
@@ -23,6 +25,23 @@ def weight_fields(spec: ModelSpec) -> Fields:
     from repertory.core.models.modules import Model
 
     return Model(spec, Seeds(0)).fields()
+
+
+def _require_separate(module: Any) -> None:
+    """Raises `UntraceableError` if a weight shares memory with another tensor, which moving it would undo."""
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    holders: dict[int, dict[int, str]] = collections.defaultdict(dict)  # names by ids, by their storage
+    for path, part in module.named_modules():
+        for name, value in {**vars(part), **part._parameters, **part._buffers}.items():
+            for tensor in () if name in ("_parameters", "_buffers") else tree_leaves(value):
+                if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
+                    holders[tensor.untyped_storage()._cdata].setdefault(id(tensor), f"{path}.{name}")
+    for weight in module.state_dict().values():
+        first, *others = holders.get(weight.untyped_storage()._cdata, {0: ""}).values()
+        if others:
+            raise UntraceableError(f"memory that is shared between {first} and {others[0]}")
 
 
 class _Home(NamedTuple):
@@ -98,6 +117,7 @@ class FlatModel:
         if self._threads:
             set_threads(self._threads)
         module = Model(self._spec, Seeds(0)) if self._built is None else self._built
+        _require_separate(module)
         modules = {WEIGHTS: module}
         if TARGET in self.parts:
             with torch.no_grad():
@@ -147,13 +167,22 @@ class FlatModel:
         return self._tensors[key]
 
     def settle(self) -> None:
-        """Takes the value of any tensor that a user's code has replaced, and puts the old tensor back."""
-        for holder, key, tensor, memory in self._homes:
-            present = holder[key]
-            if present is not tensor or tensor.data_ptr() != memory.data_ptr():
-                memory.copy_(present.detach())
-                tensor.data = memory
-                holder[key] = tensor
+        """Takes the value of any tensor that a user's code has replaced, and puts the old tensor back.
+
+        Raises:
+            UntraceableError: The new tensor has another dtype.
+        """
+        replaced = [
+            (home, home.holder[home.key].detach().clone())  # It may be another of the model's tensors.
+            for home in self._homes
+            if home.holder[home.key] is not home.tensor or home.tensor.data_ptr() != home.memory.data_ptr()
+        ]
+        for (holder, key, tensor, memory), values in replaced:
+            if values.dtype != memory.dtype:
+                raise UntraceableError(f"a change of the model's {key} from {memory.dtype} to {values.dtype}")
+            memory.copy_(values)
+            tensor.data = memory
+            holder[key] = tensor
 
     def weights(self, slot: str = WEIGHTS) -> Weights:
         """Returns a slot's weights, with a tensor that has two names under both."""

@@ -15,7 +15,7 @@ from repertory.core.tracing.function import Runtime, TracedFunction
 from repertory.native.machine.guards import Guard
 
 RESULT = "result:"  # what sets the name of a result's column apart from those of the inputs
-_MOST_ROWS = 256  # in one run, so that their activations stay in cache
+MOST_ROWS = 256  # in one run, so that their activations stay in cache
 _OWN_SIZES = 3  # So many numbers of rows get programs of their own. Any other is made up of powers of two.
 
 
@@ -72,10 +72,10 @@ class RowRunner:
         columns, results = with_results(inputs, self._functions[signature].outputs, rows)
         size = rows
         if rows not in self._sizes:
-            if len(self._sizes) < _OWN_SIZES and rows <= _MOST_ROWS:
+            if len(self._sizes) < _OWN_SIZES and rows <= MOST_ROWS:
                 self._sizes.add(rows)
             else:
-                size = min(1 << rows.bit_length() >> 1, _MOST_ROWS)
+                size = min(1 << rows.bit_length() >> 1, MOST_ROWS)
         start = 0
         while start < rows:
             if (

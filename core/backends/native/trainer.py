@@ -72,6 +72,7 @@ class NativeTrainer(BaseTrainer):
             model.roots()  # This imports PyTorch now, and not in the middle of the first update.
         self._descent = Descent(training, model, self.runtime)
         self._scalars = model.arrays[_SCALARS] = np.zeros(_MOST_SCALARS, np.float32)
+        self._scalar_places: dict[str, int] = {}  # A scalar stays in the batches until it is set again.
         self._finite = [
             model.arrays[WEIGHTS][4 * first : 4 * (first + size)].view(np.float32)
             for first, size in model.parts[WEIGHTS].spans(model.parameters)
@@ -151,8 +152,6 @@ class NativeTrainer(BaseTrainer):
             for name, parameter in model.module.named_parameters()
             if name in descent.gradient.arrays
         }
-        for parameter in parameters.values():
-            parameter.grad = None
         with torch.enable_grad():
             results = self._run_loss(model.module, tensors, scalars, signature.groups)
             results["loss"].backward()
@@ -160,6 +159,7 @@ class NativeTrainer(BaseTrainer):
             having = tuple(name for name, parameter in parameters.items() if parameter.grad is not None)
             for name in having:
                 model.tensor(GRADIENT, descent.gradient.arrays[name]).copy_(parameters[name].grad.to_dense())
+            model.module.zero_grad()
             if "priority" in results:
                 tensors["priority"].copy_(results.pop("priority"))
             metrics = model.tensor(METRICS, descent.metrics)
@@ -185,9 +185,9 @@ class NativeTrainer(BaseTrainer):
 
     def _signature(self, data: Data, groups: tuple[str, ...], scalars: Mapping[str, float]) -> Gradient:
         """Writes the scalars to their slot, and returns the signature of the loss."""
-        for index, value in enumerate(scalars.values()):
-            self._scalars[index] = value
-        return Gradient(groups, tuple(scalars), frozenset(data))
+        for name, value in scalars.items():
+            self._scalars[self._scalar_places.setdefault(name, len(self._scalar_places))] = value
+        return Gradient(groups, tuple(self._scalar_places), frozenset(data))
 
     def _tally(self, groups: tuple[str, ...], outcome: Outcome) -> tuple[Routine, ...]:
         key = (groups, outcome)

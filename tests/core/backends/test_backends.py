@@ -96,7 +96,7 @@ def test_acting_matches_pytorch(observation):
     weights["constants.log_std"][:] = -1, 2
     outputs = []
     for backend in (NATIVE, TORCH):
-        network = make_network(algorithm.acting(), backend)
+        network = make_network(algorithm.wiring.acting(), backend)
         network.weights.assign(weights)
         network.refresh()
         outputs.append(network(Way("outputs"), observations(algorithm.spaces.observation, 5, 0)))
@@ -242,7 +242,8 @@ def test_a_gpu_trains_as_the_cpu_does(case, graphs):
 def test_captured_inference_follows_new_weights():
     algorithm = make(DQN_)
     networks = [
-        make_network(algorithm.acting(), backend) for backend in (Backend(False, "cuda", graphs=True), TORCH)
+        make_network(algorithm.wiring.acting(), backend)
+        for backend in (Backend(False, "cuda", graphs=True), TORCH)
     ]
     for seed, rows in enumerate([3, 4, 9] * 5):
         for network in networks:

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete
 from torch import nn
 
 from repertory.core.backends.interface import Backend
+from repertory.core.checkpoints.export import ExportedPolicy
 from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.preparing import cache, prepare
 from repertory.core.seeds import Seeds
@@ -189,7 +191,7 @@ class TestTheCache:
 
     def programs(self, **policy):
         algorithm = make(self.POLICY | policy)
-        algorithm.adopt(prepare.for_training(algorithm, step_fields(algorithm)))
+        algorithm.wiring.adopt(prepare.for_training(algorithm, step_fields(algorithm)))
         return algorithm
 
     def test_its_programs_train_as_pytorch_does_without_any_tracing(self, monkeypatch):
@@ -207,13 +209,41 @@ class TestTheCache:
         files = set(cache.folder().iterdir())
         loss = PPO.loss
         monkeypatch.setattr(PPO, "loss", lambda *arguments: loss(*arguments), raising=False)
-        assert not self.programs(entropy=0.2).programs.ready_to_train
+        assert not self.programs(entropy=0.2).wiring.programs.ready_to_train
         assert len(files) == 4 and set(cache.folder().iterdir()) == files
 
     def test_a_damaged_file_or_a_folder_that_cannot_be_written_costs_only_time(self, monkeypatch):
         self.programs()
         for path in cache.folder().iterdir():
             path.write_bytes(path.read_bytes()[:100])
-        assert self.programs().programs.ready_to_train
+        assert self.programs().wiring.programs.ready_to_train
         monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
-        assert self.programs().programs.ready_to_train
+        assert self.programs().wiring.programs.ready_to_train
+
+
+class Padded(nn.Module):
+    """It needs at least one token in a row, as its space promises, and its outputs see the padded ones."""
+
+    def __init__(self, space, outputs):
+        super().__init__()
+        self.layers = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), 1)
+
+    def forward(self, observation):
+        padding = torch.arange(3) >= observation["count"]
+        logits = self.layers(observation["tokens"], src_key_padding_mask=padding)[..., 0]
+        return torch.distributions.Categorical(logits=logits).probs
+
+
+def test_a_padded_transformer_is_native_acts_as_it_trains_and_exports(tmp_path):
+    space = Dict({"count": Box(1, 3, (1,), np.int64), "tokens": Box(-1, 1, (3, 4))})
+    algorithm = make({"algorithm": "dqn", "batch_size": 13, "model": {"factory": Padded}}, space, Discrete(3))
+    assert algorithm.spaces.observation.blank(1)["observation['count']"] == 1
+    assert prepare.for_training(algorithm, step_fields(algorithm)).training_obstacle is None
+    policy = ExportedPolicy(algorithm, algorithm.trainer(Backend(True), Seeds(0)).weights().arrays)
+    observation = {"count": torch.tensor([[1], [2]]), "tokens": torch.rand(2, 3, 4)}
+    with torch.no_grad():
+        acting = policy.model(observation)["q"]
+    policy.save(tmp_path / "policy.pt2")
+    (actions,) = torch.export.load(tmp_path / "policy.pt2").module()(*observation.values())
+    assert actions.tolist() == acting.argmax(1).tolist()
+    torch.testing.assert_close(policy.model.train()(observation)["q"], acting)

@@ -1,5 +1,6 @@
 """Code that depends on Python's state trains as it does in eager PyTorch, whether or not it can stay native."""
 
+import dataclasses
 import itertools
 import random
 import sys
@@ -11,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 
+from repertory.core.algorithms.dqn import DQN
 from repertory.core.backends.interface import Backend
 from repertory.core.preparing import prepare
 from repertory.core.seeds import Seeds
@@ -347,6 +349,86 @@ class Tied(Model):
         return q + self.again(torch.cat([q, q], 1))
 
 
+@dataclasses.dataclass
+class Options:
+    gain: float = 1.0
+
+
+class FieldsReadByALibrary(Model):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.options = Options()
+
+    def change(self, q):
+        return q * sum(dataclasses.astuple(self.options))
+
+    def between(self, number):
+        self.options.gain = 3.0 if number > 3 else 1.0
+
+
+def reverse_gradient(parameter):
+    parameter.grad.neg_()
+
+
+class TensorsAttributeSetLater(Model):
+    def change(self, q):
+        return q * self.linear.weight.gain if "gain" in vars(self.linear.weight) else q
+
+    def between(self, number):
+        if number == 4:
+            self.linear.weight.gain = 3.0
+        if number == 6:
+            self.linear.bias.register_post_accumulate_grad_hook(reverse_gradient)
+
+
+class LayersFunctionChangedLater(Model):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        gain = 1.0
+
+        def between(number):
+            nonlocal gain
+            gain = 3.0 if number > 3 else 1.0
+
+        self.between = between
+        self.layer = nn.TransformerEncoderLayer(3, 1, 4, 0, lambda x: gain * x, bias=False)
+
+    def change(self, q):
+        return q + self.layer._ff_block(q)
+
+
+class OldConstructor(Eager):
+    reason = "list of tensors"
+
+    def change(self, q):
+        return q + torch.FloatTensor([self.mean[0], 1, 2])
+
+    def between(self, number):
+        self.mean.fill_(number)
+
+
+class Sparse(Eager):
+    reason = "sparse"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.links = torch.eye(3).to_sparse()
+
+    def change(self, q):
+        return torch.sparse.mm(self.links, q.t()).t()
+
+
+class SwapsBuffers(Model):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.register_buffer("before", torch.zeros(3))
+
+    def change(self, q):
+        if self.training:
+            self.before, self.mean = self.mean, 0.5 * self.mean + 0.5 * q.detach().mean(0)
+        return q - self.before
+
+
 def subclasses(cls):
     return [
         each for child in cls.__subclasses__() for each in (child, *subclasses(child)) if each is not Eager
@@ -440,3 +522,103 @@ def test_a_failed_check_raises_pytorchs_own_error(reset):
     trainer.load_weights({"module.mean": np.full(3, np.nan)})
     with pytest.raises(ValueError, match="Expected parameter logits"):
         update(algorithm, trainer, 1)
+
+
+@pytest.mark.parametrize(
+    ("reason", "prepare_module", "change"),
+    [
+        ("between module.linear.weight and module.twin", lambda m: setattr(m, "twin", nn.Parameter(m.linear.weight.t())), lambda m, q: q),
+        ("between module.linear.bias and module.views", lambda m: setattr(m, "views", [m.linear.bias.detach()]), lambda m, q: q),
+        ("mean from torch.int64 to torch.float32", lambda m: setattr(m, "mean", torch.tensor(1)), lambda m, q: setattr(m, "mean", m.mean * 0.9) or q if m.training else q),
+        ("changes with the number of rows", lambda m: None, lambda m, q: q - q.mean(0) if len(q) > 16 else q),
+    ],
+)  # fmt: skip
+def test_a_model_that_flat_weights_or_one_program_cannot_stand_for_is_refused(reason, prepare_module, change):
+    def factory(space, outputs):
+        module = type("Case", (Model,), {"change": change})(space, outputs)
+        prepare_module(module)
+        return module
+
+    algorithm = algorithm_with(factory)
+    obstacle = prepare.for_training(algorithm, step_fields(algorithm)).training_obstacle
+    assert set(reason.split()) <= set(obstacle.replace(",", "").split())
+
+
+class Multiplied(DQN):
+    """It trains a multiplier by an optimizer of its own, and anneals a tensor."""
+
+    def __init__(self, settings, spaces):
+        super().__init__(settings, spaces)
+        self.multiplier, self.weight = torch.zeros((), requires_grad=True), torch.ones(())
+        self.optimizer = torch.optim.SGD([self.multiplier], lr=0.1)
+
+    def loss(self, model, batch):
+        results = super().loss(model, batch)
+        return results | {"loss": (self.weight + self.multiplier) * results["loss"]}
+
+    def update(self, trainer, batch):
+        self.weight.mul_(0.9)
+        for _ in super().update(trainer, batch):
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            yield
+
+
+def trained_both_ways(policy, between=lambda number: None):
+    """Holds native training to eager, and returns both algorithms."""
+    pairs = []
+    for native in (False, True):
+        algorithm = make(
+            {"algorithm": "dqn", "batch_size": 13, "lr": 0.02, "model": {"hidden": [8]}} | policy
+        )
+        pairs.append((algorithm, algorithm.trainer(Backend(native), Seeds(0))))
+        for number in range(4):
+            between(number)
+            update(*pairs[-1], number)
+    algorithms, trainers = zip(*pairs, strict=True)
+    assert_same_state(*trainers)
+    return algorithms
+
+
+def test_a_tensor_outside_the_model_gets_its_gradient():
+    eager, native = trained_both_ways({"algorithm": Multiplied})
+    assert native.multiplier.item() == pytest.approx(eager.multiplier.item(), rel=1e-4) != 0
+
+
+def test_a_rehearsal_names_such_a_tensor_and_leaves_every_tensor_as_it_was():
+    algorithm = make({"algorithm": Multiplied, "batch_size": 13})
+    obstacle = prepare.for_training(algorithm, step_fields(algorithm)).training_obstacle
+    assert obstacle.startswith(
+        "a gradient for multiplier, which is no part of the model, at test_python_state.py"
+    )
+    assert (algorithm.weight.item(), algorithm.multiplier.item(), algorithm.multiplier.grad) == (1, 0, None)
+
+
+def test_an_optimizer_that_the_user_has_kept_may_be_changed_later():
+    kept = []
+
+    def optimizer(parameters, lr):
+        kept.append(torch.optim.SGD(parameters, lr, momentum=0.9))
+        return kept[-1]
+
+    def between(number):
+        if number == 2:
+            kept[-1].state.clear()
+            kept[-1].param_groups[0]["weight_decay"] = 0.5
+
+    trained_both_ways({"optimizer": optimizer}, between)
+
+
+def test_a_scalar_stays_in_the_batches_and_a_subclass_may_use_the_runtimes_words():
+    class Own(DQN):
+        training = acting = programs = has_target = overrides = predict = True
+
+        def update(self, trainer, batch):
+            trainer.step(batch.data, slice(13), 0.1, **({} if trainer.updates else {"gain": 0.25}))
+            yield
+
+        def loss(self, model, batch):
+            results = super().loss(model, batch)
+            return results | {"loss": results["loss"] * batch["gain"]}
+
+    trained_both_ways({"algorithm": Own, "optimizer": "sgd"})
