@@ -19,7 +19,7 @@ CACHE_LINE = 64  # bytes
 class Field(NamedTuple):
     """Declares a column, as in `self.choice = {"action": self.actions.field, "log_prob": Field("float32")}`.
 
-    Args:
+    Attributes:
         dtype: The name of its NumPy dtype.
         shape: The shape of one row.
         role: What it holds. A `BatchSpec` goes by this, and never by a column's name. `observation` is

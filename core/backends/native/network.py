@@ -62,12 +62,16 @@ class RowRunner:
                 tensors[RESULT + name].copy_(results[name])
             self._model.settle()
 
-    def __call__(self, signature: Hashable, inputs: Mapping[str, Array]) -> Columns:
-        if self._shared_with and not sys.modules.keys().isdisjoint(self._shared_with):
-            # Code in this process could change what the programs took for granted, so it needs guards of its
-            # own.
+    def notice_sharing(self) -> None:
+        """Gives up the ready-made programs if code in this process could change what they took for granted."""
+        if not sys.modules.keys().isdisjoint(self._shared_with):
             self._shared_with, self._uses_ready_made = frozenset(), False
             self.traced.forget()
+            self._model.roots()
+
+    def __call__(self, signature: Hashable, inputs: Mapping[str, Array]) -> Columns:
+        if self._shared_with:
+            self.notice_sharing()
         rows = len(next(iter(inputs.values())))
         columns, results = with_results(inputs, self._functions[signature].outputs, rows)
         size = rows
@@ -115,6 +119,8 @@ class NativeNetwork:
         )
         self.weights = self._model.parts[WEIGHTS]
         self.runner = RowRunner("acting", self._model, acting.functions, programs, acting.guards, runtime)
+        if acting.spec.acting or acting.spec.users_code:
+            self.runner.notice_sharing()  # If it needs PyTorch, that is imported before the run starts.
 
     def pin(self, memory: Array) -> None:
         """Does nothing, since there is no device to copy to."""

@@ -79,7 +79,7 @@ def test_a_resume_restores_everything_and_replay_too_if_asked(train, tmp_path):
     repertory.train(first.run_dir, resume=True, quiet=True)
     after = latest(first.run_dir).policies["default"]
     for state in (before, after):  # In serial mode, every actor shares PyTorch's generator.
-        del state.arrays["random/torch"]
+        state.arrays.pop("random/torch", None)
     np.testing.assert_equal(vars(after), vars(before))
     more = repertory.train(
         first.run_dir, {"stop.env_steps": 2560, "learner.native": False}, resume=True, quiet=True
