@@ -1,7 +1,7 @@
 """Tells users' code from that of libraries, and names the line of it that is running."""
 
+import os
 import sys
-from pathlib import Path
 from types import CodeType, FrameType
 
 # These compute only from their arguments and from the attributes of the objects that they are called on.
@@ -43,7 +43,7 @@ def module_of(frame: FrameType) -> str:
 
 def place(code: CodeType, line: int | None) -> str:
     """Returns a line of code in the form `model.py:12`."""
-    return f"{Path(code.co_filename).name}:{line}"
+    return f"{code.co_filename.rpartition(os.sep)[2]}:{line}"
 
 
 def running_line(frame: FrameType | None) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import functools
 import gc
 import signal
 import sys
@@ -125,18 +126,15 @@ class Watcher:
         """Guards the globals that a function names, and the attributes that it mentions."""
         by_user = origins.is_users(str(namespace.get("__name__")))
         self.state.mention(code.co_name, origins.place(code, code.co_firstlineno), by_user=by_user)
-        for instruction in dis.get_instructions(code):
-            if instruction.opcode not in dis.hasname:
-                continue
-            name = instruction.argval
-            where = origins.place(code, instruction.positions.lineno if instruction.positions else None)
+        for operation, name, line in _names_in(code):
+            where = origins.place(code, line)
             if name in _COMPUTED_NAMES and by_user:
                 self.state.mention_any(where)
-            if instruction.opname == "IMPORT_NAME":
+            if operation == "IMPORT_NAME":
                 self.unsettled |= name not in sys.modules
                 value = sys.modules.get(name)
                 self.state.reach(value, Origin(name, where))
-            elif instruction.opname.endswith(("_GLOBAL", "_NAME")):
+            elif operation.endswith(("_GLOBAL", "_NAME")):
                 value = namespace.get(name)
                 self.state.entry(namespace, name, where)
             else:
@@ -159,11 +157,18 @@ def sharing_modules(watchers: Sequence[Watcher]) -> set[str]:
     return leading.union(*(each.modules for each in watchers))
 
 
+@functools.lru_cache(4096)
+def _names_in(code: CodeType) -> list[tuple[str, str, int | None]]:
+    """Returns each instruction that names a global, an attribute or a module, with that name and its line."""
+    return [
+        (each.opname, each.argval, each.positions.lineno if each.positions else None)
+        for each in dis.get_instructions(code)
+        if each.opcode in dis.hasname
+    ]
+
+
 def _first_mention(code: CodeType, name: str) -> str:
-    lines = (
-        each.positions.lineno for each in dis.get_instructions(code) if each.argval == name and each.positions
-    )
-    return origins.place(code, next(lines, None))
+    return origins.place(code, next((line for _, named, line in _names_in(code) if named == name), None))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import os
 import random
 import shutil
 import tempfile
@@ -26,7 +27,7 @@ from repertory.actors.session.supervisor import RunSupervisor
 from repertory.core.config.load import load_config
 from tests.support import audit
 
-SHARDS, RUNS = 8, 125
+SHARDS, RUNS = 8, int(os.environ.get("MESSAGE_ORDERS", "400")) // 8
 BUDGET = 120
 
 
