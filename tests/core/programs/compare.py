@@ -62,8 +62,13 @@ def results_and_gradients(function, inputs, gradients):
     return [y.detach() for y in results]
 
 
-def assert_native_equals_eager(function, *makers, gradients=True, seed=0, threads=1, tolerance=2e-5):
-    """Traces on one set of inputs, and compares on others, so that a frozen value would show."""
+def assert_native_equals_eager(
+    function, *makers, gradients=True, seed=0, threads=1, tolerance=2e-5, nudged=False
+):
+    """Traces on one set of inputs, and compares on others, so that a frozen value would show.
+
+    With `nudged`, a result may also be off by a few times what rounding the inputs does to PyTorch's own.
+    """
     rng = np.random.default_rng(seed)
     draw = lambda: [np.array(make(rng)) for make in makers]  # noqa: E731
 
@@ -94,6 +99,12 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
         arrays, before = draw(), {name: tensor.clone() for name, tensor in state.items()}
         torch.manual_seed(attempt)
         expected = eager(arrays) + [tensor.numpy().copy() for tensor in state.values()]
+        near = expected
+        if nudged:
+            torch.manual_seed(attempt)
+            near = eager(
+                [np.nextafter(x, rng.choice(np.float32([-np.inf, np.inf]), x.shape)) for x in arrays]
+            )
         for name, tensor in state.items():
             tensor.copy_(before[name])
         torch.manual_seed(attempt)
@@ -108,6 +119,8 @@ def assert_native_equals_eager(function, *makers, gradients=True, seed=0, thread
                 continue
             usual = np.abs(theirs[np.abs(theirs) < 1e4])
             floor = tolerance * max(usual.max(initial=0), 1)
+            if nudged:
+                floor += min(4 * np.abs(near[number] - theirs).max(), 10 * floor)
             np.testing.assert_allclose(
                 ours, theirs, rtol=10 * tolerance, atol=floor, err_msg=f"result {number}"
             )

@@ -93,4 +93,4 @@ def test_a_random_graph(seed):
 
     rng = random.Random(-seed)
     inputs = [normal(rng.choice(SIZES), rng.choice(SIZES)) for _ in range(3)]
-    assert_native_equals_eager(graph, *inputs, seed=seed, threads=1 + seed % 2, tolerance=1e-4)
+    assert_native_equals_eager(graph, *inputs, seed=seed, threads=1 + seed % 2, tolerance=1e-4, nudged=True)
