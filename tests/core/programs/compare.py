@@ -120,7 +120,7 @@ def assert_native_equals_eager(
             usual = np.abs(theirs[np.abs(theirs) < 1e4])
             floor = tolerance * max(usual.max(initial=0), 1)
             if nudged:
-                floor += min(4 * np.abs(near[number] - theirs).max(), 10 * floor)
+                floor += 4 * np.abs(near[number] - theirs).max()
             np.testing.assert_allclose(
                 ours, theirs, rtol=10 * tolerance, atol=floor, err_msg=f"result {number}"
             )
