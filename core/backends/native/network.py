@@ -63,7 +63,7 @@ class RowRunner:
             self._model.settle()
 
     def notice_sharing(self) -> None:
-        """Gives up the ready-made programs if code in this process could change what they took for granted."""
+        """Gives up the ready-made programs if code in this process could change what they assume."""
         if not sys.modules.keys().isdisjoint(self._shared_with):
             self._shared_with, self._uses_ready_made = frozenset(), False
             self.traced.forget()
