@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,11 +11,8 @@ from repertory.core.backends.interface import Network, RowFunction
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Columns, Data, Field, Fields, allocate, unprefixed
 from repertory.core.errors import ConfigError
-from repertory.core.models.spec import STATE
+from repertory.core.models.spec import STATE, ModelSpec
 from repertory.native import FORBIDDEN
-
-if TYPE_CHECKING:
-    from repertory.core.algorithms.base import Algorithm
 
 MASK = "mask"  # the input that has a flag for each choice
 NOISE = "noise:"  # what the name of each input from `draw_noise` starts with
@@ -36,10 +33,23 @@ class Way(NamedTuple):
     masked: bool = False
 
 
+class Actor(Protocol):
+    """What these functions need of an algorithm."""
+
+    settings: Any
+    actions: ActionLayout
+    choice: Fields
+    wiring: Any
+
+    @property
+    def model(self) -> ModelSpec: ...
+    def draw_noise(self, explorer: Explorer, rows: int) -> Mapping[str, Any]: ...
+
+
 class ActingFunctions(Mapping[Way, RowFunction]):
     """An algorithm's row function for each way of acting, which is built when it is first asked for."""
 
-    def __init__(self, algorithm: "Algorithm") -> None:
+    def __init__(self, algorithm: Actor) -> None:
         self._algorithm = algorithm
         self._built: dict[Way, RowFunction] = {}
 
@@ -55,7 +65,7 @@ class ActingFunctions(Mapping[Way, RowFunction]):
         return len(self._built)
 
 
-def _row_function(algorithm: "Algorithm", way: Way) -> RowFunction:
+def _row_function(algorithm: Actor, way: Way) -> RowFunction:
     spec = algorithm.model
     if way.kind == "outputs":
         return RowFunction(spec.inputs, spec.outputs, _outputs)
@@ -83,7 +93,7 @@ def _row_function(algorithm: "Algorithm", way: Way) -> RowFunction:
 class Chooser:
     """Explores by a built-in `act`, on outputs that the network has given already."""
 
-    def __init__(self, algorithm: "Algorithm", network: Network) -> None:
+    def __init__(self, algorithm: Actor, network: Network) -> None:
         self._algorithm = algorithm
         self._network = network
         self._way = Way("choosing")
@@ -106,14 +116,14 @@ class Chooser:
             choice[name][:] = results[name]
 
 
-def fault_error(algorithm: "Algorithm", fault: int) -> FloatingPointError:
+def fault_error(algorithm: Actor, fault: int) -> FloatingPointError:
     """Returns the error that a value of `FAULT` stands for."""
     return FloatingPointError(
         f"the network's {_checked_names(algorithm)[fault - 1]} output holds NaN or infinity"
     )
 
 
-def _checked_names(algorithm: "Algorithm") -> list[str]:
+def _checked_names(algorithm: Actor) -> list[str]:
     """Returns the names of the results of `act` that `FAULT` numbers."""
     return list(dict.fromkeys([*algorithm.model.acting, *algorithm.choice]))
 
@@ -124,7 +134,7 @@ def _outputs(model: Any, columns: Data) -> Data:
 
 
 def _act(
-    algorithm: "Algorithm", kind: str, fields: Fields, users: bool, act: Any, model: Any, columns: Data
+    algorithm: Actor, kind: str, fields: Fields, users: bool, act: Any, model: Any, columns: Data
 ) -> Data:
     import torch
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from repertory.core.seeds import Seeds
 from repertory.core.settings.policy import ModelSettings
 from repertory.native.machine.guards import Guard
 
-if TYPE_CHECKING:
-    from repertory.core.algorithms.base import Algorithm
-
 _ACT = ["model", "observation", "state", "mask", "noise"]
 # These are given the columns on the trainer's device.
 _GET_DATA = ("update", "learn", "targets", "appraise", "values_and_log_probs", "digest", "compute_gradient")
@@ -40,7 +37,7 @@ class Wiring:
         programs: What tracing has found. Without it, each function is traced when it is first run.
     """
 
-    def __init__(self, algorithm: "Algorithm") -> None:
+    def __init__(self, algorithm: Any) -> None:
         self.algorithm = algorithm
         self.programs = Programs()
         self._guards: Sequence[Guard] = ()  # what must hold for those programs to stand for this instance
@@ -89,7 +86,7 @@ class Wiring:
     def act_method(self) -> Callable[..., Any]:
         """Its `act`, or the built-in one if a subclass uses that name for something else."""
         if self.overrides("act"):
-            return self.algorithm.act
+            return self.algorithm.act  # type: ignore[no-any-return]
         built_in = next(cls for cls in type(self.algorithm).__mro__ if is_ours(cls) and "act" in vars(cls))
         return types.MethodType(vars(built_in)["act"], self.algorithm)
 
