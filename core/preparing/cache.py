@@ -29,7 +29,7 @@ def folder() -> Path:
 
 
 def cached(algorithm: Algorithm, details: Any, make: Callable[[], Programs]) -> Programs:
-    """Returns what `make` does, which may depend only on a built-in algorithm and on `details`."""
+    """Returns what `make` does, which may depend only on a built-in class, its spaces and `details`."""
     path = folder() / f"{_key(algorithm, details)}.pickle"
     with contextlib.suppress(Exception):  # A file that is missing or damaged is made again.
         if path.stat().st_uid == os.getuid():  # Unpickling another user's file would run their code.
@@ -52,23 +52,18 @@ def _unpickled(data: bytes) -> Programs:
     return programs
 
 
-def _key(algorithm: Algorithm, details: Any) -> str:
-    # Schedules are inputs of the programs, and a user's function that only the collector calls is no part of
-    # them.
+def traced_settings(algorithm: Algorithm) -> dict[str, Any]:
+    """Returns the settings that the programs of a built-in algorithm's update could depend on."""
+    # Schedules are inputs of the programs, and a function that only the collector calls is no part of them.
     settings = algorithm.settings
-    left_out = {name for name, value in settings if isinstance(value, Schedule)} | {
-        "algorithm",
-        "on_episode",
-        "explore",
-    }
+    left_out = {name for name, value in settings if isinstance(value, Schedule)}
+    left_out |= {"algorithm", "on_episode", "explore"}
     left_out |= type(settings).model_fields.keys() - algorithm.Settings.model_fields.keys()
-    described = [
-        _source_digest(),
-        type(algorithm).__name__,
-        settings.model_dump(exclude=left_out),
-        algorithm.spaces.to_json(),
-        details,
-    ]
+    return dict(settings.model_dump(exclude=left_out))
+
+
+def _key(algorithm: Algorithm, details: Any) -> str:
+    described = [_source_digest(), type(algorithm).__name__, algorithm.spaces.to_json(), details]
     return hashlib.sha256(json.dumps(described, default=repr).encode()).hexdigest()[:32]
 
 

@@ -10,7 +10,7 @@ from repertory.core.algorithms.provenance import built_in_twin
 from repertory.core.backends.interface import Backend, Programs
 from repertory.core.backends.select import default_torch_state
 from repertory.core.data.columns import Fields
-from repertory.core.preparing.cache import cached
+from repertory.core.preparing.cache import cached, traced_settings
 
 
 def for_acting(algorithm: Algorithm) -> Programs:
@@ -32,7 +32,8 @@ def _for_ways(algorithm: Algorithm, ways: list[Way]) -> Programs:
         with _tracing():
             return trace_acting(twin or algorithm, ways, built_in=bool(twin))
 
-    return cached(twin, ways, trace) if twin else trace()
+    # A built-in `act` reads no setting, so runs that differ only in how they learn share its programs.
+    return cached(twin, [ways, twin.model, twin.recorded], trace) if twin else trace()
 
 
 def for_training(algorithm: Algorithm, step: Fields) -> Programs:
@@ -52,7 +53,7 @@ def for_training(algorithm: Algorithm, step: Fields) -> Programs:
         with _tracing():
             return trace_training(twin or algorithm, step, programs, built_in=bool(twin))
 
-    return cached(twin, [_ways(algorithm), step], trace) if twin else trace()
+    return cached(twin, [_ways(algorithm), step, traced_settings(twin)], trace) if twin else trace()
 
 
 def _ways(algorithm: Algorithm) -> list[Way]:

@@ -11,8 +11,10 @@ from gymnasium.spaces import Box, Dict, Discrete
 from torch import nn
 
 from repertory.core.backends.interface import Backend
+from repertory.core.backends.select import make_network
 from repertory.core.checkpoints.export import ExportedPolicy
 from repertory.core.checkpoints.loading import LoadedCheckpoint
+from repertory.core.data.columns import allocate
 from repertory.core.preparing import cache, prepare
 from repertory.core.seeds import Seeds
 from repertory.parts import DQN, PPO
@@ -210,7 +212,17 @@ class TestTheCache:
         loss = PPO.loss
         monkeypatch.setattr(PPO, "loss", lambda *arguments: loss(*arguments), raising=False)
         assert not self.programs(entropy=0.2).wiring.programs.ready_to_train
-        assert len(files) == 4 and set(cache.folder().iterdir()) == files
+        assert len(files) == 3 and set(cache.folder().iterdir()) == files
+
+    @pytest.mark.parametrize("name", ["dqn", "ppo", "appo", "impala", "a3c", "sac"])
+    def test_no_built_in_act_reads_a_setting_so_none_need_be_in_its_key(self, name):
+        algorithm = make({"algorithm": name}, action=Box(-1, 1, (2,)) if name == "sac" else "discrete")
+        acting = algorithm.wiring.acting()
+        ways = [algorithm.wiring.way(exploring=exploring) for exploring in (True, False)]
+        inputs = [allocate(acting.functions[way].inputs, 2) for way in ways]
+        algorithm.settings = None
+        network = make_network(acting, Backend(False))
+        assert all(len(network(*call)["action"]) == 2 for call in zip(ways, inputs, strict=True))
 
     def test_a_damaged_file_or_a_folder_that_cannot_be_written_costs_only_time(self, monkeypatch):
         self.programs()
