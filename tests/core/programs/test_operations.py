@@ -132,7 +132,7 @@ LAYERS = {
     "LSTM": (lambda: First(nn.LSTM(9, 6, bidirectional=True)), CUBE),
     "encoder layer": (lambda: First(encoder_layer(), lambda layer, x, mask: layer(x, src_key_padding_mask=padding(mask))), normal(3, 5, 12), flags(3, 5)),
     "encoder layer with dropout": (lambda: encoder_layer(dropout=0.2, norm_first=True, activation="gelu"), normal(3, 5, 12)),
-    "causal encoder at rest": (lambda: First(nn.TransformerEncoder(encoder_layer(), 2).eval(), lambda layer, x: layer(x, nn.Transformer.generate_square_subsequent_mask(5))), normal(3, 5, 12)),
+    "causal encoder at rest": (lambda: First(nn.TransformerEncoder(encoder_layer(), 2, enable_nested_tensor=False).eval(), lambda layer, x: layer(x, nn.Transformer.generate_square_subsequent_mask(5))), normal(3, 5, 12)),
     "attention weights": (lambda: First(nn.MultiheadAttention(12, 2), lambda layer, x: layer(x[:2], x, x)), normal(4, 3, 12)),
 }  # fmt: skip
 
