@@ -15,17 +15,17 @@ from repertory.core.preparing.cache import cached, traced_settings
 
 def for_acting(algorithm: Algorithm) -> Programs:
     """Returns the programs that acting needs, or what keeps it off the native kernels."""
-    return _for_ways(algorithm, _ways(algorithm))
+    twin = built_in_twin(algorithm)
+    return _for_ways(algorithm, twin, _ways(algorithm, built_in=bool(twin)))
 
 
 def for_choosing(algorithm: Algorithm) -> Programs:
     """Returns the one program of a run in PyTorch, with which a built-in `act` chooses from outputs."""
-    return _for_ways(algorithm, _choosing(algorithm)) if _choosing(algorithm) else Programs()
+    ways = _choosing(algorithm)
+    return _for_ways(algorithm, built_in_twin(algorithm), ways) if ways else Programs()
 
 
-def _for_ways(algorithm: Algorithm, ways: list[Way]) -> Programs:
-    twin = built_in_twin(algorithm)
-
+def _for_ways(algorithm: Algorithm, twin: Algorithm | None, ways: list[Way]) -> Programs:
     def trace() -> Programs:
         from repertory.core.preparing.acting import trace_acting
 
@@ -42,24 +42,25 @@ def for_training(algorithm: Algorithm, step: Fields) -> Programs:
     `step` has a stored step's fields.
     """
     twin = built_in_twin(algorithm)
+    ways = _ways(algorithm, built_in=bool(twin))
 
     def trace() -> Programs:
         from repertory.core.preparing.training import trace_training
 
-        programs = for_acting(algorithm)
+        programs = _for_ways(algorithm, twin, ways)
         # An update runs the model as acting does.
         if programs.acting_obstacle and not algorithm.wiring.overrides("act"):
             return dataclasses.replace(programs, training_obstacle=programs.acting_obstacle)
         with _tracing():
             return trace_training(twin or algorithm, step, programs, built_in=bool(twin))
 
-    return cached(twin, [_ways(algorithm), step, traced_settings(twin)], trace) if twin else trace()
+    return cached(twin, [ways, step, traced_settings(twin)], trace) if twin else trace()
 
 
-def _ways(algorithm: Algorithm) -> list[Way]:
+def _ways(algorithm: Algorithm, *, built_in: bool) -> list[Way]:
     """Returns the ways in which a run may act, the exploring one last."""
     ways = [algorithm.wiring.way(exploring=False), algorithm.wiring.way(exploring=True)]
-    if built_in_twin(algorithm):  # For a user's code, the learner traces what its inference needs by itself.
+    if built_in:  # For a user's code, the learner traces what its inference needs by itself.
         ways.insert(0, Way("outputs"))
     return list(dict.fromkeys([*_choosing(algorithm), *ways]))
 
