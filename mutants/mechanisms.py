@@ -100,7 +100,7 @@ _EDITS: dict[str, list[tuple[str, str, str, str]]] = {
         ("every schedule is linear", "a3c", 'self.schedule == "exponential"', "False"),
         ("a linear schedule runs past its end", "dqn-dueling", "max(1 - progress, 0)", "1 - progress"),
     ],
-    "core/models/modules.py": [
+    "core/models/memory.py": [
         ("the gradient goes back through the burn-in", "dqn-lstm", "state = state.detach()", "pass"),
     ],
     "core/playing/policy.py": [

@@ -210,17 +210,22 @@ class Wiring:
     def require_optimizers(self) -> None:
         """Builds each optimizer that is not simply a built-in one, so that a mistake shows at launch."""
         training = self.training()
-        for group in training.spec.trained:
-            if not optimizers.named_rule(reference := training.optimizer_of(group), self.algorithm.settings):
-                from repertory.core.models.modules import Model
+        spec, settings = training.spec, self.algorithm.settings
+        groups = [
+            group
+            for group in spec.trained
+            if not optimizers.named_rule(training.optimizer_of(group), settings)
+        ]
+        if not groups:
+            return
+        from repertory.core.models.modules import Model
 
-                named = Model(training.spec, Seeds(0)).named_parameters()
-                if parameters := {
-                    name: each
-                    for name, each in named
-                    if each.requires_grad and training.spec.group_of(name) == group
-                }:
-                    optimizers.TorchOptimizer(reference, self.algorithm.settings, parameters)
+        trained = {
+            name: each for name, each in Model(spec, Seeds(0)).named_parameters() if each.requires_grad
+        }
+        for group in groups:
+            if parameters := {name: each for name, each in trained.items() if spec.group_of(name) == group}:
+                optimizers.TorchOptimizer(training.optimizer_of(group), settings, parameters)
 
     def _typed_loss(self, model: Any, batch: Data) -> dict[str, Any]:
         results: dict[str, Any] = self.algorithm.loss(model, self.algorithm.wants.record(batch))

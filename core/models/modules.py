@@ -6,24 +6,20 @@ The PyTorch backend runs it as it is, and the native backend runs programs that 
 import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repertory.core import user_code
 from repertory.core.data.columns import Data, Field, Fields
 from repertory.core.data.policy_spaces import CENTRAL
-from repertory.core.data.spaces import MASK, Space
 from repertory.core.errors import ConfigError
-from repertory.core.models import custom, running_moments
+from repertory.core.models import custom, factories, running_moments
 from repertory.core.models.encoder import Encoder
+from repertory.core.models.memory import Memory
 from repertory.core.models.spec import STATE, ModelSpec
 from repertory.core.seeds import Seeds
-from repertory.core.settings import env_kwargs
 from repertory.native import TERMINATED
 
 _ACTIVATIONS = {
@@ -34,7 +30,6 @@ _ACTIVATIONS = {
     "silu": nn.SiLU,
     "identity": nn.Identity,
 }
-_TRIAL_ROWS = 2
 
 
 class Model(nn.Module):
@@ -62,17 +57,17 @@ class Model(nn.Module):
         self.whole = spec.settings.factory is not None and bool(spec.heads) and not spec.separate
         with custom.seeded(seeds.child("modules").integer()):
             if self.whole:
-                self.module = _whole_model(spec, spec.observation, spec.heads)
+                self.module = factories.whole_model(spec, spec.observation, spec.heads)
             elif spec.separate:
                 self.encoder: nn.Module = nn.Identity()
                 self.heads = nn.ModuleDict()
                 for head, width in spec.heads.items():
                     space = (
-                        _joined_space(spec.observation, spec.extras[head])
+                        factories.joined_space(spec.observation, spec.extras[head])
                         if head in spec.extras
                         else spec.observation
                     )
-                    self.heads[head] = _whole_model(spec, space, {head: width})
+                    self.heads[head] = factories.whole_model(spec, space, {head: width})
             elif spec.heads:
                 self._build_parts(spec, seeds)
             self.added = nn.ModuleDict(custom.unshared(spec.modules) if spec.modules else {})
@@ -90,8 +85,8 @@ class Model(nn.Module):
         if spec.settings.encoder is None:
             self.encoder = Encoder(spec)
         else:
-            self.encoder = _users_module(spec, "encoder", spec.observation.to_gymnasium())
-        encoded = _try_out(self.encoder, spec.observation)
+            self.encoder = factories.users_module(spec, "encoder", spec.observation.to_gymnasium())
+        encoded = factories.try_out(self.encoder, spec.observation)
         if not isinstance(encoded, Tensor) or encoded.ndim != 2:
             raise ConfigError("the encoder must return a tensor [rows, features]", "policy.model.encoder")
         width = encoded.shape[1]
@@ -150,7 +145,7 @@ class Model(nn.Module):
         """
         heads = self.spec.heads
         if self.whole:
-            outputs = _named(self.module(self._protected(observation)), heads)
+            outputs = factories.named(self.module(self._protected(observation)), heads)
         else:
             outputs = {}
             encoded = self.encode(observation)
@@ -183,8 +178,8 @@ class Model(nn.Module):
     def head(self, name: str, encoded: Tensor, extra: Tensor | None = None) -> Tensor:
         """Computes one head from the features, and from `extra` if the head takes more inputs."""
         if self.spec.separate:
-            inputs = self._protected(encoded if extra is None else _join(encoded, extra))
-            output: Tensor = _named(self.heads[name](inputs), [name])[name]
+            inputs = self._protected(encoded if extra is None else factories.join(encoded, extra))
+            output: Tensor = factories.named(self.heads[name](inputs), [name])[name]
         else:
             output = self.heads[name](encoded if extra is None else torch.cat([encoded, extra], 1))
         return output.float()
@@ -306,103 +301,3 @@ class Model(nn.Module):
                 raise ConfigError(f"{message}; make it a float32 parameter or buffer", "policy.model")
             fields[name] = Field(str(value.dtype).removeprefix("torch."), tuple(value.shape))
         return fields
-
-
-class Memory(nn.Module):
-    """A recurrent cell whose state is one row. An LSTM's has the output and then the cell's contents."""
-
-    def __init__(self, spec: ModelSpec, inputs: int) -> None:
-        super().__init__()
-        self.size = spec.settings.memory
-        self.unroll = spec.unroll
-        self.burn_in = spec.burn_in
-        cell_class = nn.LSTMCell if spec.settings.recurrent == "lstm" else nn.GRUCell
-        self.cell = cell_class(inputs, self.size)
-
-    def forward(self, inputs: Tensor, stored: Tensor, restart: Tensor | None) -> Tensor:
-        """Returns each row's next state.
-
-        Without `restart`, each row starts from its `stored` state. With it, the rows are sequences of
-        `unroll` steps. A row then takes its stored state only if it is a sequence's first or `restart` is
-        set, and otherwise goes on from the row before.
-        """
-        if restart is None:
-            return self._advance(inputs, stored)
-        by_time = [column.unflatten(0, (-1, self.unroll)).unbind(1) for column in (inputs, stored, restart)]
-        states: list[Tensor] = []
-        for time, (step_inputs, step_stored, step_restart) in enumerate(zip(*by_time, strict=True)):
-            state = torch.where(step_restart[:, None], step_stored, states[-1]) if states else step_stored
-            if time == self.burn_in:  # No gradient goes back into the burn-in.
-                state = state.detach()
-            states.append(self._advance(step_inputs, state))
-        return torch.stack(states, 1).flatten(0, 1)
-
-    def _advance(self, inputs: Tensor, state: Tensor) -> Tensor:
-        if isinstance(self.cell, nn.GRUCell):
-            return self.cell.forward(inputs, state)
-        output = state[:, : self.size]
-        contents = state[:, self.size :]
-        return torch.cat(self.cell(inputs, (output, contents)), 1)
-
-
-def _join(observation: Any, extra: Tensor) -> Any:
-    """Returns an observation with a head's extra input, in the space that `_joined_space` gives."""
-    if isinstance(observation, Tensor) and observation.ndim == 2 and observation.is_floating_point():
-        return torch.cat([observation, extra.to(observation.dtype)], 1)
-    return {"observation": observation, "action": extra}
-
-
-def _joined_space(observation: Space, extra: int) -> Space:
-    """Returns the space of a head that also takes `extra` numbers: one longer vector, or else a Dict."""
-    more = Space("Box", "float32", (extra,), (-math.inf,), (math.inf,))
-    if observation.kind == "Box" and len(observation.shape) == 1 and observation.dtype.startswith("float"):
-        low, high = (
-            tuple(np.append(*pair).tolist()) for pair in zip(observation.bounds, more.bounds, strict=True)
-        )
-        return Space("Box", observation.dtype, (observation.size + extra,), low, high)
-    return Space("Dict", parts=(("observation", observation), ("action", more)))
-
-
-def _try_out(module: nn.Module, space: Space) -> Any:
-    """Returns the module's output for blank observations, leaving its running statistics as they were."""
-    blank = {name: torch.from_numpy(column) for name, column in space.blank(_TRIAL_ROWS).items()}
-    observation = space.tree(blank.__getitem__)
-    if space.mask:
-        observation[MASK] = custom.map_leaves(torch.ones_like, observation[MASK])
-    with torch.no_grad(), custom.evaluating(module):
-        return module(observation)
-
-
-def _named(result: Any, heads: Iterable[str]) -> dict[str, Any]:
-    """Returns a whole model's result as a dict. A bare tensor stands for the first head."""
-    return dict(result) if isinstance(result, Mapping) else {next(iter(heads)): result}
-
-
-def _whole_model(spec: ModelSpec, space: Space, heads: dict[str, int]) -> nn.Module:
-    """Builds a user's whole model, and refuses it unless it gives every head at the right width."""
-    module = _users_module(spec, "factory", space.to_gymnasium(), dict(heads))
-    outputs = _named(_try_out(module, space), heads)
-    for head, width in heads.items():
-        if getattr(outputs.get(head), "shape", None) != (_TRIAL_ROWS, width):
-            raise ConfigError(
-                f"the model must return a dict whose {head!r} is a tensor [rows, {width}]",
-                "policy.model.factory",
-            )
-    return module
-
-
-def _users_module(spec: ModelSpec, setting: str, *arguments: Any) -> nn.Module:
-    """Calls the function that a setting of the model names, and returns a module that nothing else holds."""
-    key = f"policy.model.{setting}"
-    function = user_code.resolve(getattr(spec.settings, setting), key)
-    if spec.settings.kwargs:
-        user_code.require_takes(
-            function,
-            "policy.model.kwargs",
-            *("the space", "the outputs")[: len(arguments)],
-            **spec.settings.kwargs,
-        )
-    module = custom.unshared(lambda: function(*arguments, **env_kwargs.copied(spec.settings.kwargs)))
-    if not isinstance(module, nn.Module):
-        raise ConfigError(f"{key} must return a torch.nn.Module, not a {type(module).__name__}", key)
-    return module

@@ -31,7 +31,7 @@ def trace_acting(algorithm: Algorithm, ways: Sequence[Way], *, built_in: bool) -
     programs = Programs()
     ready_made: dict[Hashable, ScalableProgram] = {}
     runners: dict[bool, RowRunner] = {}
-    with Rehearsal() as rehearsal:
+    with Rehearsal(built_in=built_in) as rehearsal:
         for way in ways:
             choosing = way.kind == "choosing"
             if choosing not in runners:
@@ -40,7 +40,7 @@ def trace_acting(algorithm: Algorithm, ways: Sequence[Way], *, built_in: bool) -
                 runners[choosing] = NativeNetwork(acting, Runtime(), model=model).runner
                 programs = programs if choosing else Programs(weights=model.parts[WEIGHTS].fields)
             try:
-                ready_made[way] = _trace(rehearsal, algorithm, runners[choosing], way, built_in)
+                ready_made[way] = _trace(rehearsal, algorithm, runners[choosing], way)
             except UntraceableError as error:
                 if not choosing:
                     programs = dataclasses.replace(programs, acting_obstacle=str(error))
@@ -56,19 +56,17 @@ def trace_acting(algorithm: Algorithm, ways: Sequence[Way], *, built_in: bool) -
     )
 
 
-def _trace(
-    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, built_in: bool
-) -> ScalableProgram:
+def _trace(rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way) -> ScalableProgram:
     """Traces one way of acting on random observations, or on blank ones if the model does not take those."""
     try:
-        return _trace_on(rehearsal, algorithm, runner, way, built_in, blank=False)
+        return _trace_on(rehearsal, algorithm, runner, way, blank=False)
     except (UntraceableError, UsageError):
         raise
     except Exception:
-        if built_in:
+        if rehearsal.built_in:
             raise
     try:
-        return _trace_on(rehearsal, algorithm, runner, way, built_in, blank=True)
+        return _trace_on(rehearsal, algorithm, runner, way, blank=True)
     except (UntraceableError, UsageError):
         raise
     except Exception as error:
@@ -77,7 +75,7 @@ def _trace(
 
 
 def _trace_on(
-    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, built_in: bool, *, blank: bool
+    rehearsal: Rehearsal, algorithm: Algorithm, runner: RowRunner, way: Way, *, blank: bool
 ) -> ScalableProgram:
     function = algorithm.wiring.acting().functions[way]
     rng = np.random.default_rng(0)
@@ -89,13 +87,13 @@ def _trace_on(
     first = len(rehearsal.traces)
     try:
         # A user's code may take another branch for many rows.
-        many = not built_in and nbytes(function.inputs, MOST_ROWS) <= _MOST_BYTES
+        many = not rehearsal.built_in and nbytes(function.inputs, MOST_ROWS) <= _MOST_BYTES
         program = rehearsal.scalable(runner.traced, way, columns_of, also=(MOST_ROWS,) * many)
     finally:
         for trace in rehearsal.traces[first:]:
             if effect := trace.lasting_effect(spared=COLUMN):
                 raise UntraceableError(f"{effect} while acting")
-    if not built_in and way.kind != "choosing":
+    if not rehearsal.built_in and way.kind != "choosing":
         # Actions alone may not show it, if an untrained model always takes the same one.
         ways = (
             [way, Way("outputs")]

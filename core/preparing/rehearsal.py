@@ -17,9 +17,14 @@ _TRIES = 3  # The first calls may fill caches.
 
 
 class Rehearsal:
-    """Makes traces that leave nothing behind once the block that it opens has ended."""
+    """Makes traces that leave nothing behind once the block that it opens has ended.
 
-    def __init__(self) -> None:
+    Args:
+        built_in: Whether all the code is Repertory's. That keeps no state in Python, so it is not watched.
+    """
+
+    def __init__(self, *, built_in: bool) -> None:
+        self.built_in = built_in
         self.traces: list[Trace] = []
         self._undoing = contextlib.ExitStack()
 
@@ -49,7 +54,7 @@ class Rehearsal:
         problem = None
         with unwatched():
             for _ in range(_TRIES):
-                trace = function.trace(signature, columns, rehearsing=True)
+                trace = function.trace(signature, columns, rehearsing=True, watched=not self.built_in)
                 self._undoing.callback(trace.undo)
                 problem = trace.problem
                 if not problem:

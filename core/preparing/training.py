@@ -44,11 +44,9 @@ def trace_training(algorithm: Algorithm, step: Fields, programs: Programs, *, bu
     rows = wants.rows(_BATCHES if wants.replayed else 1)
     if not built_in and (rows > _MOST_ROWS or column_sizes.nbytes(wants.fields(step), rows) > _MOST_BYTES):
         return dataclasses.replace(programs, training_obstacle=programs.acting_obstacle)
-    with Rehearsal() as rehearsal:
+    with Rehearsal(built_in=built_in) as rehearsal:
         try:
-            trainer = _RehearsingTrainer(
-                algorithm.wiring.training()._replace(programs=Programs()), rehearsal, scalable=built_in
-            )
+            trainer = _RehearsingTrainer(algorithm.wiring.training()._replace(programs=Programs()), rehearsal)
             _rehearse(algorithm, trainer, step, rehearsal)
             times = trainer.slowest(algorithm.wiring.update_rows)
         except UntraceableError as error:
@@ -111,17 +109,17 @@ def _update(owner: Any, algorithm: Algorithm, trainer: "_RehearsingTrainer", ste
 class _RehearsingTrainer(NativeTrainer):
     """Traces each function that it is asked for, and trains nothing.
 
-    Args:
-        scalable: Whether to make programs for any number of rows, to be used elsewhere. Otherwise it only
-            finds out whether there can be programs.
+    Attributes:
+        scalable: Whether it makes programs for any number of rows, to be used elsewhere, as it does for
+            built-in code. Otherwise it only finds out whether there can be programs.
     """
 
-    def __init__(self, training: Training, rehearsal: Rehearsal, *, scalable: bool) -> None:
+    def __init__(self, training: Training, rehearsal: Rehearsal) -> None:
         super().__init__(training, Seeds(0), Backend(native=True, threads=None))
         self.ready_made: dict[Hashable, ScalableProgram] = {}
         self.optimizer_obstacle: str | None = None
         self._rehearsal = rehearsal
-        self.scalable = scalable
+        self.scalable = rehearsal.built_in
         self._traced: dict[Gradient, list[tuple[int, Program]]] = {}  # with the number of rows in each
 
     def slowest(self, rows: int) -> Estimate | None:

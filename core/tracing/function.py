@@ -232,15 +232,16 @@ class TracedFunction:
         """Makes one call in PyTorch, on whole columns."""
         return self._function(signature, _as_tensors(columns))
 
-    def trace(self, signature: Hashable, columns: Columns, *, rehearsing: bool = False) -> "Trace":
-        """Makes one call in PyTorch, on whole columns, and records it."""
+    def trace(
+        self, signature: Hashable, columns: Columns, *, rehearsing: bool = False, watched: bool = True
+    ) -> "Trace":
+        """Makes one call in PyTorch, on whole columns, and records it. Only a `watched` call gets guards."""
         from repertory.core.tracing.trace import Trace
 
         tensors = _as_tensors(columns)
         slots = [*self._host.tensors(), *((tensor, COLUMN + name, 0) for name, tensor in tensors.items())]
-        return Trace(
-            lambda: self._function(signature, tensors), self._host.roots(), slots, rehearsing=rehearsing
-        )
+        roots = self._host.roots() if watched else None
+        return Trace(lambda: self._function(signature, tensors), roots, slots, rehearsing=rehearsing)
 
     def checked(self, trace: "Trace", columns: Columns) -> _Version:
         """Makes a traced call again as a program, whose results then stand in place of PyTorch's.

@@ -22,7 +22,7 @@ class Trace:
 
     Args:
         call: Makes the call. Its results are what it writes to lasting tensors, and what it returns.
-        roots: The objects whose Python state it may depend on.
+        roots: The objects whose Python state it may depend on, or `None` if it depends on none.
         slots: The tensors that lie in slots, as `Recorder` takes them.
         rehearsing: Whether to stop the call short of any effect that `undo` could not take back.
 
@@ -35,7 +35,7 @@ class Trace:
     def __init__(
         self,
         call: Callable[[], Any],
-        roots: Iterable[Any],
+        roots: Iterable[Any] | None,
         slots: Iterable[tuple[Tensor, str, int]],
         *,
         rehearsing: bool,

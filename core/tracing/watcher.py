@@ -44,7 +44,7 @@ class Watcher:
     """Looks at each function just before it first runs, and guards whatever that function could get to.
 
     Args:
-        roots: The objects that the call starts from.
+        roots: The objects that the call starts from. With `None`, the code is trusted and nothing is guarded.
         rehearsing: Whether to raise `Stopped` at the first problem. Otherwise the call goes on as it would.
         recorded: Whether a recorder notes what the call overwrites in tensors. If not, they are copied.
 
@@ -55,7 +55,7 @@ class Watcher:
         modules: The names of the users' modules whose code ran.
     """
 
-    def __init__(self, roots: Iterable[Any], *, rehearsing: bool, recorded: bool = True) -> None:
+    def __init__(self, roots: Iterable[Any] | None, *, rehearsing: bool, recorded: bool = True) -> None:
         self.problem: str | None = None
         self.unsettled = False
         self.modules: set[str] = set()
@@ -77,6 +77,9 @@ class Watcher:
     def watching(self) -> Iterator[None]:
         """Watches the code that runs in the block, on this thread."""
         with _profiled_by(None), _without_garbage_collection():
+            if self._roots is None:
+                yield
+                return
             for name in _CALLED_UNNAMED.split():
                 self.state.mention(name, "", by_user=True)
             hooks = [getattr(self._torch.nn.modules.module, f"_global_{name}") for name in _GLOBAL_HOOKS]

@@ -136,8 +136,7 @@ class Descent:
             )
             gradient, *moments = (builder.slot(slot, "float32", *place) for slot in (GRADIENT, *rule.moments))
             step = steps.narrow(0, self._numbers[name], 1)
-            descend: Callable[..., None] = _STEPS[rule.kind]
-            descend(
+            _STEPS[rule.kind](
                 builder.slot(WEIGHTS, "float32", *weights),
                 gradient,
                 moments,
@@ -298,4 +297,4 @@ def _sgd(
     weights.assign(direction.apply("multiply_add", -rate.to("float32"), weights))
 
 
-_STEPS: dict[str, Any] = {"adam": _adam, "rmsprop": _rmsprop, "sgd": _sgd}
+_STEPS: dict[str, Callable[..., None]] = {"adam": _adam, "rmsprop": _rmsprop, "sgd": _sgd}
