@@ -136,10 +136,12 @@ class PythonState:
             self.reach(guard.expected, Origin(name, where))
 
     def _follow(self, namespace: dict[str, Any], ours: bool) -> None:
+        # A computed name is not followed into Repertory's modules, which would lead to all that they import.
+        any_name = None if ours and "__spec__" in namespace else self._any_name
         for name in list(namespace):
             where = self._names.get(name, self._own_names.get(name) if ours else None)
             if where is None and not name.startswith(("__", "_abc_")) and not (ours and name == _MACHINERY):
-                where = self._any_name
+                where = any_name
             if where is not None:
                 self.entry(namespace, name, where)
 

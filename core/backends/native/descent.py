@@ -267,7 +267,7 @@ def _rmsprop(
     moments: list[Value],
     factor: Value,
     rate: Value,
-    _: Value,
+    step: Value,
     **options: Any,
 ) -> None:
     gradient = _penalised(gradient, factor, weights, options["weight_decay"])
@@ -285,7 +285,7 @@ def _sgd(
     moments: list[Value],
     factor: Value,
     rate: Value,
-    _: Value,
+    step: Value,
     **options: Any,
 ) -> None:
     direction = gradient = _penalised(gradient, factor, weights, options["weight_decay"])
