@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from bench.inference.workload import REQUESTS, Samples, Workload
 from repertory.actors.acting.inference import Inference, ServedPolicy
@@ -26,13 +27,16 @@ from repertory.actors.runtime.system.heartbeat import Heartbeat
 from repertory.actors.runtime.system.versioned_buffer import VersionedBuffer
 from repertory.actors.runtime.unit_runner import Unit, UnitRunner
 from repertory.actors.runtime.worker import Worker
-from repertory.core.backends.interface import Acting, Backend, RowFunction
+from repertory.core.algorithms.acting import Way
+from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.dqn import DQN
+from repertory.core.backends.interface import Backend
 from repertory.core.backends.select import make_network
 from repertory.core.data import columns
+from repertory.core.data.policy_spaces import Spaces
 from repertory.core.data.spaces import Space
-from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights, weights_nbytes
-from repertory.core.settings.policy import ModelSettings
+from repertory.core.preparing import prepare
 
 
 class Observer(Worker):
@@ -44,7 +48,7 @@ class Observer(Worker):
         super().__init__(port)
         self._slot, self._results = port.address.number, results
         self._shared = inference_slots.observation["observation"][self._slot]
-        self._logits = inference_slots.outputs["logits"][self._slot : self._slot + 1]
+        self._logits = inference_slots.outputs["q"][self._slot : self._slot + 1]
         self._rng = np.random.default_rng(self._slot)
         self._latencies: list[float] = []
 
@@ -107,7 +111,7 @@ class Stage:
     def __init__(
         self, workload: Workload, backend: Backend, regions: Regions, results: Path, arena: Arena
     ) -> None:
-        self._workload, self._results, self._spec = workload, results, _spec(workload)
+        self._workload, self._results, self._algorithm = workload, results, _algorithm(workload)
         self._backend = backend
         self._memory = {key: arena.view(region) for key, region in regions.items()}
         self.buffer = VersionedBuffer(self._memory["weights"])
@@ -116,7 +120,8 @@ class Stage:
         return Heartbeat(self._memory[name])
 
     def __call__(self, port: Port) -> Actor:
-        parts = {"states": self._spec.observation.fields(), "logits": self._spec.outputs}
+        spec = self._algorithm.model
+        parts = {"states": spec.observation.fields(), "logits": spec.outputs}
         inference_slots = InferenceSlot(
             *(columns.view(f, self._workload.observers, self._memory[key]) for key, f in parts.items())
         )
@@ -124,34 +129,24 @@ class Stage:
             return Observer(port, inference_slots, self._results)
 
         def load() -> list[ServedPolicy]:
-            return [
-                ServedPolicy(
-                    Subscription(make_network(_acting(self._spec), self._backend), self.buffer),
-                    "logits",
-                    inference_slots,
-                    1,
-                )
-            ]
+            if self._backend.native:  # As in a run, the programs come ready-made.
+                self._algorithm.wiring.adopt(prepare.for_acting(self._algorithm))
+            network = make_network(self._algorithm.wiring.acting(), self._backend)
+            return [ServedPolicy(Subscription(network, self.buffer), Way("outputs"), inference_slots, 1)]
 
         return TimedInference(port, load, self._workload.batch, self._results)
 
 
-def _spec(workload: Workload) -> ModelSpec:
-    states, heads = Space("Box", "float32", workload.shape, (0,), (1,)), {"logits": workload.out_features}
-    settings = ModelSettings(
-        conv=[], hidden=[workload.out_features] * workload.nlayers, activation="identity"
-    )
-    return ModelSpec(states, settings, heads, ("logits",), "identity")
-
-
-def _acting(spec: ModelSpec) -> Acting:
-    return Acting(
-        spec, {"logits": RowFunction(spec.inputs, spec.outputs, lambda model, columns: model.run(columns))}
-    )
+def _algorithm(workload: Workload) -> Algorithm:
+    """An algorithm whose network is the workload's. Its Q-values stand for the logits."""
+    model = {"conv": [], "hidden": [workload.out_features] * workload.nlayers, "activation": "identity"}
+    states = Space("Box", "float32", workload.shape, (0,), (1,))
+    actions = Space.of(Discrete(workload.out_features), "the actions")
+    return DQN(DQN.Settings.model_validate({"algorithm": "dqn", "model": model}), Spaces(states, actions))
 
 
 def run(workload: Workload, native: bool) -> Samples:
-    spec, regions = _spec(workload), Regions()
+    spec, regions = _algorithm(workload).model, Regions()
     units = [
         Unit(("inference",), 0, 10),
         *(Unit((f"collector-{i}",), 1, 10) for i in range(workload.observers)),

@@ -70,6 +70,7 @@ class BatchPolicy:
         self._calls: dict[
             tuple[bool, bool], tuple[Way, Columns]
         ] = {}  # by whether it explores and has a mask
+        self._no_faults = np.zeros(lanes.count, np.float32).tobytes()
         self._explorer: Explorer | None = None  # of this tick
         self._in_numpy = False  # whether this tick's actions are chosen from the network's outputs
 
@@ -105,7 +106,7 @@ class BatchPolicy:
         if self._in_numpy:
             chosen, outputs = self._choose_in_numpy(outputs)
         else:
-            if np.count_nonzero(outputs[FAULT]):
+            if outputs[FAULT].tobytes() != self._no_faults:  # Any NumPy reduction takes ten times as long.
                 outputs = self._without_idle_faults(outputs)
             chosen = outputs["action"]
             if self._explorer:

@@ -13,12 +13,13 @@ from repertory.core.programs.program import Call, Program, UntraceableError, Vie
 from repertory.core.programs.scaling import ScalableProgram
 from repertory.core.programs.schedule import Schedule
 from repertory.native.machine.guards import Guard, first_broken
-from repertory.native.machine.runner import Crew, Routine, run
+from repertory.native.machine.runner import Crew, Routine, RowCall, run
 
 if TYPE_CHECKING:
     from repertory.core.tracing.trace import Trace
 
 COLUMN = "column:"  # what the name of a column's slot starts with
+RESULT = "result:"  # what sets the name of a column that is only written apart from the others
 _MOST_VERSIONS = 4  # programs for one signature, such as one for each side of a branch
 _MOST_SIGNATURES = 256
 # A trace costs as much as many calls. So after this many that were of little use, each waits longer.
@@ -75,6 +76,7 @@ class _Version:
     trace: "Trace | None" = None  # Only a program that came ready-made has none.
     guards: list[Guard] = field(default_factory=list)
     confirmed: bool = True  # whether a second trace has given the same program
+    shortcut: RowCall | None = None
 
 
 class TracedFunction:
@@ -157,6 +159,27 @@ class TracedFunction:
         run(then(returned), 1, self._runtime.crew, self._runtime.timed)
         return 1, returned
 
+    def shortcut(self, signature: Hashable, rows: int) -> RowCall | None:
+        """Returns a quicker way to make one call, if it has a program that draws and undoes nothing.
+
+        The shortcut is given the columns other than the results, and returns those.
+        """
+        version = next((each for each in self._versions.get((signature, rows), ()) if each.confirmed), None)
+        if not version or version.executable.schedule.restoring or (version.trace and version.trace.draws):
+            return None
+        if not version.shortcut:
+            inputs = [column for column in version.columns if not column[1].startswith(RESULT)]
+            results = [
+                (slot, name.removeprefix(RESULT), *row)
+                for slot, name, *row in version.columns
+                if name.startswith(RESULT)
+            ]
+            routine, runtime = version.executable.routine, self._runtime
+            version.shortcut = RowCall(
+                routine, version.guards, rows, inputs, results, runtime.crew, runtime.timed
+            )
+        return version.shortcut
+
     def _first_versions(self, signature: Hashable, columns: Columns, rows: int) -> list[_Version]:
         if len(self._versions) == _MOST_SIGNATURES:
             del self._versions[next(iter(self._versions))]
@@ -216,6 +239,9 @@ class TracedFunction:
         if stale and (change := stale.watcher.state.change()):
             self._reason = change
         trace = self.trace(signature, columns)
+        for shortcut in filter(None, (version.shortcut for version in versions)):
+            self._runs += shortcut.runs
+            shortcut.runs = 0
         self._wasted = max(self._wasted - self._runs // _USEFUL_RUNS, 0)
         self._runs = 0
         if problem := trace.problem or self._adopt(trace, columns, versions):

@@ -1,4 +1,4 @@
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -19,6 +19,20 @@ class Routine:
     def __init__(self, instructions: list[tuple[Any, ...]], slots: int) -> None: ...
     def bind(self, slot: int, array: NDArray[Any]) -> None: ...
     def bind_rows(self, wanted: tuple[Any, ...], columns: dict[str, Any], start: int, rows: int) -> bool: ...
+
+class RowCall:
+    runs: int
+    def __init__(
+        self,
+        routine: Routine,
+        guards: list[Any],
+        rows: int,
+        inputs: Iterable[Any],
+        results: Iterable[Any],
+        crew: Crew | None,
+        timed: bool,
+    ) -> None: ...
+    def __call__(self, columns: Any) -> dict[str, NDArray[Any]] | None: ...
 
 def run(
     routines: tuple[Routine, ...], runs: int = 1, crew: Crew | None = None, timed: bool = False

@@ -4,6 +4,8 @@ import os
 
 import numpy as np
 
+from repertory.native.machine.guards import first_broken
+
 cimport cython
 cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
@@ -57,6 +59,7 @@ cdef extern from "threads.h" nogil:
 
 DTYPES = ("float32", "float64", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8", "bool")
 MOST_AXES = AXES
+cdef object empty = np.empty
 cdef dict itemsizes = {name: np.dtype(name).itemsize for name in DTYPES}
 
 cdef InstructionSet supported[3]
@@ -204,7 +207,7 @@ cdef class Routine:
         """Lets a slot stand for the whole of a C-contiguous array."""
         self.place(slot, array, 0, 0)
 
-    def bind_rows(self, tuple wanted, dict columns, Py_ssize_t start, Py_ssize_t rows):
+    cpdef bint bind_rows(self, tuple wanted, dict columns, Py_ssize_t start, Py_ssize_t rows) except -1:
         """Lets slots stand for `rows` rows of columns, which begin at `start` and move on with each run.
 
         Args:
@@ -246,6 +249,13 @@ cdef class Routine:
         self.moved |= slot.data != data
         slot.data, slot.step = data, step
         slot.room = (cnp.PyArray_NBYTES(array) - start - slot.needed) // step + 1 if step else 1 << 62
+        return 0
+
+    cdef int require_bound(self, Py_ssize_t runs) except -1:
+        cdef Py_ssize_t slot
+        for slot in range(self.slot_count):
+            if self.slots[slot].needed and self.slots[slot].room < runs:
+                raise ValueError(f"slot {slot} is not bound for {runs} runs")
         return 0
 
     cdef bint run_once(self, CrewState* crew, Py_ssize_t run, bint timed) noexcept nogil:
@@ -292,9 +302,7 @@ def run(tuple routines, Py_ssize_t runs=1, Crew crew=None, bint timed=False):
     for i in range(count):
         routine = <Routine?>routines[i]
         listed[i] = <void*>routine
-        for done in range(routine.slot_count):
-            if routine.slots[done].needed and routine.slots[done].room < runs:
-                raise ValueError(f"slot {done} is not bound for {runs} runs")
+        routine.require_bound(runs)
     cdef CrewState* state = NULL if crew is None else crew.state
     with nogil:
         for done in range(runs):
@@ -303,3 +311,57 @@ def run(tuple routines, Py_ssize_t runs=1, Crew crew=None, bint timed=False):
                     with gil:
                         return done
     return runs
+
+
+@cython.final
+cdef class RowCall:
+    """All that one run of a routine takes, for a caller who makes the same small call at every step.
+
+    Args:
+        routine: Its other slots are bound, and a failed check of it must leave nothing to undo.
+        guards: What must hold for it to be run.
+        rows: The number of rows that it is for.
+        inputs: The columns that it reads, as `Routine.bind_rows` wants them.
+        results: The same for the columns that it writes.
+        crew: As for `run`.
+        timed: As for `run`.
+
+    Attributes:
+        runs: The number of calls that gave results.
+    """
+
+    cdef Routine routine
+    cdef list guards
+    cdef Py_ssize_t rows
+    cdef tuple inputs, results
+    cdef Crew crew
+    cdef bint timed
+    cdef public Py_ssize_t runs
+
+    def __cinit__(
+        self, Routine routine not None, list guards, Py_ssize_t rows, inputs, results, Crew crew, bint timed
+    ):
+        self.routine, self.guards, self.rows, self.crew, self.timed = routine, guards, rows, crew, timed
+        self.inputs = tuple(inputs)
+        self.results = tuple([(slot, name, dtype, (rows, *shape)) for slot, name, dtype, shape in results])
+
+    def __call__(self, dict columns):
+        """Returns the results in new arrays, or `None` if the columns differ or a guard or a check fails."""
+        for column in columns.values():
+            if len(column) != self.rows:
+                return None
+        if self.guards and first_broken(self.guards) is not None:
+            return None
+        if not self.routine.bind_rows(self.inputs, columns, 0, self.rows):
+            return None
+        cdef dict results = {}
+        for slot, name, dtype, shape in self.results:
+            results[name] = array = empty(shape, dtype)
+            self.routine.place(slot, array, 0, 0)
+        self.routine.require_bound(1)
+        cdef CrewState* state = NULL if self.crew is None else self.crew.state
+        cdef bint held
+        with nogil:
+            held = self.routine.run_once(state, 0, self.timed)
+        self.runs += held
+        return results if held else None

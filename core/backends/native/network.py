@@ -11,10 +11,10 @@ from repertory.core.backends.interface import Acting, Programs, RowFunction
 from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel, weight_fields
 from repertory.core.data.columns import Array, Columns, Fields
 from repertory.core.programs.scaling import ScalableProgram
-from repertory.core.tracing.function import Runtime, TracedFunction
+from repertory.core.tracing.function import RESULT, Runtime, TracedFunction
 from repertory.native.machine.guards import Guard
+from repertory.native.machine.runner import RowCall
 
-RESULT = "result:"  # what sets the name of a result's column apart from those of the inputs
 MOST_ROWS = 256  # in one run, so that their activations stay in cache
 _OWN_SIZES = 3  # So many numbers of rows get programs of their own. Any other is made up of powers of two.
 
@@ -46,6 +46,7 @@ class RowRunner:
         self._shared_with = programs.shared_with
         self._uses_ready_made = True
         self._sizes: set[int] = set()
+        self._shortcuts: dict[Hashable, RowCall | None] = {}  # for a call like the last of each signature
         self.traced = TracedFunction(name, self._compute, model, runtime, self._ready_made, guards)
 
     def _ready_made(self, signature: Hashable) -> ScalableProgram | None:
@@ -67,11 +68,15 @@ class RowRunner:
         if not sys.modules.keys().isdisjoint(self._shared_with):
             self._shared_with, self._uses_ready_made = frozenset(), False
             self.traced.forget()
+            self._shortcuts.clear()
             self._model.roots()
 
     def __call__(self, signature: Hashable, inputs: Mapping[str, Array]) -> Columns:
         if self._shared_with:
             self.notice_sharing()
+        shortcut = self._shortcuts.get(signature)
+        if shortcut and (results := shortcut(inputs)) is not None:
+            return results
         rows = len(next(iter(inputs.values())))
         columns, results = with_results(inputs, self._functions[signature].outputs, rows)
         size = rows
@@ -89,6 +94,8 @@ class RowRunner:
                 start = rows - size
             runs, _ = self.traced(signature, columns, start, size, (rows - start) // size)
             start += runs * size
+        complete = all(column.size for column in results.values())  # A program has no slot for an empty one.
+        self._shortcuts[signature] = self.traced.shortcut(signature, rows) if complete else None
         return results
 
 

@@ -166,6 +166,38 @@ def test_pixels_stay_bytes_until_the_device_and_are_convolved_channels_last():
     assert seen and all(seen)
 
 
+class Knobbed(torch.nn.Module):
+    """Its outputs depend on an attribute, and on a branch that the observations decide."""
+
+    gain = 1
+
+    def __init__(self, space):
+        super().__init__()
+
+    def forward(self, x):
+        x = x.flatten(1).float()
+        return self.gain * (x if x.max() < 100 else -x)
+
+
+def test_repeated_acting_gives_new_arrays_and_follows_rows_attributes_and_branches(monkeypatch):
+    algorithm = make({"algorithm": "dqn", "model": {"encoder": Knobbed}})
+    networks = [make_network(algorithm.wiring.acting(), Backend(native)) for native in (True, False)]
+    for network in networks:
+        network.weights.assign(algorithm.trainer(Backend(False), Seeds(0)).weights().arrays)
+        network.refresh()
+    results = []
+    for seed, (rows, gain, shift) in enumerate(
+        [*[(5, 1, 0)] * 4, (6, 1, 0), (5, 1, 0), (5, 1, 200), (5, 1, 0), (5, 2, 0), (5, 1, 0)]
+    ):
+        monkeypatch.setattr(Knobbed, "gain", gain)
+        inputs = observations(algorithm.spaces.observation, rows, seed)
+        inputs["observation"] += shift
+        results.append([network(Way("outputs"), inputs)["q"] for network in networks])
+    for native, eager in results:
+        np.testing.assert_allclose(native, eager, rtol=1e-4, atol=1e-5)
+    assert networks[0].runner.traced.shortcut(Way("outputs"), 5)
+
+
 def test_convolving_in_tiles_changes_nothing():
     image, pixels = Model(make(DQN_ | {"model": {}}, "image").model, Seeds(0)).encoder[0], torch.randint(256, (3, 2, 36, 40))  # fmt: skip
     assert image.in_tiles
