@@ -69,6 +69,14 @@ def test_importing_it_imports_nothing_heavy():
     assert not {"numpy", "torch", "zmq", "pydantic", *COMMON_NAMES} & set(loaded)
 
 
+def test_a_launcher_imports_neither_gymnasium_nor_pytorch_and_still_collects_garbage():
+    program = (
+        "import gc, sys; from repertory.actors.commands.launch import main; main(['ppo.yaml', '--check']);"
+        "print(gc.isenabled(), {'gymnasium', 'torch'} & sys.modules.keys())"
+    )
+    assert python("-c", program).endswith("True set()\n")
+
+
 @pytest.mark.parametrize("folder", [None, ROOT], ids=["elsewhere", "in the checkout"])
 def test_the_released_spellings_are_the_same_objects(folder):
     script = """

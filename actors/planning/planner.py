@@ -14,7 +14,7 @@ from repertory.actors.runtime.system.resource_limits import Machine
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.data import fragments
-from repertory.core.envs.atari import is_atari
+from repertory.core.envs.env_info import is_atari
 from repertory.core.errors import ConfigError
 from repertory.core.replay.batches import Transitions
 from repertory.core.replay.spec import TableSpec, table_spec

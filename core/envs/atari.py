@@ -31,11 +31,6 @@ _STANDARD_ARGUMENTS = {
 _LIFE_ARGUMENTS = ("episodic_life", "life_loss_info")
 
 
-def is_atari(name: str | None) -> bool:
-    """Whether an environment's id is one of ale-py's, such as `ALE/Pong-v5`."""
-    return name is not None and name.removeprefix("ale_py:").startswith("ALE/")
-
-
 def is_vector(env: Any) -> bool:
     """Whether the bare environment is ale-py's vector environment."""
     return type(wrappers.unwrapped(env)).__name__ == "AtariVectorEnv"

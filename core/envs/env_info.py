@@ -50,3 +50,8 @@ class EnvInfo:
         """Returns the names of the observation's columns that are stacks of frames."""
         fields = spaces.observation.fields().items()
         return tuple(name for name, field in fields if len(field.shape) > 1 and field.shape[0] == self.depth)
+
+
+def is_atari(name: str | None) -> bool:
+    """Whether an environment's id is one of ale-py's, such as `ALE/Pong-v5`."""
+    return name is not None and name.removeprefix("ale_py:").startswith("ALE/")

@@ -17,6 +17,7 @@ from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
 from repertory.core.envs.adapters.multi_agent_dicts import as_game
 from repertory.core.envs.adapters.old_gym import OldStyleEnv, is_old_style
 from repertory.core.envs.adapters.players import PlayerGame
+from repertory.core.envs.env_info import is_atari
 from repertory.core.envs.seeded_envpool import with_seeded_envpool
 from repertory.core.envs.shipped import SHIPPED
 from repertory.core.errors import ConfigError
@@ -142,11 +143,11 @@ class EnvFactory:
         by_lives = atari.asks_for_lives(kwargs)
         with build_errors.explained(user_code.name_of(name), key, by_setting):
             env = self._construct(index, env_kwargs.copied(kwargs))
-            if by_lives and atari.is_vector(env) and not atari.is_atari(settings.id):
+            if by_lives and atari.is_vector(env) and not is_atari(settings.id):
                 # Only the result shows that this is ale-py's, which must not be given those arguments.
                 env.close()
                 env = self._construct(index, env_kwargs.copied(atari.for_whole_games(kwargs)))
-        return env, by_lives and (atari.is_atari(settings.id) or atari.is_vector(env))
+        return env, by_lives and (is_atari(settings.id) or atari.is_vector(env))
 
     def _arguments(self, index: int) -> dict[str, dict[str, Any]]:
         """Returns an environment's arguments, by the setting that gives them. Later settings override."""
@@ -169,7 +170,7 @@ class EnvFactory:
             user_code.import_module(module, "env.imports")
         rendering = {"render_mode": "rgb_array"} if self.rendering else {}
         if self.factory is None:
-            if not atari.is_atari(settings.id):
+            if not is_atari(settings.id):
                 kwargs = kwargs | rendering
             return self._construct_by_id(str(settings.id), kwargs)
         context = Context(role=self.role, index=self.first + index, seed=self.seed(index))
@@ -180,7 +181,7 @@ class EnvFactory:
     def _construct_by_id(self, name: str, kwargs: dict[str, Any]) -> Any:
         """Makes an environment that is registered with Gymnasium or PettingZoo."""
         vector = self.settings.vector
-        if atari.is_atari(name):
+        if is_atari(name):
             optional_packages.require("ale_py", name, "atari")
             vector = vector is not False
             kwargs = atari.vector_arguments(kwargs, self.role) if vector else atari.for_whole_games(kwargs)

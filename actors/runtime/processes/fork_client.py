@@ -33,8 +33,9 @@ from repertory.actors.runtime.unit_runner import Exit
 _Result = TypeVar("_Result")
 
 # The fork server's program takes the launcher's `sys.path`, and then the arguments of its `main`.
+# Collecting garbage would add a fifth to the time of its imports, so that is off until they are done.
 _FORK_SERVER_PROGRAM = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]);"
     "from repertory.actors.runtime.processes.fork_server import main;"
     "main(*json.loads(sys.argv[2]))"
 )

@@ -310,6 +310,7 @@ def main(descriptor: int, directory: str, preload: list[str]) -> None:
         for module in preload:
             importlib.import_module(module)
         gc.freeze()  # Otherwise each child's first garbage collection would copy every page.
+        gc.enable()
         fork_server.serve()
     finally:
         fork_server.kill_descendants()
