@@ -106,7 +106,7 @@ class BatchPolicy:
         if self._in_numpy:
             chosen, outputs = self._choose_in_numpy(outputs)
         else:
-            if outputs[FAULT].tobytes() != self._no_faults:  # Any NumPy reduction takes ten times as long.
+            if outputs[FAULT].tobytes() != self._no_faults:  # This spares each tick a NumPy reduction.
                 outputs = self._without_idle_faults(outputs)
             chosen = outputs["action"]
             if self._explorer:
