@@ -7,6 +7,7 @@ import hypothesis
 import pytest
 
 import repertory
+from repertory.native.machine import runner
 from tests.support.launch import Launch, overrides
 
 pytest_plugins = ["tests.support.skips"]
@@ -43,6 +44,13 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(params=runner.instruction_sets())
+def instruction_set(request):
+    runner.use_instruction_set(request.param)
+    yield
+    runner.use_instruction_set(runner.instruction_sets()[-1])
 
 
 @pytest.fixture(params=["serial", "processes"])

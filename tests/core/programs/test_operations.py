@@ -8,7 +8,6 @@ from torch import distributions as D
 from torch import nn
 
 from repertory.core.programs.operations import OPERATIONS
-from repertory.native.machine import runner
 from repertory.native.machine.runner import vector_width
 from tests.core.programs.compare import assert_native_equals_eager, flags, integers, normal, positive, special
 
@@ -137,13 +136,6 @@ LAYERS = {
 }  # fmt: skip
 
 
-@pytest.fixture(params=runner.instruction_sets())
-def instruction_set(request):
-    runner.use_instruction_set(request.param)
-    yield
-    runner.use_instruction_set(runner.instruction_sets()[-1])
-
-
 @pytest.mark.parametrize("case", FUNCTIONS)
 def test_functions(case):
     assert_native_equals_eager(*FUNCTIONS[case])
@@ -157,7 +149,9 @@ def test_layers(case):
 
 
 @pytest.mark.usefixtures("instruction_set")
-def test_elementwise_functions_with_nan_and_infinities():
+def test_elementwise_functions_with_nan_and_infinities(monkeypatch):
+    # With AVX-512, oneDNN's GELU of infinity is NaN. PyTorch's own kernel gives infinity on every processor.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     functions = [getattr(torch, name) for name in UNARY.split()] + [
         getattr(F, name) for name in ACTIVATIONS.split()
     ]
