@@ -18,6 +18,7 @@ from repertory.core import files
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.backends.interface import Programs
 from repertory.core.settings.schedule import Schedule
+from repertory.native.machine.runner import vector_width
 
 _MOST_FILES = 2000
 _SOURCES = ("algorithms", "backends", "data", "models", "preparing", "programs", "replay", "tracing")
@@ -63,7 +64,8 @@ def traced_settings(algorithm: Algorithm) -> dict[str, Any]:
 
 
 def _key(algorithm: Algorithm, details: Any) -> str:
-    described = [_source_digest(), type(algorithm).__name__, algorithm.spaces.to_json(), details]
+    machine = vector_width()  # The estimates depend on it, and unlike machines may share a home folder.
+    described = [_source_digest(), machine, type(algorithm).__name__, algorithm.spaces.to_json(), details]
     return hashlib.sha256(json.dumps(described, default=repr).encode()).hexdigest()[:32]
 
 

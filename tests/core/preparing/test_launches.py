@@ -17,6 +17,7 @@ from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.data.columns import allocate
 from repertory.core.preparing import cache, prepare
 from repertory.core.seeds import Seeds
+from repertory.native.machine import runner
 from repertory.parts import DQN, PPO
 from tests.support.launch import command
 from tests.support.training import assert_same_state, make, step_fields, update
@@ -175,11 +176,9 @@ def test_acting_that_cannot_be_cut_into_other_batches_stays_in_pytorch(encoder, 
     )
 
 
-@pytest.mark.parametrize(("observation", "faster"), [("box", True), ((84, 84, 4), False)])
-def test_auto_leaves_large_convolutions_to_pytorch(observation, faster):
-    import gymnasium
-
-    space = observation if observation == "box" else gymnasium.spaces.Box(0, 255, observation, np.uint8)
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(("space", "faster"), [("box", True), (Box(0, 255, (84, 84, 4), np.uint8), False)])
+def test_auto_leaves_large_convolutions_to_pytorch(space, faster):
     algorithm = make({"algorithm": "ppo"}, space)
     assert prepare.for_training(algorithm, step_fields(algorithm)).training_faster == faster
 
@@ -213,6 +212,13 @@ class TestTheCache:
         monkeypatch.setattr(PPO, "loss", lambda *arguments: loss(*arguments), raising=False)
         assert not self.programs(entropy=0.2).wiring.programs.ready_to_train
         assert len(files) == 3 and set(cache.folder().iterdir()) == files
+
+    def test_machines_that_share_it_keep_their_own_estimates(self):
+        seconds = set()
+        for name in runner.instruction_sets():  # The last is the one that was in use.
+            runner.use_instruction_set(name)
+            seconds.add(self.programs().wiring.programs.step_seconds)
+        assert len(seconds) == len(runner.instruction_sets())
 
     @pytest.mark.parametrize("name", ["dqn", "ppo", "appo", "impala", "a3c", "sac"])
     def test_no_built_in_act_reads_a_setting_so_none_need_be_in_its_key(self, name):
