@@ -106,7 +106,8 @@ def _product(fixed: list[Axis], batches: list[Axis], sparse: tuple[int, ...]) ->
 
 def _skipping_pays(n: Axis, m: Axis, k: Axis) -> bool:
     """Returns whether a product is large enough to gain by looking for the zeros of its left matrix."""
-    return vector_width() == 8 and n.strides[0] == 1 and n.size >= 64 and m.size >= 16 and k.size >= 32
+    width = vector_width()
+    return width >= 8 and n.strides[0] == 1 and n.size >= 8 * width and m.size >= 16 and k.size >= 32
 
 
 def _outer_estimate(n: Axis, m: Axis, k: Axis) -> float:

@@ -121,7 +121,7 @@ TARGET static void NAME(pack)(float *panel, Size padded, const float *b, Size al
     NAME(pack_columns)(panel, padded, b, along, across, k, width);
 }
 
-#if WIDTH == 8
+#if WIDTH >= 8
 #include "sparse.h"
 #endif
 
@@ -140,7 +140,7 @@ TARGET static int NAME(by_panels)(const Instruction *op, const Size *shape, char
         for (Size i = 0; i < m; i += height) {
             const Size end = LESSER(i + height, m);
             Size j = 0;
-#if WIDTH == 8
+#if WIDTH >= 8
             if (sparse && adjacent && n >= COLUMNS &&
                 NAME(sparse_rows)(&to, i, end - i, n / COLUMNS * COLUMNS, a + i * STRIDE(1, 1), STRIDE(1, 1),
                                   STRIDE(1, 2), (const float *)p[2] + d * along, along, across, depth))

@@ -1,15 +1,29 @@
 /* A product that skips the zeros of A, which after a ReLU are half of it or more. products.h includes this.
  *
  * It adds the same terms in the same order as the dense product, so the choice between them changes no result.
- * It is only for vectors of 8 floats: with wider ones, the dense product is as fast. */
+ * It is for AVX2 and AVX-512. */
 
-enum { COLUMNS = 8 * WIDTH, STRETCH = 64 }; /* STRETCH x COLUMNS of B stay in the first cache. */
+#ifndef SPARSE_ONCE
+#define SPARSE_ONCE
+#include <immintrin.h>
+#define COLUMNS (8 * WIDTH)
+#define STRETCH (512 / WIDTH) /* STRETCH x COLUMNS of B stay in the first cache. */
+#endif
+
+/* Sets a bit for each of a vector's values that is not 0. */
+TARGET ALWAYS_INLINE uint64_t NAME(nonzero_lanes)(VEC v) {
+#if WIDTH == 8
+    return _mm256_movemask_ps((VEC)(v != 0));
+#else
+    return _mm512_cmp_ps_mask(v, (VEC){0}, _CMP_NEQ_UQ);
+#endif
+}
 
 /* Sets a bit for each of `count` adjacent values that is not 0. */
 TARGET ALWAYS_INLINE uint64_t NAME(nonzeros)(const float *a, Size count) {
     uint64_t bits = 0;
     Size d = 0;
-    for (; d + WIDTH <= count; d += WIDTH) bits |= (uint64_t)__builtin_ia32_movmskps256((VEC)(LOAD(a + d) != 0)) << d;
+    for (; d + WIDTH <= count; d += WIDTH) bits |= NAME(nonzero_lanes)(LOAD(a + d)) << d;
     for (; d < count; d++) bits |= (uint64_t)(a[d] != 0) << d;
     return bits;
 }
@@ -17,7 +31,7 @@ TARGET ALWAYS_INLINE uint64_t NAME(nonzeros)(const float *a, Size count) {
 TARGET ALWAYS_INLINE int NAME(all_finite)(const float *x, Size count) {
     NAME(Mask) found = {0};
     for (Size i = 0; i < count; i += WIDTH) found |= ((NAME(Mask))LOAD(x + i) & 0x7f800000) == 0x7f800000;
-    return !__builtin_ia32_movmskps256((VEC)found);
+    return !NAME(nonzero_lanes)((VEC)found);
 }
 
 /* Computes `rows` rows of C from row i, in its first `n` columns, which are a multiple of COLUMNS.

@@ -241,7 +241,7 @@ def test_products_of_any_size_and_layout(seed):
 
 
 @pytest.mark.usefixtures("instruction_set")
-@pytest.mark.parametrize(("m", "k", "n", "shift"), [(16, 32, 64, 0), (270, 300, 150, -1), (67, 129, 64, 2)])
+@pytest.mark.parametrize(("m", "k", "n", "shift"), [(16, 32, 128, 0), (270, 300, 150, -1), (67, 129, 128, 2)])
 @pytest.mark.parametrize("last", [1, np.inf, np.nan])
 def test_products_that_skip_the_zeros_of_a_relu(m, k, n, shift, last):
     def products(a, b, bias):
@@ -255,7 +255,7 @@ def test_products_that_skip_the_zeros_of_a_relu(m, k, n, shift, last):
 
     inputs = integers(-2, 3, m, k, dtype=np.float32), weights, integers(-2, 3, n, dtype=np.float32)
     schedule = assert_native_equals_eager(products, *inputs, threads=1 + m % 2)
-    assert any(loops.kernel == "sparse_products" for _, loops in schedule.loops) == (vector_width() == 8)
+    assert any(loops.kernel == "sparse_products" for _, loops in schedule.loops) == (vector_width() >= 8)
 
 
 def test_every_operation_is_one_of_pytorchs():
