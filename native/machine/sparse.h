@@ -3,12 +3,10 @@
  * It adds the same terms in the same order as the dense product, so the choice between them changes no result.
  * It is for AVX2 and AVX-512. */
 
-#ifndef SPARSE_ONCE
-#define SPARSE_ONCE
 #include <immintrin.h>
+
 #define COLUMNS (8 * WIDTH)
 #define STRETCH (512 / WIDTH) /* STRETCH x COLUMNS of B stay in the first cache. */
-#endif
 
 /* Sets a bit for each of a vector's values that is not 0. */
 TARGET ALWAYS_INLINE uint64_t NAME(nonzero_lanes)(VEC v) {
