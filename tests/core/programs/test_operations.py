@@ -241,9 +241,11 @@ def test_products_of_any_size_and_layout(seed):
 
 
 @pytest.mark.usefixtures("instruction_set")
-@pytest.mark.parametrize(("m", "k", "n", "shift"), [(16, 32, 128, 0), (270, 300, 150, -1), (67, 129, 128, 2)])
+@pytest.mark.parametrize(("m", "k", "n", "shift"), [(16, 32, 64, 0), (270, 300, 150, -1), (67, 129, 64, 2)])
 @pytest.mark.parametrize("last", [1, np.inf, np.nan])
 def test_products_that_skip_the_zeros_of_a_relu(m, k, n, shift, last):
+    n *= max(vector_width() // 8, 1)  # The narrowest product that skips is 8 vectors wide.
+
     def products(a, b, bias):
         a = (a + shift).relu()
         return torch.addmm(bias, a, b).relu() @ b.t(), a.t() @ (a @ b)
