@@ -8,7 +8,6 @@ import numpy as np
 import repertory
 from bench.ours import CROWD, rate
 from bench.pages import DOCS
-from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.envs.shipped.berth import Berth
 
 UNSEEN = 10**6  # a seed of arrivals that no run trains on
@@ -24,7 +23,7 @@ def main() -> None:
         repertory.train("berth.yaml", {"run_dir": folder}, quiet=True)
         for vessels in (10, 50, 100, 200):
             size = {"env.kwargs.vessels": vessels}
-            found = LoadedCheckpoint(folder, size, trust=True, with_env=True).evaluate(100, UNSEEN).measures()
+            found = repertory.evaluate(folder, episodes=100, seed=UNSEEN, overrides=size)["measures"]
             speed = rate(
                 "berth.yaml", size | {"evaluator.episodes": 0, "stop": {"seconds": 5, "env_steps": 10**9}}
             )

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import repertory
 from bench.pages import DOCS, figure, rewrite
-from repertory.core.checkpoints.loading import LoadedCheckpoint
 
 KEPT = Path(__file__).with_name("learning.json")
 
@@ -59,8 +58,8 @@ def run(config: str, seed: int) -> dict[str, Any]:
             for row in rows
             if "evaluator/score" in row
         ]
-        task, saved = TASKS[config], LoadedCheckpoint(folder, {}, trust=True, with_env=True)
-        score = saved.evaluate(task.episodes, seed).measures()[task.measure]
+        task = TASKS[config]
+        score = repertory.evaluate(folder, episodes=task.episodes, seed=seed)["measures"][task.measure]
     print(
         f"{config} {seed}: {result.status} at {result.env_steps:,} env steps, scores {score:g}",
         flush=True,

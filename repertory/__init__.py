@@ -17,42 +17,54 @@ __version__ = "0.1.0"
 __all__ = [
     "CheckpointError",
     "ConfigError",
+    "Event",
     "Policy",
     "Result",
     "Run",
     "RunError",
+    "evaluate",
+    "export",
     "load_policy",
     "log",
     "log_scalar",
     "native",
     "parts",
     "register",
+    "report",
     "train",
 ]
 
 _HOMES = {
     "CheckpointError": "core.errors",
     "ConfigError": "core.errors",
-    "Policy": "core.playing.policy",
+    "Event": "actors.monitoring.events",
+    "Policy": "core.playing.user_policy",
     "Result": "actors.session.session",
     "Run": "actors.api.run",
     "RunError": "core.errors",
+    "evaluate": "actors.api.evaluation",
+    "export": "actors.api.exporting",
     "load_policy": "actors.api.policies",
     "log": "actors.runtime.user_metrics",
     "log_scalar": "actors.runtime.user_metrics",
     "register": "core.registry",
+    "report": "actors.reporting.page",
     "train": "actors.api.training",
 }
 
 if TYPE_CHECKING:
     from repertory import native, parts
+    from repertory.actors.api.evaluation import evaluate
+    from repertory.actors.api.exporting import export
     from repertory.actors.api.policies import load_policy
     from repertory.actors.api.run import Run
     from repertory.actors.api.training import train
+    from repertory.actors.monitoring.events import Event
+    from repertory.actors.reporting.page import report
     from repertory.actors.runtime.user_metrics import log, log_scalar
     from repertory.actors.session.session import Result
     from repertory.core.errors import CheckpointError, ConfigError, RunError
-    from repertory.core.playing.policy import Policy
+    from repertory.core.playing.user_policy import Policy
     from repertory.core.registry import register
 else:  # hidden from type checkers, which would otherwise accept any name
 

@@ -17,6 +17,7 @@ from repertory.actors.runtime.messages import Address
 from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.select import make_network
 from repertory.core.data.columns import Columns
+from repertory.core.envs import calls
 from repertory.core.envs.build import build
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.envs.interface import EnvGroup, Episode
@@ -40,6 +41,7 @@ class _Group:
         self.inference_slots: list[InferenceSlot] = []  # [policy], if inference runs in the learner
         self.opponent_lanes: OpponentLanes | None = None
         self.grants: collections.deque[Grant] = collections.deque()  # unanswered, the oldest first
+        self.outdated = False  # its environments are of an earlier stage of the curriculum
         self.begun = False  # it has had a grant
         self.awaiting_outputs = False  # meanwhile, inference owns the inference slots
         # Of the fragment that is being collected:
@@ -67,6 +69,8 @@ class Collector(PlannedActor):
         self._explorer = Explorer(rng)
         self._infers_locally = plan.inference == "collector"
         self._algorithms = [policy.algorithm() for policy in plan.policies]
+        self._env_settings = self.live.config.env  # that the environments have been told of
+        self._follow_config()
         self._models = self._make_models() if self._infers_locally else []
         self._versions = [0] * len(self._models)  # of the weights in each
         self._scripts = scripted_policies(plan.config, plan.agent_mapping, rng)
@@ -101,7 +105,7 @@ class Collector(PlannedActor):
     def _make_envs(self, group_index: int) -> EnvGroup:
         plan = self.plan
         first = (self.port.address.number * plan.groups + group_index) * plan.envs
-        factory = EnvFactory(plan.config.env, "collector", self.seeds, count=plan.envs, first=first)
+        factory = EnvFactory(self._env_settings, "collector", self.seeds, count=plan.envs, first=first)
         envs: EnvGroup
         if plan.config.collector.manager == "subprocess":
             envs = SubprocessEnvs(factory, plan, self.heartbeat)
@@ -118,6 +122,22 @@ class Collector(PlannedActor):
         if policy.table.wants.writer:
             return GradientWriter(policy, algorithm, lanes, owners, self._models[policy_index].network)
         return FragmentWriter(policy, algorithm, lanes, owners)
+
+    def _follow_changes(self) -> None:
+        if self.live.refresh():
+            self._follow_config()
+
+    def _follow_config(self) -> None:
+        """Passes the live config's settings to the algorithms, and its new calls and stage to the groups."""
+        config = self.live.config
+        for algorithm, policy in zip(self._algorithms, self.plan.policies, strict=True):
+            algorithm.wiring.change_settings(config.entry(policy.name).settings)
+        before, self._env_settings = self._env_settings, config.env
+        for group in self._groups:
+            group.outdated |= config.env.stage != before.stage
+            group.envs.follow(
+                config.env, [] if group.outdated else calls.added(before.calls, config.env.calls)
+            )
 
     def _on_env_fault(self, cause: str) -> None:
         log.error("%s", cause)
@@ -157,6 +177,7 @@ class Collector(PlannedActor):
     def _on_grant(self, sender: Address, grant: Grant) -> None:
         group = self._groups[grant.group]
         group.grants.append(grant)
+        self._follow_changes()
         if not group.begun:
             self._begin(group)
         self._explorer = Explorer(
@@ -194,6 +215,7 @@ class Collector(PlannedActor):
     def work(self) -> None:
         (group,) = self._groups  # a second group is only for overlapping with the inference actor
         pairs = list(zip(self._models, group.writers, strict=True))
+        self._follow_changes()
         for _ in self.port.turn():
             for index, (model, writer) in enumerate(pairs):
                 # A gradient is of one set of weights, so those change only between its fragments.
@@ -221,6 +243,7 @@ class Collector(PlannedActor):
         group = self._groups_by_channel[message.channel]
         group.awaiting_outputs = False
         if group.grants:
+            self._follow_changes()
             self._tick(group, [slot.outputs for slot in group.inference_slots], message.versions)
             self._request_inference(group)
 
@@ -236,7 +259,11 @@ class Collector(PlannedActor):
         self.port.charge("acting")
 
         ended_before = len(group.envs.finished)
-        group.env_steps += group.envs.step(actions)
+        if group.outdated:
+            group.outdated = False
+            group.envs.rebuild()
+        else:
+            group.env_steps += group.envs.step(actions)
         if opponent_lanes:
             opponent_lanes.stepped()
             if self._pool:  # without a league, scripts keep their lanes from one episode to the next

@@ -5,6 +5,7 @@ Training never waits for it.
 
 import collections
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -17,19 +18,22 @@ from repertory.actors.acting.opponent_pool import OpponentPool
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.planning.shared_layout import Subscription
 from repertory.actors.protocol.messages import Evaluate, PlayedOff, PlayOff, Rank, Ranked, Scored
+from repertory.actors.run_directory.directory import RunDirectory
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
 from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.select import make_network
 from repertory.core.checkpoints.file_format import CheckpointFolder
 from repertory.core.checkpoints.loading import LoadedCheckpoint, load_opponents
+from repertory.core.checkpoints.scoring import mixture_of, named
 from repertory.core.envs.build import build
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.envs.interface import Envs
 from repertory.core.errors import UsageError
-from repertory.core.playing.evaluation import Evaluation, evaluation_env_count, score
+from repertory.core.playing.evaluation import Evaluation, Watch, evaluation_env_count, score
 from repertory.core.playing.opponents import Mixture, ScriptedPolicy, scripted_policies
 from repertory.core.playing.policy import NetworkPolicy
+from repertory.core.playing.video import VideoWriter
 from repertory.core.seeds import IsolatedGenerators, Seeds
 
 log = logging.getLogger(__name__)
@@ -58,14 +62,31 @@ class Evaluator(PlannedActor):
         # In serial mode the actors share a process, so this one keeps its global generators apart.
         self._generators = IsolatedGenerators()
 
-        paired = bool(self._opponents)
-        most_episodes = max(config.evaluator.episodes, config.league.games if self._pool else 0)
-        count = evaluation_env_count(config, most_episodes, paired=paired)
-        factory = EnvFactory(config.env, "evaluator", self.seeds, count, paired=paired)
+        self._recording = True  # until a video fails
         with self._generators:
             self.seed_globals()
-            # Here a failing environment is a crash: a score must not come from part of an episode.
-            self._envs = build(factory, plan.agent_mapping, self.heartbeat.activity)
+            self._enter_stage(self.live.config.env.stage)
+
+    def _enter_stage(self, stage: int) -> None:
+        """Builds the environments of a stage of the curriculum, in place of any earlier ones."""
+        config = self.plan.config
+        self.close()
+        self._env_settings = config.env.at_stage(stage)
+        self._baseline_scores: dict[str, float] = {}
+        most_episodes = max(config.evaluator.episodes, config.league.games if self._pool else 0)
+        self._envs = self._build(evaluation_env_count(config, most_episodes, paired=bool(self._opponents)))
+
+    def _build(self, count: int, *, rendering: bool = False) -> Envs:
+        factory = EnvFactory(
+            self._env_settings,
+            "evaluator",
+            self.seeds,
+            count,
+            rendering=rendering,
+            paired=bool(self._opponents),
+        )
+        # Here a failing environment is a crash: a score must not come from part of an episode.
+        return build(factory, self.plan.agent_mapping, self.heartbeat.activity)
 
     def _make_candidate_policies(self) -> None:
         """Gives each agent its script, or a network that follows its policy's candidate weights."""
@@ -83,6 +104,7 @@ class Evaluator(PlannedActor):
     def close(self) -> None:
         if self._envs:
             self._envs.close()
+            self._envs = None
 
     def left(self, peer: Address) -> None:
         self._jobs.clear()
@@ -90,7 +112,7 @@ class Evaluator(PlannedActor):
     @handles(Evaluate)
     def _on_evaluate(self, learner: Address, message: Evaluate) -> None:
         candidate = self._load_candidate(message.mixture)
-        self._jobs.append(self._score(learner, candidate, message.bar))
+        self._jobs.append(self._score(learner, candidate, message))
 
     @handles(PlayOff)
     def _on_play_off(self, learner: Address, message: PlayOff) -> None:
@@ -121,9 +143,14 @@ class Evaluator(PlannedActor):
 
     # The jobs.
 
-    def _score(self, learner: Address, candidate: Mixture, bar: float | None) -> Iterator[None]:
+    def _score(self, learner: Address, candidate: Mixture, request: Evaluate) -> Iterator[None]:
         """Scores a candidate on fresh episodes, compares it with `best`, and sends `Scored`."""
-        goal = self.plan.config.stop.mean_return
+        if request.stage != self._env_settings.stage:
+            self._enter_stage(request.stage)
+        in_last_stage = request.stage == self._env_settings.last_stage
+        goal = (
+            self.plan.config.stop if in_last_stage else self._env_settings.present_stage.until
+        ).mean_return
         settings = self.plan.config.evaluator
         # Of many scores, the first to reach the goal is often a lucky one. So it is played again on more
         # episodes, and the second score is the one reported.
@@ -136,15 +163,52 @@ class Evaluator(PlannedActor):
             if not solved:
                 break
         self.has_worked = True
+        yield from self._score_baselines()
+        last_video = f"step-{self.counters.env_steps}" if solved and settings.video_steps else None
+        video = yield from self._record(candidate, request.video or last_video)
+        scored = functools.partial(Scored, value, measures, baselines=self._baseline_scores, video=video)
         if solved:
-            self.port.send(learner, Scored(value, measures, solved=True, best=True, bar=None))
+            self.port.send(learner, scored(solved=True, best=True, bar=None))
             return
         # Other episodes choose `best`, since the highest of many scores would flatter it.
         common = yield from self._score_on("common", candidate, settings.episodes)
+        bar = request.bar
         if bar is None:
             bar = yield from self._score_on("common", self._load_best(), settings.episodes)
-        result = Scored(value, measures, solved=False, best=common >= bar, bar=max(common, bar))
-        self.port.send(learner, result)
+        self.port.send(learner, scored(solved=False, best=common >= bar, bar=max(common, bar)))
+
+    def _score_baselines(self) -> Iterator[None]:
+        """Scores each baseline that has no score in this stage yet, all on the same episodes."""
+        config = self.plan.config
+        for name, player in named(config.evaluator.baselines).items():
+            if name not in self._baseline_scores:
+                baseline = mixture_of(player, config, self.plan.agent_mapping, self._rng)
+                episodes = config.evaluator.confirmation_episodes
+                self._baseline_scores[name] = yield from self._score_on("baselines", baseline, episodes)
+
+    def _record(self, candidate: Mixture, name: str | None) -> Generator[None, None, str | None]:
+        """Records one episode, which is the same all through a run.
+
+        Returns the video's name if that worked.
+        """
+        if not (name and self._recording):
+            return None
+        try:
+            path = RunDirectory(self.plan.current_run_dir()).videos / f"{name}.mp4"
+            partial = path.with_name(f".{path.name}")
+            with (
+                contextlib.closing(self._build(1, rendering=True)) as envs,
+                contextlib.closing(VideoWriter(lambda _: partial)) as writer,
+            ):
+                yield from self._play(
+                    candidate, 1, self._opponents, self.plan.seeds.child("video"), (envs, writer)
+                )
+            partial.replace(path)
+        except Exception as error:  # A video is not worth a run.
+            self._recording = False
+            self.notify(f"no more videos are recorded, since this one failed: {error}")
+            return None
+        return name
 
     def _play_off(self, learner: Address, candidate: Mixture) -> Iterator[None]:
         """Compares the last weights with `best` on a larger set of episodes, and sends `PlayedOff`.
@@ -200,19 +264,25 @@ class Evaluator(PlannedActor):
         return score(self.plan.config.evaluator.metric, evaluation.measures())
 
     def _play(
-        self, ours: Mixture, episodes: int, opponents: Sequence[Mixture], fixed_seeds: Seeds | None = None
+        self,
+        ours: Mixture,
+        episodes: int,
+        opponents: Sequence[Mixture],
+        fixed_seeds: Seeds | None = None,
+        watched: tuple[Envs, Watch] | None = None,
     ) -> Generator[None, None, Evaluation]:
         """Plays episodes, yielding after each tick, and returns the finished evaluation.
 
         With `fixed_seeds` they are the same episodes every time, down to what opponents draw. Without,
-        they are fresh ones.
+        they are fresh ones. `watched` has other environments to play in, and their watcher.
         """
         assert self._envs
+        envs, watch = watched or (self._envs, None)
         seeds = fixed_seeds or self.seeds.child("fresh", next(self._fresh_numbers))
         self._rng.bit_generator.state = seeds.generator().bit_generator.state
         seeds.child("globals").seed_globals(gpus=False)
         evaluation = Evaluation(
-            self._envs,
+            envs,
             self.plan.agent_mapping,
             ours,
             episodes=episodes,
@@ -222,6 +292,6 @@ class Evaluator(PlannedActor):
             repeatable=fixed_seeds is not None,
         )
         while not evaluation.done:
-            evaluation.tick()
+            evaluation.tick(watch)
             yield
         return evaluation

@@ -94,7 +94,7 @@ class FragmentWriter:
                 reward=out["reward"][:rows],
                 mark=out["mark"][:rows],
                 lane=out["lane"][:rows],
-                gamma=self.plan.settings.gamma,
+                gamma=self.batch_policy.algorithm.settings.gamma,
                 carried=self._running_returns,
                 out=out[RUNNING_RETURN][:rows],
             )

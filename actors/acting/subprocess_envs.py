@@ -1,7 +1,8 @@
 """Runs each environment in a process of its own, at its own pace, for `collector.manager: subprocess`.
 
-Actions and outcomes pass through shared memory. A pipe to each process carries the order to step or to
-close, and the answer: the env steps, finished episodes and logged scalars, or the text of a failure.
+Actions and outcomes pass through shared memory. A pipe to each process carries the order to step, with any
+calls to make first, or to close. It brings back the answer: the env steps, finished episodes and logged
+scalars, or the text of a failure.
 """
 
 import contextlib
@@ -10,9 +11,10 @@ import math
 import mmap
 import multiprocessing
 import os
+import pickle
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -29,6 +31,7 @@ from repertory.core.data.columns import Array, Columns, Field
 from repertory.core.envs.build import build
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.envs.interface import EnvError, EnvGroup, Lanes
+from repertory.core.settings.env import Call, EnvSettings
 from repertory.native import LOST
 from repertory.native.steps.stepper import RESETTING
 
@@ -54,6 +57,7 @@ class _Simulator:
     rows: dict[str, slice]  # by policy: its lanes among those of the whole group
     activity: Array  # as in `Heartbeat`
     process_marks: range  # by which the processes that the environment starts are found
+    calls: list[Call] = dataclasses.field(default_factory=list)  # that go with its next order to step
     starts: int = 0
     rebuilt: bool = False  # after a failure, and it has yet to answer
     process: Any = None
@@ -100,6 +104,7 @@ class SubprocessEnvs(EnvGroup):
     def _start(self, simulator: _Simulator) -> None:
         """Forks a process, which builds and resets the environment from seeds that no earlier one had."""
         simulator.starts += 1
+        simulator.calls.clear()  # Its factory makes them all.
         seeds = simulator.factory.seeds.child(simulator.starts)
         factory = dataclasses.replace(simulator.factory, seeds=seeds)
         simulator.pipe, child_pipe = multiprocessing.Pipe()
@@ -126,7 +131,8 @@ class SubprocessEnvs(EnvGroup):
                 for name, rows in simulator.rows.items():
                     simulator.shared[name]["chosen"][:] = chosen[name][rows]
                 with contextlib.suppress(OSError):  # its death is noticed on reading
-                    simulator.pipe.send_bytes(_STEP)
+                    simulator.pipe.send_bytes(pickle.dumps(simulator.calls) if simulator.calls else _STEP)
+                simulator.calls.clear()
                 self._set_deadline(simulator, "step_timeout")
         for lanes in self.lanes.values():
             lanes.acting[:] = 0
@@ -135,6 +141,17 @@ class SubprocessEnvs(EnvGroup):
         steps = self._gather(least=min(settings.wait_num, self.count), patience=settings.timeout)
         self.has_worked |= steps > 0
         return steps
+
+    def follow(self, settings: EnvSettings, calls: Sequence[Call]) -> None:
+        for simulator in self._simulators:
+            simulator.factory.settings = settings
+            simulator.calls += calls
+
+    def rebuild(self) -> None:
+        self.close()
+        for simulator in self._simulators:
+            simulator.rebuilt = True
+        self.reset()
 
     def _gather(self, least: int, patience: float) -> int:
         """Waits for `least` answers, and `patience` seconds more for the rest. Returns their env steps."""
@@ -232,7 +249,7 @@ def _simulate(pipe: Connection, factory: EnvFactory, plan: Plan, simulator: _Sim
         factory.seeds.child("globals", factory.first).seed_globals()
         envs = build(factory, plan.agent_mapping, simulator.activity)
         envs.reset()
-        _serve(pipe, envs, simulator.shared)
+        _serve(pipe, envs, factory.settings, simulator.shared)
     except (EOFError, BrokenPipeError):
         pass  # the collector has gone
     except BaseException as error:
@@ -246,7 +263,7 @@ def _simulate(pipe: Connection, factory: EnvFactory, plan: Plan, simulator: _Sim
         envs.close()
 
 
-def _serve(pipe: Connection, envs: EnvGroup, shared: dict[str, Columns]) -> None:
+def _serve(pipe: Connection, envs: EnvGroup, settings: EnvSettings, shared: dict[str, Columns]) -> None:
     """Answers with the outcome of the reset and then of each step, until it is told to close."""
     outcomes = {name: _outcome(lanes) for name, lanes in envs.lanes.items()}
     steps = 0
@@ -256,6 +273,9 @@ def _serve(pipe: Connection, envs: EnvGroup, shared: dict[str, Columns]) -> None
                 shared[name][key][:] = column
         pipe.send((steps, envs.finished, LOGGED.take()))
         envs.finished.clear()
-        if pipe.recv_bytes() == _CLOSE:
+        order = pipe.recv_bytes()
+        if order == _CLOSE:
             return
+        if order != _STEP:
+            envs.follow(settings, pickle.loads(order))
         steps = envs.step({name: arrays["chosen"] for name, arrays in shared.items()})

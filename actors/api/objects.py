@@ -12,17 +12,25 @@ def with_objects(overrides: Mapping[str, Any] | None, env: Any, model: Any, algo
     if isinstance(env, str):
         settings["env.id"] = env
     elif env is not None:
-        settings["env.factory"] = _as_factory(env, instance_method="step")
+        settings["env.factory"] = _as_factory(env, is_env_instance(env))
     if model is not None:
-        settings["policy.model.factory"] = _as_factory(model, instance_method="state_dict")
+        settings["policy.model.factory"] = _as_factory(model, _is_instance(model, "state_dict"))
     if algorithm is not None:
         settings["policy.algorithm"] = algorithm
     return settings
 
 
-def _as_factory(given: Any, instance_method: str) -> Any:
-    """Returns a factory as it is, and for an instance, known by its method, a factory of copies of it."""
-    is_instance = hasattr(given, instance_method) and not isinstance(given, type)
+def is_env_instance(env: Any) -> bool:
+    """Says whether `env` is an environment, rather than something that makes or names one."""
+    return _is_instance(env, "step")
+
+
+def _is_instance(given: Any, method: str) -> bool:
+    return hasattr(given, method) and not isinstance(given, type)
+
+
+def _as_factory(given: Any, is_instance: bool) -> Any:
+    """Returns a factory as it is, and for an instance a factory of copies of it."""
     return functools.partial(_copy_of, given) if is_instance else given
 
 

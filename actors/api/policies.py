@@ -8,7 +8,8 @@ import numpy as np
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.objects import with_objects
 from repertory.core.checkpoints.loading import LoadedCheckpoint
-from repertory.core.playing.policy import Policy
+from repertory.core.envs.adapters.game import SOLE_AGENT
+from repertory.core.playing.user_policy import Policy
 
 
 def load_policy(
@@ -26,7 +27,8 @@ def load_policy(
     Args:
         path: A checkpoint file, or a run directory. Of a run directory's checkpoints the best is taken, or
             the latest if there is no best.
-        name: Which policy to load, if the run had several.
+        name: Which policy to load, if the run had several. With `"*"` all are loaded, and `act` takes a dict
+            of all agents' observations.
         trust: Whether a checkpoint that lies outside its run directory may import the modules that it
             names. Importing runs their code, so set this only if you trust where the checkpoint came from.
         model: The `model` that `train` was given, if it cannot be imported by its name.
@@ -55,4 +57,7 @@ def load_policy(
     with CallerState().protected(computing=True):
         overrides = with_objects({}, env=None, model=model, algorithm=algorithm)
         loaded = LoadedCheckpoint(path, overrides, trust=trust, with_env=False)
-        return Policy(loaded.agents(name, np.random.default_rng()))
+        rng = np.random.default_rng()
+        names = list(loaded.checkpoint.policies) if name == "*" else [loaded.policy_name(name)]
+        agents = {agent: policy for agent, policy in loaded.played_by().items() if agent != SOLE_AGENT}
+        return Policy({each: loaded.agents(each, rng) for each in names}, agents, loaded)

@@ -1,25 +1,32 @@
 """`repertory.Run`, a run that its caller advances a call at a time."""
 
-import atexit
+import contextlib
 import dataclasses
 import math
 import os
-import queue
 import shutil
-import signal
-import threading
-from collections.abc import Mapping
-from concurrent import futures
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import safetensors.numpy
+
+from repertory.actors.api.background import BackgroundSession
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.objects import with_objects
-from repertory.actors.session.controlled_supervisor import Request
+from repertory.actors.monitoring.events import Event
+from repertory.actors.protocol.messages import LoadWeights
+from repertory.actors.session.controlled_supervisor import Control, Request
 from repertory.actors.session.session import Result, Session
+from repertory.core.checkpoints.initial_weights import weights_for
 from repertory.core.checkpoints.loading import LoadedCheckpoint
+from repertory.core.checkpoints.scoring import Episodes
+from repertory.core.config.changes import changes_for, changes_for_call
 from repertory.core.errors import ConfigError, RunError
-from repertory.core.seeds import IsolatedGenerators
+from repertory.core.seeds import IsolatedGenerators, Seeds
+from repertory.core.settings.env import Call
+
+Callback = Callable[[Event], object]
 
 
 class Run:
@@ -43,6 +50,8 @@ class Run:
         resume: Whether to continue the run in `config` from its newest checkpoint. Pass `env`, `model` or
             `algorithm` again if the run was given one that cannot be imported by its name.
         quiet: Whether to hide the plan and the progress. Warnings are still shown.
+        callbacks: Functions that are called with each `Event`, as for `train`. They are called while you wait
+            in `train` or `stop`.
 
     Attributes:
         run_dir: The run directory.
@@ -73,22 +82,24 @@ class Run:
         algorithm: Any = None,
         resume: bool = False,
         quiet: bool = True,
+        callbacks: Callback | Iterable[Callback] = (),
     ) -> None:
-        self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+        if not all(map(callable, self._callbacks)):
+            raise TypeError("each of the callbacks must be a function that takes an event")
+        self._in_callback = False
+        self._spare_env: Any = None  # on which each call of `call_envs` is tried first
+        self._control = Control(wants_events=bool(self._callbacks))
         self._caller = CallerState()
         settings = with_objects(overrides, env=env, model=model, algorithm=algorithm)
         with self._caller.protected(computing=False):
-            session = Session(config, settings, resume=resume, quiet=quiet, requests=self._requests)
+            session = Session(config, settings, resume=resume, quiet=quiet, control=self._control)
         if session.config.cluster.mode == "ray":
-            raise ConfigError("repertory.Run needs cluster.mode processes or serial; hosts can still attach")
+            raise ConfigError(
+                "repertory.Run and callbacks need cluster.mode processes or serial; hosts can still attach"
+            )
         self._session = session
-        self._serial = session.config.cluster.mode == "serial"
-
-        self._ended: futures.Future[Result] = futures.Future()
-        with self._caller.protected(computing=self._serial):
-            threading.Thread(target=self._run_session, name="repertory", daemon=True).start()
-            atexit.register(self._end)
-            self._send_and_wait(Request("start", futures.Future()))
+        self._background = BackgroundSession(session, self._control, self._caller)
         assert session.monitor
         self._monitor = session.monitor
         self.run_dir: Path = session.monitor.directory.path
@@ -120,16 +131,117 @@ class Run:
         for count in (env_steps, updates):
             if count is not None and not count >= 0:  # Unlike `count < 0`, this refuses NaN.
                 raise ValueError("env_steps and updates must be at least 0")
+        if self._in_callback:
+            raise RuntimeError("a callback cannot call train, since the run is already training")
         request = Request(
             "train",
-            futures.Future(),
             env_steps=math.inf if env_steps is None else float(env_steps),
             updates=math.inf if updates is None else float(updates),
         )
-        metrics: dict[str, Any] | None = self._ask(request)
-        if metrics:
-            return metrics
-        return self._monitor.metrics | dataclasses.asdict(self._result())
+        metrics: dict[str, Any] | None = {}
+        while metrics == {}:  # That answer only says that there are events.
+            try:
+                metrics = self._background.ask(request)
+            except RunError:
+                self._call_back()
+                raise
+            self._call_back()
+            request = Request("wait")
+        return metrics or self._monitor.metrics | dataclasses.asdict(self._background.result())
+
+    def set(self, overrides: Mapping[str, Any]) -> None:
+        """Changes settings in every actor, and in the run's `config.yaml`, so that a resume keeps them.
+
+        Every setting that takes a schedule can be changed, such as `policy.lr`, `policy.entropy` and
+        `policy.epsilon`. So can `gamma`, `gae_lambda`, `epochs` and `target_kl` of PPO and its kin. A
+        schedule counts from the start of the run, as always.
+
+        Args:
+            overrides: The new values, by dotted key.
+
+        Raises:
+            ConfigError: A setting cannot be changed in a live run, or its value is not valid. Nothing has
+                then been changed.
+            RunError: The run has ended.
+
+        Example:
+            ```python
+            run.set({"policy.lr": 1e-4, "policy.entropy": 0})
+            ```
+        """
+        with self._computing():
+            changes = changes_for(self._monitor.live.config, overrides)
+        self._change(Request("change", changes=changes))
+
+    def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        """Calls a method of every training environment, on every host, before its next step.
+
+        The call is recorded in `env.calls`, and so is also made on each environment that is built later,
+        after a failure or a resume. The evaluator's environments are left alone, so that scores compare.
+
+        The call is first tried on a spare environment in your own process, so a mistake is raised here.
+
+        Args:
+            method: The name of a method of the environment, or of one of its wrappers.
+            *args: Its arguments, which may hold plain values, NumPy arrays and paths.
+            **kwargs: Its keyword arguments.
+
+        Raises:
+            ConfigError: There is no such method, or the arguments cannot be saved.
+            RunError: The run has ended.
+
+        Example:
+            ```python
+            run.call_envs("set_level", 3)
+            ```
+        """
+        from repertory.core.envs import calls
+        from repertory.core.envs.factory import EnvFactory
+
+        config = self._monitor.live.config
+        call = Call(method=method, args=list(args), kwargs=kwargs)
+        changes = changes_for_call(config, call)
+        with self._computing():
+            if self._spare_env is None:
+                self._spare_env = EnvFactory(config.env, "probe", Seeds(config.seed)).make(0)
+                for earlier in config.env.calls:
+                    calls.apply(self._spare_env, earlier)
+            calls.apply(self._spare_env, call)
+        self._change(Request("change", changes=changes))
+
+    def load(self, path: str | os.PathLike[str], *, strict: bool | None = None) -> None:
+        """Replaces the weights in training with saved ones, and saves a checkpoint of them.
+
+        The run keeps its own settings, counts, optimizer state and replay, and the evaluator keeps its
+        `best`.
+
+        Args:
+            path: Anything that `learner.load` takes, such as what another run's `save` returned.
+            strict: Whether the weights must fit the whole model. By default it is `learner.load_strict`.
+
+        Raises:
+            CheckpointError: The weights cannot be read, or do not fit. The run then keeps its own.
+            RunError: The run has ended.
+
+        Example:
+            ```python
+            worst.load(best.save())
+            ```
+        """
+        plan = self._session.plan
+        assert plan
+        strict = plan.config.learner.load_strict if strict is None else strict
+        weights = {}
+        for policy in plan.policies:
+            if not policy.frozen:
+                with self._computing():
+                    file = Path(path).expanduser()
+                    fitted = weights_for(file, policy.name, policy.algorithm(), policy.weights, strict=strict)
+                if fitted.difference:
+                    self._monitor.announce(f"warning: {fitted.difference}")
+                arrays = {name: array.copy(order="C") for name, array in fitted.arrays.items()}
+                weights[policy.name] = safetensors.numpy.save(arrays)
+        self._change(Request("save", order=LoadWeights(weights)))
 
     def save(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Saves a checkpoint of the present weights, as the run's latest.
@@ -148,7 +260,7 @@ class Run:
             policy = repertory.load_policy(run.save())
             ```
         """
-        self._ask(Request("save", futures.Future()))
+        self._background.ask(Request("save"))
         latest = self._monitor.directory.checkpoints.latest
         return Path(shutil.copy(latest, path)) if path else latest
 
@@ -161,8 +273,8 @@ class Run:
 
         Returns:
             What `repertory evaluate --json` prints: `mean_return`, its 95% `interval`, the episodes'
-                `returns` and `lengths`, and the mean of each measure under `measures`. Matches against
-                opponents add `wins`, `draws` and `losses`.
+                `returns`, `lengths` and `seeds`, and the mean of each measure under `measures`. Matches
+                against opponents add `wins`, `draws` and `losses`.
 
         Raises:
             ValueError: `episodes` is less than 1.
@@ -176,10 +288,9 @@ class Run:
         if episodes < 1:
             raise ValueError("episodes must be at least 1")
         latest = self.save()
-        # An evaluation reseeds the global generators, so it gets a set apart from the run's.
-        with self._caller.protected(computing=False), IsolatedGenerators():
-            loaded = LoadedCheckpoint(latest, {}, trust=True, with_env=True, config=self._session.config)
-            return loaded.evaluate(episodes, seed).summary()
+        with self._computing():
+            loaded = LoadedCheckpoint(latest, {}, trust=True, with_env=True, config=self._monitor.live.config)
+            return Episodes(loaded.config, episodes, seed).play(loaded).summary()
 
     def stop(self) -> Result:
         """Saves a last checkpoint, and ends the run and all its processes.
@@ -200,47 +311,53 @@ class Run:
             ```
         """
         self._end()
-        return self._result()
+        self._call_back()
+        return self._background.result()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self._end()
-        if error_type is None:  # The run's failure must not hide the caller's own exception.
-            self._result()
+        if error_type is None:
+            self.stop()
+        else:  # Neither the run's failure nor a callback's must hide the caller's own exception.
+            self._end()
 
-    def _run_session(self) -> None:
-        """Runs the session to its end. This is the whole work of the run's thread."""
-        try:
-            self._ended.set_result(self._session.run())
-        except BaseException as error:
-            self._ended.set_exception(error)
+    def _change(self, request: Request) -> None:
+        """Has a request served that needs a live run.
 
-    def _ask(self, request: Request) -> Any:
-        """Has the supervisor serve a request, with the caller's global state protected meanwhile."""
-        with self._caller.protected(computing=self._serial):
-            return self._send_and_wait(request)
+        A callback may lag behind the run's end, and is excused.
+        """
+        if not self._background.ask(request) and not self._in_callback:
+            raise RunError("the run has ended, so it cannot be changed; resume it")
 
-    def _send_and_wait(self, request: Request) -> Any:
-        """Sends a request to the supervisor, and returns its answer, or None if the run ends first."""
-        self._requests.put(request)
-        futures.wait([request.answer, self._ended], return_when=futures.FIRST_COMPLETED)
-        if request.answer.done():
-            return request.answer.result()
-        self._result()  # This raises if the run has failed.
-        return None
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        """Surrounds users' code that runs on this thread. It gets generators apart from the run's."""
+        with self._caller.protected(computing=False), IsolatedGenerators():
+            yield
+
+    def _call_back(self) -> None:
+        """Gives each event so far to the callbacks.
+
+        If one raises, it stops the run, and none is called again.
+        """
+        events = self._control.events
+        while events and not self._in_callback:
+            event = dataclasses.replace(events.popleft(), run=self)
+            self._in_callback = True
+            try:
+                for callback in self._callbacks:
+                    callback(event)
+            except BaseException:
+                self._callbacks = []
+                self._end()
+                raise
+            finally:
+                self._in_callback = False
 
     def _end(self) -> None:
-        """Asks the run to stop, as a signal would, and waits until it has."""
-        with self._caller.protected(computing=self._serial):
-            self._session.signals.received = signal.SIGTERM
-            futures.wait([self._ended])
-        atexit.unregister(self._end)
-
-    def _result(self) -> Result:
-        """Waits for the run's end, and returns how it ended. Raises `RunError` if it failed."""
-        result = self._ended.result()
-        if result.error:
-            raise RunError(result.error)
-        return result
+        self._background.end()
+        spare, self._spare_env = self._spare_env, None
+        if hasattr(spare, "close"):
+            spare.close()

@@ -1,14 +1,17 @@
 """`repertory.train`, which runs a config to its end."""
 
+import contextlib
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.launching import launcher_of
 from repertory.actors.api.objects import with_objects
+from repertory.actors.api.run import Callback, Run
 from repertory.actors.session.session import Result, Session
+from repertory.actors.session.signals import Signals
 from repertory.core.errors import RunError
 
 
@@ -21,6 +24,7 @@ def train(
     algorithm: Any = None,
     resume: bool = False,
     quiet: bool = False,
+    callbacks: Callback | Iterable[Callback] = (),
 ) -> Result:
     """Trains a policy until one of the config's stop rules ends the run.
 
@@ -39,6 +43,9 @@ def train(
         resume: Whether to continue the run in `config` from its newest checkpoint. Pass `env`, `model` or
             `algorithm` again if the run was given one that cannot be imported by its name.
         quiet: Whether to hide the plan and the progress. Warnings are still shown.
+        callbacks: Functions that are called with each `Event`, in order, on the thread that called `train`.
+            The run does not wait for them, except in serial mode. If one raises, the run stops with a
+            checkpoint, and `train` raises the same exception.
 
     Returns:
         How the run ended, and where its directory is.
@@ -62,19 +69,32 @@ def train(
         repertory.train(result.run_dir, {"stop.env_steps": 20_000}, resume=True)
         ```
     """
-    caller = CallerState()
     settings = with_objects(overrides, env=env, model=model, algorithm=algorithm)
-    with caller.protected(computing=False):
-        session = Session(config, settings, resume=resume, quiet=quiet)
-    try:
-        with caller.protected(computing=session.config.cluster.mode == "serial"):
+    if callbacks:
+        run = Run(config, settings, resume=resume, quiet=quiet, callbacks=callbacks)
+        signals = run._session.signals
+        with _ending_by(signals), signals.installed(), run:
+            run.train()
+        result = run.stop()
+    else:
+        caller = CallerState()
+        with caller.protected(computing=False):
+            session = Session(config, settings, resume=resume, quiet=quiet)
+        signals = session.signals
+        with _ending_by(signals), caller.protected(computing=session.config.cluster.mode == "serial"):
             result = launcher_of(session).run()
-    finally:
-        received = session.signals.received
-        if received is not None and received != signal.SIGINT:
-            raise SystemExit(128 + received)  # This is how a shell reports an end by that signal.
     if result.error:
         raise RunError(result.error)
-    if session.signals.received:
+    if signals.received:
         raise KeyboardInterrupt
     return result
+
+
+@contextlib.contextmanager
+def _ending_by(signals: Signals) -> Iterator[None]:
+    """Ends the program after the block, if a signal other than Ctrl-C has come."""
+    try:
+        yield
+    finally:
+        if signals.received is not None and signals.received != signal.SIGINT:
+            raise SystemExit(128 + signals.received)  # This is how a shell reports an end by that signal.

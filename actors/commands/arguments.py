@@ -3,9 +3,10 @@
 import argparse
 import contextlib
 import sys
+import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from repertory.actors.runtime.output.causes import cause_of, from_users_code
 from repertory.actors.runtime.output.streams import drain, tell
@@ -25,6 +26,16 @@ def run_as_module(main: Callable[[], int]) -> NoReturn:
     # Python imported our `actors` to get here, but a config may name a module of the user's by that name.
     sys.modules.pop("actors", None)
     sys.exit(main())
+
+
+def callable_as(module: str, function: str) -> None:
+    """Lets a command's module be called as the function of the same name, which it would otherwise hide."""
+
+    class CallableModule(types.ModuleType):
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return getattr(sys.modules["repertory"], function)(*args, **kwargs)
+
+    sys.modules[module].__class__ = CallableModule
 
 
 def execute(

@@ -3,10 +3,12 @@
 usage: repertory COMMAND [--help] ...
 
   launch     train, or continue a run
+  tune       search for the settings that learn best
   attach     add collectors to a run on another host
   status     look at a run
+  dashboard  watch runs in a browser
   stop       end a run cleanly
-  evaluate   score a checkpoint, or play matches with it
+  evaluate   score a policy, compare it with others, or play matches with it
   report     write one HTML page of runs' curves and scores
   export     write a policy that runs without Repertory
   catalog    list algorithms, environments, models and configs
@@ -15,7 +17,18 @@ usage: repertory COMMAND [--help] ...
 import importlib
 import sys
 
-_COMMANDS = ("launch", "attach", "status", "stop", "evaluate", "report", "export", "catalog")
+_COMMANDS = (
+    "launch",
+    "attach",
+    "status",
+    "stop",
+    "evaluate",
+    "report",
+    "export",
+    "catalog",
+    "tune",
+    "dashboard",
+)
 
 
 def main() -> int:

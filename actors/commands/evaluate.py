@@ -1,4 +1,4 @@
-"""Scores a checkpoint on fresh episodes."""
+"""Scores a checkpoint, a function or random play on fresh episodes."""
 
 import argparse
 import contextlib
@@ -18,13 +18,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs `repertory evaluate`, and returns its exit status."""
     options = parser("evaluate", __doc__)
     options.add_argument(
-        "path", metavar="PATH", help="a checkpoint, or a run directory (its best, else its latest)"
+        "path",
+        metavar="PATH",
+        help="a checkpoint, a run directory (its best, else its latest), random or module:function",
     )
     options.add_argument(
         "overrides", nargs="*", metavar="key.path=value", help="settings that replace the run's"
     )
     options.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
     options.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    options.add_argument(
+        "--seeds", type=_seed_list, metavar="A,B,C", help="play an episode from each of these"
+    )
+    options.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="POLICY",
+        help="compare on the same episodes; may be repeated",
+    )
     options.add_argument("--sample", action="store_true", help="act as a collector does, not greedily")
     options.add_argument(
         "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
@@ -51,42 +63,47 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     if arguments.json:
         say(json.dumps(summary))
     else:
-        _print_summary(summary, arguments.episodes)
+        _print_summary(summary)
     return 0
 
 
 def _play(arguments: argparse.Namespace, overrides: dict[str, Any]) -> dict[str, Any]:
-    """Loads the checkpoint, plays its episodes, and returns their summary."""
+    """Plays the episodes, and returns their summary."""
+    from repertory.actors.api.evaluation import evaluate
     from repertory.actors.commands.human_player import ask_a_person
-    from repertory.core.checkpoints.loading import LoadedCheckpoint
-    from repertory.core.playing.video import VideoWriter
+    from repertory.core.settings.types import is_reference
 
-    against = arguments.against
-    if against:
-        against = [ask_a_person if against == "human" else against]
-        if Path.cwd().as_posix() not in sys.path:  # An opponent may be a script in the working folder.
-            sys.path.append(Path.cwd().as_posix())
-    loaded = LoadedCheckpoint(arguments.path, overrides, trust=arguments.trust, with_env=True)
-    video = VideoWriter(arguments.video) if arguments.video else None
-    with contextlib.closing(video) if video else contextlib.nullcontext():
-        evaluation = loaded.evaluate(
-            episodes=arguments.episodes,
-            seed=arguments.seed,
-            sample=arguments.sample,
-            against=against,
-            trust=arguments.trust,
-            watch=video,
-        )
-        return evaluation.summary()
+    players = [arguments.path, arguments.against, *arguments.baseline]
+    if any(map(is_reference, players)) and Path.cwd().as_posix() not in sys.path:
+        sys.path.append(Path.cwd().as_posix())  # A script may be in the working folder.
+    return evaluate(
+        arguments.path,
+        episodes=arguments.episodes,
+        seed=arguments.seed,
+        seeds=arguments.seeds,
+        video=arguments.video,
+        baselines=arguments.baseline,
+        overrides=overrides,
+        sample=arguments.sample,
+        against=ask_a_person if arguments.against == "human" else arguments.against,
+        trust=arguments.trust,
+    )
 
 
-def _print_summary(summary: dict[str, Any], episodes: int) -> None:
+def _seed_list(text: str) -> list[int]:
+    try:
+        return [int(seed) for seed in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("should be whole numbers, with commas between them") from None
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
     measures = summary["measures"]
     returns = summary["returns"]
     interval = summary["interval"]
     interval_text = f"95% interval {score(interval[0])} to {score(interval[1])}; " if interval else ""
     say(
-        f"mean return {score(summary['mean_return'])} over {episodes} episodes"
+        f"mean return {score(summary['mean_return'])} over {len(returns)} episodes"
         f" ({interval_text}lowest {score(min(returns))}, highest {score(max(returns))},"
         f" mean length {measures['length']:,.1f})"
     )
@@ -95,3 +112,16 @@ def _print_summary(summary: dict[str, Any], episodes: int) -> None:
     for name, value in measures.items():
         if name not in ("return", "length") and not name.endswith("_rate"):
             say(f"{name} {score(value)}")
+    for name, baseline in summary.get("baselines", {}).items():
+        say(f"{name}: mean return {score(baseline['mean_return'])}; {_verdict(baseline)}")
+
+
+def _verdict(baseline: dict[str, Any]) -> str:
+    """Says how the policy compares with a baseline."""
+    difference, interval = baseline["difference"], baseline["difference_interval"]
+    text = f"the policy gets {score(abs(difference))} {'less' if difference < 0 else 'more'}"
+    if not interval:
+        return text
+    low, high = interval
+    verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+    return f"{text} (paired 95% interval {score(low)} to {score(high)}: {verdict})"

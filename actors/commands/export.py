@@ -1,16 +1,12 @@
 """Writes a greedy policy that runs without Repertory, and beside it a description of its inputs."""
 
 import argparse
-import json
-import logging
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from repertory.actors.commands.arguments import execute, parser
 from repertory.actors.runtime.output.streams import say
-from repertory.core.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,39 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from repertory.core.checkpoints.loading import LoadedCheckpoint
-    from repertory.core.seeds import Seeds
+    from repertory.actors.api.exporting import export
 
-    out: Path = arguments.out
-    if out.suffix.lower() not in (".onnx", ".pt2") or not out.absolute().parent.is_dir():
-        raise UsageError(f"--out should end in .onnx or .pt2, in a folder that exists; not {out}")
-    loaded = LoadedCheckpoint(arguments.path, {}, trust=arguments.trust, with_env=False)
-    mixture = loaded.agents(arguments.name, Seeds(0).generator())
-    if len(mixture) > 1:
-        raise UsageError("this policy is a mixture; export its members, from checkpoints/league, one by one")
-    _, policy = mixture[0]
-    if (
-        policy.algorithm.wiring.overrides("greedy")
-        and policy.algorithm.wiring.way(exploring=False).kind != "greedy"
-    ):
-        raise UsageError(
-            "this algorithm has a greedy() of its own, in NumPy, which cannot be exported; give it an act()"
-        )
-
-    # This imports PyTorch, which the refusals above need not wait for.
-    from repertory.core.checkpoints.export import ExportedPolicy
-
-    exported = ExportedPolicy(policy.algorithm, policy.network.weights.arrays)
-    description_file = Path(f"{out}.json")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            exported.save(out)
-        description_file.write_text(json.dumps(exported.description(), indent=2) + "\n")
-    except OSError as error:
-        raise UsageError(f"cannot write {out}: {error.strerror}") from None
-    say(f"wrote {out}, and {description_file}:")
-    _print_description(exported.description())
+    description = export(arguments.path, arguments.out, name=arguments.name, trust=arguments.trust)
+    say(f"wrote {arguments.out}, and {arguments.out}.json:")
+    _print_description(description)
     return 0
 
 

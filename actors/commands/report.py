@@ -6,7 +6,6 @@ from pathlib import Path
 
 from repertory.actors.commands.arguments import execute, parser
 from repertory.actors.runtime.output.streams import say
-from repertory.core.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,15 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    from repertory.actors.reporting.page import page
-    from repertory.actors.reporting.runs import grouped, read_runs
+    from repertory.actors.reporting.page import report
 
-    if arguments.out.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--out should end in .html, and {arguments.out} does not")
-    runs = read_runs(arguments.runs)
-    try:
-        arguments.out.write_text(page(grouped(runs)), encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UsageError(f"cannot write {arguments.out}: {error.strerror}") from None
-    say(f"wrote {arguments.out}, of {len(runs)} run(s)")
+    run_count = report(arguments.runs, arguments.out)
+    say(f"wrote {arguments.out}, of {run_count} run(s)")
     return 0

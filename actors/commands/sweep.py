@@ -8,9 +8,8 @@ from typing import Any
 
 from repertory.actors.run_directory.directory import RunDirectory, default_path
 from repertory.core.config import yaml_text
-from repertory.core.config.load import load_config
+from repertory.core.config.load import load_config, parse_values
 from repertory.core.errors import UsageError
-from repertory.core.settings.scalars import scalar
 
 _MOST_RUNS = 1000
 _LONGEST_NAME_BYTES = 120
@@ -50,9 +49,7 @@ def _parse_axis(argument: str) -> tuple[str, list[Any]]:
         raise UsageError(
             f"--sweep {argument!r:.80} should have the form key.path=a,b,c, for any key but run_dir"
         )
-    if re.search(r"""[][{"']""", text):  # With brackets or quotes, a comma may be inside a value.
-        return key, yaml_text.parse(f"[{text}]", key, lines=False)[0]
-    return key, [scalar(value.strip()) for value in text.split(",") if value.strip()]
+    return key, parse_values(key, text)
 
 
 def _directory_name(point: dict[str, Any]) -> str:

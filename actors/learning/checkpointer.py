@@ -1,19 +1,19 @@
 """Decides when the learner's checkpoints are written, and writes them without holding up training."""
 
 import contextlib
-import functools
 import math
 import os
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import Counters
-from repertory.actors.protocol.messages import CheckpointSaved, Rescued, SaveReplay
+from repertory.actors.protocol.messages import CheckpointSaved, Rescued, SaveReplay, Written
 from repertory.actors.run_directory.claim import GoneError, rescue
 from repertory.actors.run_directory.directory import RunDirectory
-from repertory.actors.runtime.actor import Port
+from repertory.actors.runtime.actor import JobDone, Port
 from repertory.actors.runtime.messages import SUPERVISOR, Address
 from repertory.core.checkpoints.file_format import Checkpoint, CheckpointFolder
 from repertory.core.config import yaml_text
@@ -46,6 +46,7 @@ class Checkpointer:
         self,
         port: Port,
         plan: Plan,
+        live: LiveConfig,
         counters: Counters,
         *,
         peers: Mapping[str, Address],
@@ -55,6 +56,7 @@ class Checkpointer:
     ) -> None:
         self._port = port
         self._plan = plan
+        self._live = live
         self._settings = plan.config.checkpoint
         self._counters = counters
         self._peers = peers
@@ -67,7 +69,7 @@ class Checkpointer:
         self.best_score: float | None = None
         with contextlib.suppress(OSError):
             self._folder.remove_partial()
-            self.best_score = self._folder.best_score(plan.resolved)
+            self.best_score = self._folder.best_score(live.resolved)
             self._has_latest = self._folder.latest.exists()
         port.every(_REMOVAL_CHECK_SECONDS, self._replace_if_removed)
         self._schedule()
@@ -104,7 +106,7 @@ class Checkpointer:
                 self._notify(f"a checkpoint could not be saved{fallback}: {error}")
 
         self._schedule()
-        self._write(functools.partial(self._add, self._capture()), done)
+        self._add(done)
 
     def save_on_request(self) -> None:
         """Saves a checkpoint for the supervisor, tells it the outcome, and has replay saved too."""
@@ -112,14 +114,15 @@ class Checkpointer:
         def done(error: BaseException | None) -> None:
             self._port.send(SUPERVISOR, CheckpointSaved(str(error) if error else None))
 
-        self._write(functools.partial(self._add, self._capture()), done)
+        self._add(done)
         self._ask_replay_to_save()
 
     def save_best(self, checkpoint: Checkpoint, then: Callable[[bool], None]) -> None:
         """Makes a scored checkpoint `best`, and then tells `then` whether it could be saved."""
 
-        def replace() -> None:
+        def replace() -> Path:
             self._folder.replace_best(checkpoint, beaten=self.best_score is not None)
+            return self._folder.best
 
         def done(error: BaseException | None) -> None:
             if error:
@@ -130,7 +133,12 @@ class Checkpointer:
                 self._unsaved_best = None
             then(not error)
 
-        self._write(replace, done)
+        self._write(checkpoint, replace, done)
+
+    def start_afresh(self) -> None:
+        """Forgets the score of `best`, since later scores are of another task."""
+        self.best_score = None
+        self._unsaved_best = None
 
     def save_final(self) -> bool:
         """Saves the last checkpoint, and waits until it is written.
@@ -141,24 +149,26 @@ class Checkpointer:
         plan = self._plan
         checkpoint = self._capture()
 
-        def save_in(folder: CheckpointFolder) -> None:
-            folder.add(checkpoint, self._settings.keep)
+        def save_in(folder: CheckpointFolder) -> Path:
+            path = folder.add(checkpoint, self._settings.keep)
             if self._unsaved_best:
                 folder.replace_best(self._unsaved_best, beaten=self.best_score is not None)
+            return path
 
         def fill_new_run_dir(run_dir: Path) -> None:
-            RunDirectory(run_dir).write_config(yaml_text.dump(plan.resolved))
+            RunDirectory(run_dir).write_config(yaml_text.dump(checkpoint.config))
             save_in(CheckpointFolder(run_dir))
 
         self._port.wait_for_jobs()
         try:
-            save_in(self._folder)
+            saved = save_in(self._folder)
         except OSError as error:
             gone = isinstance(error, GoneError)
             cause = str(error) if gone else f"cannot write to {plan.run_dir} ({error})"
             new_run_dir = rescue(plan.run_dir, fill_new_run_dir)
             self._port.send(SUPERVISOR, Rescued(cause, os.fsencode(new_run_dir)))
             return False
+        self._port.send(SUPERVISOR, Written(saved.name, checkpoint.env_steps))
         return True
 
     def _replace_if_removed(self) -> None:
@@ -166,7 +176,7 @@ class Checkpointer:
         with contextlib.suppress(OSError):
             if self._has_latest and not self._writes_under_way and not self._folder.latest.exists():
                 self._notify(f"{self._folder.latest} was removed; a new checkpoint is being saved")
-                self.best_score = self._folder.best_score(self._plan.resolved)
+                self.best_score = self._folder.best_score(self._live.resolved)
                 self._has_latest = False
                 self._on_removed()
                 self.save()
@@ -176,17 +186,26 @@ class Checkpointer:
         if replay := self._peers.get("replay"):
             self._port.send(replay, SaveReplay())
 
-    def _add(self, checkpoint: Checkpoint) -> None:
-        """Writes a numbered checkpoint, which becomes `latest`."""
-        self._folder.add(checkpoint, self._settings.keep)
-        self._has_latest = True
+    def _add(self, then: JobDone) -> None:
+        """Writes the run as it stands as a numbered checkpoint, which becomes `latest`."""
+        checkpoint = self._capture()
 
-    def _write(self, job: Callable[[], None], then: Callable[[BaseException | None], None]) -> None:
-        """Runs `job` off the learner's thread, and then gives `then` its error, if it had one."""
+        def add() -> Path:
+            path = self._folder.add(checkpoint, self._settings.keep)
+            self._has_latest = True
+            return path
+
+        self._write(checkpoint, add, then)
+
+    def _write(self, checkpoint: Checkpoint, job: Callable[[], Path], then: JobDone) -> None:
+        """Runs the job that writes a checkpoint off the learner's thread, and gives `then` any error."""
+        written: list[Path] = []
 
         def done(error: BaseException | None) -> None:
             self._writes_under_way -= 1
+            for path in written:
+                self._port.send(SUPERVISOR, Written(path.name, checkpoint.env_steps))
             then(error)
 
         self._writes_under_way += 1
-        self._port.offload(job, done)
+        self._port.offload(lambda: written.append(job()), done)

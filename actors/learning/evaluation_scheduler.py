@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from repertory.actors.learning.checkpointer import Checkpointer, next_multiple
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import Counters
 from repertory.actors.protocol.messages import Concluded, Evaluate, Evaluated, PlayedOff, PlayOff, Scored
@@ -40,6 +41,7 @@ class EvaluationScheduler:
         self,
         port: Port,
         plan: Plan,
+        live: LiveConfig,
         counters: Counters,
         checkpointer: Checkpointer,
         *,
@@ -65,6 +67,9 @@ class EvaluationScheduler:
         self._bar: float | None = None  # the score of `best` on the common episodes, if it is known
         self._runner_up: Checkpoint | None = None  # the last candidate, if it lost to `best`
         self._playing_off = False
+        self._live = live
+        self._stage = live.config.env.stage  # of the last candidate, and so of the score of `best`
+        self._due_video = next_multiple(counters.env_steps, self._settings.video_steps)
         self._schedule()
 
     def _schedule(self) -> None:
@@ -75,6 +80,10 @@ class EvaluationScheduler:
     def make_due(self) -> None:
         """Brings the next score forward, to the next call of `offer_if_due`."""
         self._due_env_steps = self._due_updates = 0
+
+    def forget_last_score(self) -> None:
+        """Notes that the weights have changed without an update, so that the last score is not theirs."""
+        self._scored_updates = None
 
     def forget_bar(self) -> None:
         """Has `best` play the common episodes again at the next score, since it may have changed."""
@@ -93,6 +102,10 @@ class EvaluationScheduler:
         self._runner_up = None
         self.candidate = self._capture()
         self._schedule()
+        if self.candidate.stage != self._stage:
+            self._stage = self.candidate.stage
+            self._checkpointer.start_afresh()
+
         version = next(self._versions)
         for policy, buffer in zip(self._policies, self._buffers, strict=True):
             weights = Weights(policy.weights)
@@ -100,7 +113,15 @@ class EvaluationScheduler:
             buffer.publish(version, weights.bytes)
         self._offered_mixture = self._current_mixture()
         bar = -math.inf if self._checkpointer.best_score is None else self._bar
-        self._port.send(evaluator, Evaluate(self._offered_mixture, bar))
+        self._port.send(evaluator, Evaluate(self._offered_mixture, bar, self._stage, self._video_name()))
+
+    def _video_name(self) -> str | None:
+        """Returns the name of the candidate's video, if one is due."""
+        steps, every = self._counters.env_steps, self._settings.video_steps
+        if not (every and (steps >= self._due_video or self.concluding)):
+            return None
+        self._due_video = next_multiple(steps, every)
+        return f"step-{steps}"
 
     def scored(self, result: Scored) -> None:
         """Takes the candidate's score, saves it as `best` if it won, and then tells the supervisor."""
@@ -115,7 +136,7 @@ class EvaluationScheduler:
             self.candidate = None
             self._scored_updates = candidate.updates
             self._runner_up = None if won else candidate
-            self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, result, best=saved))
+            self._port.send(SUPERVISOR, Evaluated(candidate.env_steps, result, saved, candidate.stage))
             self._go_on_concluding()
 
         if won:
@@ -153,7 +174,8 @@ class EvaluationScheduler:
         self.concluding = True
         if self.candidate or self._playing_off:
             return
-        if self._settings.episodes and self._scored_updates != self._counters.updates:
+        scored = self._scored_updates == self._counters.updates and self._stage == self._live.config.env.stage
+        if self._settings.episodes and not scored:
             self._offer()
         elif not self._runner_up:
             self._port.send(SUPERVISOR, Concluded())

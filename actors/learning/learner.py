@@ -18,11 +18,14 @@ from repertory.actors.protocol.messages import (
     Advance,
     Batch,
     BudgetReached,
+    Changed,
     Conclude,
+    LoadWeights,
     Paused,
     PlayedOff,
     Ranked,
     Ready,
+    Reloaded,
     SaveCheckpoint,
     Scored,
     SetBudget,
@@ -34,6 +37,8 @@ from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.data.fragments import first_version
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.01
 
 
 class _Job(NamedTuple):
@@ -74,6 +79,7 @@ class Learner(PlannedActor):
             # At the first start, the launcher has already named any checkpoint that is damaged.
             warn=self.notify if incarnation else log.warning,
         )
+        self._apply_changes()
         self._first_version = first_version(incarnation)
         self._buffers = [self.shared.buffer("weights", policy.name) for policy in plan.policies]
         for index in range(len(self._policy_learners)):
@@ -110,6 +116,7 @@ class Learner(PlannedActor):
         return Checkpointer(
             self.port,
             self.plan,
+            self.live,
             self.counters,
             peers=self.peers,
             capture=self._capture,
@@ -121,6 +128,7 @@ class Learner(PlannedActor):
         return EvaluationScheduler(
             self.port,
             self.plan,
+            self.live,
             self.counters,
             self._checkpointer,
             buffers=[self.shared.buffer("candidate", policy.name) for policy in self.plan.policies],
@@ -144,6 +152,7 @@ class Learner(PlannedActor):
     def joined(self, peer: Address) -> None:
         if peer.role == "learner":
             self._replicas.append(peer)
+            self.port.send(peer, Changed(self.live.changes))
         self._greet_new_replay()
         self._do_what_is_due()
 
@@ -166,6 +175,43 @@ class Learner(PlannedActor):
             versions = [self._first_version + learner.batches for learner in self._policy_learners]
             self.port.send(replay, Ready(versions))
 
+    # Changes to the live run.
+
+    def _follow_changes(self) -> None:
+        if self.live.refresh():
+            self._apply_changes()
+
+    def _apply_changes(self) -> None:
+        for policy_learner in self._policy_learners:
+            policy_learner.follow(self.live.config)
+        for replica in self._replicas:
+            self.port.send(replica, Changed(self.live.changes))
+
+    @handles(LoadWeights)
+    def _on_load_weights(self, supervisor: Address, message: LoadWeights) -> None:
+        if not self._all_replicas_joined:  # They must load at the same update.
+            self.port.timers.after(_RETRY_SECONDS, lambda: self._on_load_weights(supervisor, message))
+            return
+        for replica in self._replicas:
+            self.port.send(replica, message)
+        for index, policy_learner in enumerate(self._policy_learners):
+            if weights := message.weights.get(policy_learner.plan.name):
+                policy_learner.load(weights)
+                self._publish(index)
+                if self._greeted_replay and self._greeted_replay == self.peers.get("replay"):
+                    self.port.send(self._greeted_replay, Reloaded(index))
+                if not policy_learner.plan.table.wants.replayed:
+                    self._give_up_jobs(index)
+        self._greet_new_replay()
+        self._evaluation_scheduler.forget_last_score()
+        self._checkpointer.save_on_request()
+
+    def _give_up_jobs(self, policy: int) -> None:
+        """Hands back a policy's rounds untrained on, since other weights collected them."""
+        for job in [job for job in self._jobs if job.message.policy == policy]:
+            self._policy_learners[policy].batches += job.message.batches
+            self._complete(job)
+
     # Training.
 
     @property
@@ -179,11 +225,14 @@ class Learner(PlannedActor):
         self._jobs.append(_Job(replay, message, updates))
 
     @property
+    def _all_replicas_joined(self) -> bool:
+        return len(self._replicas) + 1 == self.plan.config.learner.count
+
+    @property
     def runnable(self) -> bool:
-        all_replicas_joined = len(self._replicas) + 1 == self.plan.config.learner.count
         return (
             bool(self._jobs)
-            and all_replicas_joined
+            and self._all_replicas_joined
             and not self._halted
             and self._updates < self._budget.updates
         )
@@ -195,6 +244,7 @@ class Learner(PlannedActor):
         return None if self._jobs else "replay for a batch"
 
     def work(self) -> None:
+        self._follow_changes()
         job = self._jobs[0]
         self._first_job_begun = True
         limit = min(self.plan.config.stop.updates or math.inf, self._budget.updates)
@@ -204,6 +254,10 @@ class Learner(PlannedActor):
         self.counters.updates = self._updates
         if done:
             self._complete(job)
+            self.has_worked = True
+            self.counters.note_update()
+            self._greet_new_replay()
+            self._do_what_is_due()
         self._check_budget()
 
     def _advance(self, job: _Job, allowed: float) -> bool:
@@ -223,12 +277,8 @@ class Learner(PlannedActor):
         self._publish(job.message.policy)
         if job.replay == self.peers.get("replay"):
             self.port.send(job.replay, Trained(job.message.policy, job.message.slot))
-        self._jobs.popleft()
-        self._first_job_begun = False
-        self.has_worked = True
-        self.counters.note_update()
-        self._greet_new_replay()
-        self._do_what_is_due()
+        self._first_job_begun &= job is not self._jobs[0]
+        self._jobs.remove(job)
 
     def _publish(self, index: int) -> None:
         """Publishes the weights of the policy with this index, for collectors and inference to act with."""
@@ -252,18 +302,25 @@ class Learner(PlannedActor):
         self._check_budget()
 
     def gauges(self) -> Mapping[str, float]:
-        return {
-            self.plan.metric("learner", learner.plan, name): value
-            for learner in self._policy_learners
-            for name, value in learner.trainer.metrics().items()
-        }
+        gauges: dict[str, float] = {}
+        for learner in self._policy_learners:
+            by_role = {
+                "learner": learner.trainer.metrics(),
+                "schedule": learner.scheduled_values(self.live.config),
+            }
+            for role, values in by_role.items():
+                gauges |= {
+                    self.plan.metric(role, learner.plan, name): value for name, value in values.items()
+                }
+        return gauges
 
     # Checkpoints, scores and the league.
 
     def _capture_policies(self) -> Checkpoint:
         """Returns a checkpoint of the policies and the counts as they stand, without the league."""
+        self._follow_changes()
         return Checkpoint(
-            config=self.plan.resolved,
+            config=self.live.resolved,
             policies={learner.plan.name: learner.state() for learner in self._policy_learners},
             env_steps=self.counters.env_steps,
             agent_steps=self.counters.agent_steps,
@@ -309,6 +366,7 @@ class Learner(PlannedActor):
     @handles(Conclude)
     def _on_conclude(self, supervisor: Address, message: Conclude) -> None:
         self._halted = True
+        self._follow_changes()
         self._evaluation_scheduler.conclude()
 
     def finish(self) -> None:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import safetensors.numpy
 
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.actors.planning.shared_layout import SharedViews
@@ -15,11 +16,13 @@ from repertory.core.algorithms import context
 from repertory.core.backends.all_reduce import AllReduce
 from repertory.core.checkpoints.file_format import Checkpoint, CheckpointFolder, PolicyState
 from repertory.core.checkpoints.initial_weights import starting_weights
+from repertory.core.config.changes import without_live_values
 from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
 from repertory.core.errors import CheckpointError
 from repertory.core.models.weights import Weights
 from repertory.core.seeds import Seeds
+from repertory.core.settings.config import Config
 from repertory.native.sumtree import MAX_PRIORITY
 
 log = logging.getLogger(__name__)
@@ -62,6 +65,7 @@ class PolicyLearner:
         self.trainer.pin(slot_memory)
         self.trainer.notify = notify if not plan.programs.optimizer_obstacle else log.warning
         self.batches = 0
+        self._trained_at: int | None = None  # the env steps of the last update, until they are reported
         self._slots = slots
         self._all_reduce = all_reduce
         self._is_replica = bool(all_reduce and all_reduce.rank)
@@ -87,6 +91,31 @@ class PolicyLearner:
         self.trainer.rng.bit_generator.state = state.random
         self.trainer.load_state(state.arrays, state.updates)
 
+    def follow(self, config: Config) -> None:
+        """Takes up the settings of the live config."""
+        self.algorithm.wiring.change_settings(config.entry(self.plan.name).settings)
+
+    def load(self, weights: bytes) -> None:
+        """Takes the weights in a safetensors file, as a new version. The optimizers keep their state."""
+        self.trainer.load_weights(safetensors.numpy.load(weights))
+        self.batches += 1
+
+    def scheduled_values(self, config: Config) -> dict[str, float]:
+        """Returns the value of each schedule at the last update, if there was one since the last call."""
+        env_steps, self._trained_at = self._trained_at, None
+        if env_steps is None:
+            return {}
+        settings = self.algorithm.settings
+        schedules = {name: getattr(settings, name) for name in settings.scheduled_keys()}
+        if self.plan.table.settings.sampler == "prioritized":
+            schedules["beta"] = config.entry(self.plan.name).replay.beta
+        at = context.Batch({}, {}, env_steps, self.trainer.updates).at
+        return {
+            name: at(schedule)
+            for name, schedule in schedules.items()
+            if schedule is not None and getattr(schedule, "schedule", None) != "per_collector"
+        }
+
     def train_on(self, message: Batch) -> Iterator[None]:
         """Starts copying a batch to the device, and returns an iterator that trains on it.
 
@@ -104,6 +133,7 @@ class PolicyLearner:
     def _updates(self, batch: context.Batch, slot: Columns, batches: int) -> Iterator[None]:
         """Yields after each update, and at the end checks the new priorities and writes them to `slot`."""
         for _ in self.algorithm.learn(self.trainer, batch._replace(updates=self.trainer.updates)):
+            self._trained_at = batch.env_steps
             yield  # never what a user's `update` yielded, which the learner could take for the end
         self.batches += batches
         has_priorities = "priority" in slot
@@ -215,10 +245,13 @@ def _load_state(
     elif plan.resumed:
         raise CheckpointError(f"cannot resume: {problem}")
     else:
-        initial = starting_weights(plan.config, {policy.name: policy.weights for policy in plan.policies})
+        algorithms = {each.plan.name: each.algorithm for each in policy_learners}
+        initial = starting_weights(
+            plan.config, algorithms, {policy.name: policy.weights for policy in plan.policies}
+        )
         for policy_learner in policy_learners:
             if policy_learner.plan.name in initial:
-                policy_learner.trainer.load_weights(initial[policy_learner.plan.name])
+                policy_learner.trainer.load_weights(initial[policy_learner.plan.name].arrays)
     return checkpoint
 
 
@@ -233,6 +266,9 @@ def _newest_checkpoint(plan: Plan, warn: Callable[[str], None]) -> Checkpoint | 
     checkpoint = folder.newest(warn)
     if checkpoint:
         from_before_resume = plan.resumed and checkpoint.env_steps <= plan.env_steps_before
-        if not from_before_resume and json.dumps(checkpoint.config) != json.dumps(plan.resolved):
+        saved, ours = (
+            without_live_values(each, plan.config) for each in (checkpoint.config, plan.config.resolved())
+        )
+        if not from_before_resume and json.dumps(saved) != json.dumps(ours):
             raise CheckpointError(f"the newest checkpoint in {folder.path} is another run's")
     return checkpoint

@@ -16,8 +16,10 @@ from repertory.actors.protocol.messages import (
     Fragment,
     Paused,
     Ready,
+    Reloaded,
     SaveReplay,
     SetBudget,
+    StageEnded,
     Trained,
 )
 from repertory.actors.runtime.actor import handles
@@ -72,6 +74,7 @@ class Replay(PlannedActor):
         if self._saved_tables:
             self._restore()
         self._pacer = Pacer(self.plan, self._tables, self.counters)
+        self._follow_config()
 
     def _make_tables(self) -> None:
         self._rng = self.seeds.generator()
@@ -83,6 +86,12 @@ class Replay(PlannedActor):
             # A round is not saved, since it would be stale by the time it was restored.
             if self.plan.config.checkpoint.replay and policy.table.wants.replayed:
                 self._saved_tables[policy.name] = table
+
+    def _follow_config(self) -> None:
+        config = self.live.config
+        self._stage_end = config.env.present_stage.until.env_steps or math.inf  # in env steps
+        for table, policy in zip(self._tables, self.plan.policies, strict=True):
+            table.beta = config.entry(policy.name).replay.beta
 
     # Peers, and their channels.
 
@@ -162,6 +171,11 @@ class Replay(PlannedActor):
         table.trained(draw, table.spec.wants.priorities(batch))
         self._changed = True
 
+    @handles(Reloaded)
+    def _on_reloaded(self, learner: Address, message: Reloaded) -> None:
+        self._tables[message.policy].version += 1
+        self._changed = True
+
     @handles(SetBudget)
     def _on_set_budget(self, supervisor: Address, message: SetBudget) -> None:
         self._pacer.allow(message.env_steps)
@@ -179,6 +193,12 @@ class Replay(PlannedActor):
 
     def work(self) -> None:
         self._changed = False
+        if self.live.refresh():
+            self._follow_config()
+        if self.counters.env_steps >= self._stage_end:
+            self._stage_end = math.inf
+            self.port.send(SUPERVISOR, StageEnded(self.live.config.env.stage))
+
         pacer = self._pacer
         # Grants go first, since sampling takes longer. Sampling may then make room for more.
         for address, grant in pacer.grants():

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from repertory.actors.learning.policy_learner import make_policy_learners
 from repertory.actors.planning.planned_actor import PlannedActor
-from repertory.actors.protocol.messages import Advance
+from repertory.actors.protocol.messages import Advance, Changed, LoadWeights
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
+from repertory.core.config.changes import with_changes
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +32,12 @@ class LearnerReplica(PlannedActor):
             warn=log.warning,
         )
         self._updates: Iterator[None] | None = None  # on the batch that is part done
+        self._policy = 0  # of that batch
 
     @handles(Advance)
     def _on_advance(self, leader: Address, message: Advance) -> None:
-        policy_learner = self._policy_learners[message.batch.policy]
+        self._policy = message.batch.policy
+        policy_learner = self._policy_learners[self._policy]
         if self._updates is None:
             self._updates = policy_learner.train_on(message.batch)
         done = next(self._updates, True)
@@ -43,6 +46,20 @@ class LearnerReplica(PlannedActor):
             self.has_worked = True
             policy_learner.trainer.metrics()  # to empty them, since only the leader's are reported
         self.port.charge("updates")
+
+    @handles(Changed)
+    def _on_changed(self, leader: Address, message: Changed) -> None:
+        config = with_changes(self.plan.config, message.changes)
+        for policy_learner in self._policy_learners:
+            policy_learner.follow(config)
+
+    @handles(LoadWeights)
+    def _on_load_weights(self, leader: Address, message: LoadWeights) -> None:
+        for index, policy_learner in enumerate(self._policy_learners):
+            if weights := message.weights.get(policy_learner.plan.name):
+                policy_learner.load(weights)
+                if index == self._policy and not policy_learner.plan.table.wants.replayed:
+                    self._updates = None  # The leader gives that round up.
 
     @property
     def waiting_on(self) -> str | None:

@@ -1,6 +1,8 @@
 """Gathers what actors report into the run's status, its metrics and the display."""
 
 import contextlib
+import json
+import math
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -11,9 +13,11 @@ import msgspec
 
 from repertory.actors.monitoring.bottleneck import Load
 from repertory.actors.monitoring.console import Display
+from repertory.actors.monitoring.events import Event
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import Counters
-from repertory.actors.protocol.messages import Evaluated, HostReport
+from repertory.actors.protocol.messages import Evaluated, HostReport, Written
 from repertory.actors.run_directory.claim import GoneError
 from repertory.actors.run_directory.directory import RunDirectory, as_stopped, write_json
 from repertory.actors.run_directory.metrics_writer import MOST_NAMES, MetricsWriter, named_by_user
@@ -21,6 +25,8 @@ from repertory.actors.runtime.messages import Address, Means, Report
 from repertory.actors.runtime.output.logs import Log
 from repertory.actors.runtime.output.text import encodable, shortened
 from repertory.actors.runtime.supervisor import Child, Supervisor
+from repertory.core.config import yaml_text
+from repertory.core.config.changes import Changes
 
 # The supervisor's log is logs/commander.log. That name has been released, and users' scripts may read it.
 _SUPERVISOR_LOG = "commander"
@@ -38,15 +44,18 @@ class Monitor:
     Attributes:
         supervisor: The run's supervisor, once `watch` has been called.
         directory: The run directory, where it was last found.
+        live: The live config, whose changes are published through `change`.
+        subscribers: These are told of each event, and must return at once.
         metrics: The newest value of every metric.
         whole: The actors' load from the first update on.
     """
 
     supervisor: Supervisor
 
-    def __init__(self, plan: Plan, config_text: str, counters: Counters, display: Display) -> None:
+    def __init__(self, plan: Plan, live: LiveConfig, counters: Counters, display: Display) -> None:
         self._plan = plan
-        self._config_text = config_text
+        self.live = live
+        self.subscribers: list[Callable[[Event], None]] = []
         self.counters = counters
         self._display = display
 
@@ -57,7 +66,7 @@ class Monitor:
 
         # The status is made from these.
         self._restarts_before = self.directory.read_status()["restarts"]
-        self._best_score = self.directory.checkpoints.best_score(plan.resolved)
+        self._best_score = self.directory.checkpoints.best_score(live.resolved)
         self._league: dict[str, Any] | None = None
         self._hosts: list[HostReport] = []
         self._waiting_on: dict[str, str | None] = {}
@@ -103,16 +112,49 @@ class Monitor:
 
     def evaluated(self, result: Evaluated) -> None:
         """Writes the result of an evaluation as a row of metrics of its own."""
-        if result.best:
+        if result.best and result.stage == self.live.config.env.stage:
             self._best_score = result.score.score
         values = {f"evaluator/{name}": value for name, value in result.score.measures.items()}
         values["evaluator/score"] = result.score.score
         values["evaluator/env_steps"] = result.env_steps
-        self._write_metrics(values)
+        values |= {f"baseline/{name}": value for name, value in result.score.baselines.items()}
+        row = self._write_metrics(values, result.stage)
+        video = result.score.video
+        path = self.directory.videos / f"{video}.mp4" if video else None
+        self._tell(Event("evaluation", result.env_steps, row, path))
+
+    def written(self, checkpoint: Written) -> None:
+        """Passes on the news of a checkpoint."""
+        path = self.directory.checkpoints.path / checkpoint.name
+        self._tell(Event("checkpoint", checkpoint.env_steps, {"env_steps": checkpoint.env_steps}, path))
+
+    def change(self, changes: Changes) -> None:
+        """Publishes changes to the live config, and records them in `config.yaml` and the log."""
+        self.live.publish(changes)
+        with self._tolerating_disk_errors():
+            self._find_directory().write_config(yaml_text.dump(self.live.resolved))
+        when = f"at {self.counters.env_steps:,} env steps"
+        for key, value in changes.items():
+            if key == "env.stage":
+                self._best_score = None
+                text = f"{when}, the curriculum moves on to stage {value}"
+                self._display.say(text)
+                self._log(text)
+            elif key == "env.calls":
+                self._log(f"{when}, the environments are called: {json.dumps(value[-1]):.200}")
+            else:
+                self._log(f"{when}, {key} is set to {json.dumps(value):.200}")
+
+    def _tell(self, event: Event) -> None:
+        for subscriber in self.subscribers:
+            subscriber(event)
 
     def announce(self, text: str) -> None:
         """Tells the user of an event, and records it in the supervisor's log."""
         self._display.announce(text)
+        self._log(text)
+
+    def _log(self, text: str) -> None:
         timestamp = time.strftime("%Y-%m-%d %H:%M:%S")
         self._supervisor_log.write(f"{timestamp} {encodable(text)}\n".encode())
 
@@ -162,14 +204,18 @@ class Monitor:
         for name, usage in self._interval_load.items():
             values[f"busy/{name}"] = round(usage.share(), 4)
         values["env_steps_per_second"] = (steps - self._interval_start_steps) / (now - self._interval_start)
-        self._write_metrics(values)
+        row = self._write_metrics(values, self.live.config.env.stage)
+        self._tell(Event("metrics", row["env_steps"], row))
 
         self._last_interval_load = self._interval_load
         self._interval_load = Load()
         self._interval_start = now
         self._interval_start_steps = steps
 
-    def _write_metrics(self, values: dict[str, float]) -> None:
+    def _write_metrics(self, values: dict[str, float], stage: int) -> dict[str, Any]:
+        """Writes a row of values that were measured in this stage of the curriculum, and returns the row."""
+        if self.live.config.env.curriculum:
+            values = values | {"curriculum/stage": stage}
         values = {shortened(name, _LONGEST_NAME): value for name, value in values.items()}
         values = {name: value for name, value in values.items() if self._user_names.admit(name)}
         self.metrics |= values
@@ -178,8 +224,11 @@ class Monitor:
             "updates": self.counters.updates,
             "seconds": round(self._plan.seconds(), 3),
         }
+        env_steps = self.counters.env_steps
+        finite = {name: value for name, value in (progress | values).items() if math.isfinite(value)}
         with self._tolerating_disk_errors():
-            self._metrics_writer.write(self.counters.env_steps, progress | values)
+            self._metrics_writer.write(env_steps, finite)
+        return {"env_steps": env_steps, **finite}
 
     def latest(self) -> dict[str, Any]:
         """Ends the current interval, and returns the counters with the newest value of every metric."""
@@ -227,7 +276,7 @@ class Monitor:
             "last_return": self.metrics.get("evaluator/score"),
             "actors": actors,
             "league": self._league,
-            "stages": None if running else load.stages(),
+            "stages": load.stages(),
             "listen": self._plan.public_address,
             "hosts": [_host_status(host) for host in hosts],
         }
@@ -252,7 +301,7 @@ class Monitor:
     def _write_status(self, directory: RunDirectory, status: dict[str, Any]) -> None:
         write_json(directory.status, status)
         if not directory.config.exists():  # Without its config, the run could not be resumed.
-            directory.write_config(self._config_text)
+            directory.write_config(yaml_text.dump(self.live.resolved))
 
     def finish(self, word: str, failure: str | None, rescued: Path | None) -> dict[str, Any]:
         """Writes the last metrics, the last status and the summary, and returns the summary.
@@ -268,7 +317,7 @@ class Monitor:
         with contextlib.suppress(OSError):
             directories.append(self._find_directory())
         if directories:
-            self._best_score = directories[-1].checkpoints.best_score(self._plan.resolved)
+            self._best_score = directories[-1].checkpoints.best_score(self.live.resolved)
         else:
             self._best_score = None
 
@@ -283,6 +332,7 @@ class Monitor:
                 self._write_status(directory, status)
         if directories:
             self.directory = directories[0]
+        self._tell(Event("end", summary["env_steps"], dict(summary), self.directory.path))
         return summary
 
 

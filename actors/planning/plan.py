@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from repertory.actors.run_directory.claim import Claim
 from repertory.actors.runtime.unit_runner import Unit
@@ -80,8 +80,8 @@ class PolicyPlan:
     acts_whole: bool
 
     def algorithm(self) -> Algorithm:
-        """Makes a new instance of the policy's algorithm."""
-        algorithm = lookup.find(self.settings.algorithm)(self.settings, self.spaces)
+        """Makes a new instance of the policy's algorithm, with settings of its own that it may change."""
+        algorithm = lookup.find(self.settings.algorithm)(self.settings.model_copy(), self.spaces)
         algorithm.wiring.adopt(self.programs)
         return algorithm
 
@@ -223,11 +223,6 @@ class Plan:
     def seeds(self) -> Seeds:
         """The root of this machine's random seeds."""
         return Seeds(self.config.seed, self.stream)
-
-    @functools.cached_property
-    def resolved(self) -> dict[str, Any]:
-        """Every setting as plain data, as the run's `config.yaml` holds it."""
-        return self.config.resolved()
 
     @property
     def units(self) -> list[Unit]:

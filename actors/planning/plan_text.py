@@ -2,6 +2,7 @@
 
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.actors.planning.resource_needs import MemoryEstimate
+from repertory.core.checkpoints.scoring import named
 from repertory.core.replay.limiters import Ratio
 from repertory.core.settings.config import Config
 from repertory.core.user_code import name_of
@@ -20,6 +21,8 @@ def describe(plan: Plan) -> str:
 def _rows(plan: Plan) -> list[_Row]:
     config = plan.config
     rows = [("environment", config.env.id or name_of(config.env.factory))]
+    if stages := config.env.curriculum:
+        rows.append(("curriculum", f"stages 0 to {len(stages) - 1}, starting in {config.env.stage}"))
     for policy in plan.policies:
         suffix = f" {policy.name}" if config.policies else ""
         rows += [(label + suffix, text) for label, text in _policy_rows(policy)]
@@ -31,6 +34,10 @@ def _rows(plan: Plan) -> list[_Row]:
     rows.append(("collectors", _collectors(plan)))
     if plan.max_attached:
         rows.append(("attached", f"up to {plan.max_attached:,} more collectors, through {plan.listen}"))
+    if config.metrics.loggers:
+        rows.append(("loggers", ", ".join(config.metrics.loggers)))
+    if config.preset != "balanced":
+        rows.append(("preset", config.preset))
     if config.learner.count > 1:
         rows.append(("learners", f"{config.learner.count}, sharing each batch"))
     rows += [
@@ -137,6 +144,8 @@ def _evaluator(config: Config) -> str:
         text += f", by {evaluator.metric}"
     if config.evaluation_opponents:
         text += f", against {', '.join(config.evaluation_opponents)}"
+    if evaluator.baselines:
+        text += f", beside {', '.join(named(evaluator.baselines))}"
     return text
 
 

@@ -1,5 +1,6 @@
 """The base class of the actors that follow a plan, such as the collector, replay and the learner."""
 
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import SharedViews
 from repertory.actors.runtime.actor import Port
@@ -7,7 +8,7 @@ from repertory.actors.runtime.worker import Worker
 
 
 class PlannedActor(Worker):
-    """A worker that has the run's plan, its shared memory and counters, and seeds of its own.
+    """A worker that has the run's plan, its live config, shared memory and counters, and seeds of its own.
 
     No other actor has the same seeds, nor does an earlier incarnation of this one, nor an earlier stretch
     of a resumed run.
@@ -17,6 +18,7 @@ class PlannedActor(Worker):
         super().__init__(port)
         self.plan = plan
         self.shared = shared
+        self.live = LiveConfig(plan, shared)
         self.counters = shared.counters()
         self.heartbeat = shared.heartbeat(port.address.name)
         self.seeds = plan.seeds.child(*port.address, plan.env_steps_before)

@@ -19,12 +19,14 @@ from repertory.core.backends.interface import Programs
 from repertory.core.backends.native.flat_model import weight_fields
 from repertory.core.checkpoints.initial_weights import loaded_revisions, starting_weights
 from repertory.core.checkpoints.loading import load_opponents
+from repertory.core.checkpoints.scoring import mixture_of
+from repertory.core.config.changes import require_usable_schedules
 from repertory.core.data import columns, fragments
 from repertory.core.data.columns import Field, Fields
 from repertory.core.data.episode_function import EpisodeFunction
 from repertory.core.envs.agent_mapping import AgentMapping, map_agents
 from repertory.core.envs.env_info import EnvInfo
-from repertory.core.errors import CheckpointError, Concern, ConfigError
+from repertory.core.errors import CheckpointError, Concern, ConfigError, UsageError
 from repertory.core.playing.opponents import Mixture, scripted_policies
 from repertory.core.preparing import prepare
 from repertory.core.seeds import Seeds
@@ -69,6 +71,7 @@ class _Models(NamedTuple):
     agent_mapping: AgentMapping
     algorithms: dict[str, Algorithm]
     weights: dict[str, Fields]
+    concerns: tuple[Concern, ...] = ()  # about the weights to start from
 
 
 def probe(
@@ -98,6 +101,7 @@ def probe(
     for name in models.algorithms:
         _check_sampler(config, name)
         models.algorithms[name].wiring.require_optimizers()
+    require_usable_schedules(config)
     _check_hooks(config)
     _check_league(config, models.agent_mapping)
 
@@ -108,11 +112,12 @@ def probe(
     rng = Seeds(0).generator()
     scripted_policies(config, models.agent_mapping, rng)  # This refuses a script that cannot be used.
     opponents = _evaluation_opponents(config, models.agent_mapping, rng)
+    _check_baselines(config, models.agent_mapping, rng)
     trial_episodes.play_trial_episodes(
         config, models.agent_mapping, models.algorithms, opponents, thoroughly=checking
     )
 
-    concerns = [*env.concerns, *_model_concerns(config, models.algorithms)]
+    concerns = [*env.concerns, *models.concerns, *_model_concerns(config, models.algorithms)]
     return ProbeResult(
         env=env,
         agent_mapping=models.agent_mapping,
@@ -152,11 +157,14 @@ def _models_for_starting_weights(config: Config, env: EnvInfo) -> _Models:
     for revision in REVISIONS:
         models = _make_models(config, env, loaded_revisions(config, names, revision))
         try:
-            starting_weights(config, models.weights)
+            loaded = starting_weights(config, models.algorithms, models.weights)
         except ConfigError as error:
             refusals.append(error)
         else:
-            return models
+            differences = [
+                Concern("learner.load", each.difference) for each in loaded.values() if each.difference
+            ]
+            return models._replace(concerns=tuple(differences))
     raise refusals[0]
 
 
@@ -187,6 +195,14 @@ def _check_sampler(config: Config, policy: str) -> None:
     if sampler not in SAMPLERS:
         custom_sampler = user_code.resolve(sampler, "replay.sampler")
         user_code.require_takes(custom_sampler, "replay.sampler", "the capacity", "a random generator")
+
+
+def _check_baselines(config: Config, agent_mapping: AgentMapping, rng: np.random.Generator) -> None:
+    for baseline in config.evaluator.baselines:
+        try:
+            mixture_of(baseline, config, agent_mapping, rng)
+        except UsageError as error:
+            raise ConfigError(f"evaluator.baselines: {error}", "evaluator.baselines") from None
 
 
 def _check_hooks(config: Config) -> None:

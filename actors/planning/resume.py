@@ -26,6 +26,9 @@ def continued(plan: Plan, checkpoint: Checkpoint) -> Plan:
         raise ConfigError(
             f"the checkpoint has the policies {list(checkpoint.policies)}, not {names}", "policies"
         )
+    if plan.config.preset != checkpoint.config.get("preset", "balanced"):
+        message = "cannot resume with another preset, since the run's config.yaml gives every key"
+        raise ConfigError(f"{message}; override the keys themselves", "preset")
     for policy in plan.policies:
         _require_same_policy(plan.config, checkpoint, policy)
     return dataclasses.replace(

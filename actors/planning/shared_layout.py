@@ -18,6 +18,7 @@ from repertory.core.models.weights import weights_nbytes
 # A channel has so many fragment slots, and a table so many batch slots: one in use and one waiting, so that
 # neither side idles.
 SLOTS = 2
+CHANGES_BYTES = 64 << 10  # of the JSON that says how the config has changed since the launch
 
 
 class _Counter:
@@ -124,13 +125,14 @@ def collector_buffers(plan: Plan) -> dict[tuple[str, str], int]:
     sizes = {}
     if plan.inference == "collector":
         sizes = {("weights", policy.name): weights_nbytes(policy.weights) for policy in plan.policies}
-    return sizes | league_buffers(plan)
+    return sizes | league_buffers(plan) | {("changes", ""): CHANGES_BYTES}
 
 
 def regions(plan: Plan) -> Regions:
     """Lays out a plan's shared memory, as regions that are each known by a kind and a name."""
     layout = Regions()
     layout.add(("counters", ""), Counters.NBYTES)
+    layout.add(("changes", ""), VersionedBuffer.nbytes(CHANGES_BYTES))
     layout.add(("sent", ""), 8 * plan.collectors)
     for unit in plan.units:
         for actor in unit.actors:
@@ -182,7 +184,8 @@ class SharedViews:
     def buffer(self, kind: str, name: str = "") -> VersionedBuffer:
         """Returns a versioned buffer.
 
-        It is a policy's `weights` to act with, its `candidate` to score, or one of `league_buffers`.
+        It is a policy's `weights` to act with, its `candidate` to score, one of `league_buffers`, or the
+        config's `changes`.
         """
         return VersionedBuffer(self.memory(kind, name))
 

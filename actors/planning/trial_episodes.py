@@ -4,13 +4,16 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
+from repertory.core import optional_packages
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.backends.interface import Backend
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.interface import EnvError
+from repertory.core.errors import ConfigError, UsageError
 from repertory.core.playing.evaluation import Evaluation, certain_measures, evaluation_env_count, score
 from repertory.core.playing.opponents import Mixture, ScriptedPolicy, scripted_policies
 from repertory.core.playing.policy import NetworkPolicy
+from repertory.core.playing.video import frame_of
 from repertory.core.seeds import Seeds
 from repertory.core.settings.config import Config
 
@@ -41,14 +44,30 @@ def play_trial_episodes(
 
     if thoroughly or any(variant.keys() - tried_kwargs for variant in env.variants):
         trial.play("collector", episodes=max(len(env.variants), 2), opponents=())
+    for stage in range(env.stage + 1, len(env.curriculum)):
+        _try_stage(config, agent_mapping, algorithms, stage)
+
     if not config.evaluator.episodes:
         return
+    if config.evaluator.video_steps:
+        trial.render()
     metric = config.evaluator.metric.removeprefix("-")
     if metric not in certain_measures(agent_mapping, matches=bool(opponents)):
         episodes = min(config.evaluator.episodes, _METRIC_EPISODES)
         trial.play("evaluator", episodes=episodes, opponents=opponents, for_metric=True)
     elif thoroughly or env.evaluation_kwargs.keys() - tried_kwargs:
         trial.play("evaluator", episodes=1, opponents=opponents)
+
+
+def _try_stage(
+    config: Config, agent_mapping: AgentMapping, algorithms: Mapping[str, Algorithm], stage: int
+) -> None:
+    """Refuses a later stage of the curriculum that could not be built or played, hours from now."""
+    in_stage = config.model_copy(update={"env": config.env.at_stage(stage)})
+    try:
+        _Trial(in_stage, agent_mapping, algorithms).play("collector", episodes=1, opponents=())
+    except ConfigError as error:
+        raise ConfigError(f"in stage {stage} of env.curriculum, {error}", "env.curriculum") from None
 
 
 class _Trial:
@@ -113,6 +132,20 @@ class _Trial:
                     ticks += 1
             if for_metric:
                 self._require_metric(evaluation, has_judge=envs.attribute_of_first("judge") is not None)
+
+    def render(self) -> None:
+        """Refuses `evaluator.video_steps` unless the environment can draw a frame, and a video be written."""
+        from repertory.core.envs.build import build
+        from repertory.core.envs.factory import EnvFactory
+
+        factory = EnvFactory(self._config.env, "evaluator", self._seeds, rendering=True)
+        try:
+            optional_packages.require("imageio_ffmpeg", "a video", "video")
+            with contextlib.closing(build(factory, self._agent_mapping)) as envs:
+                envs.reset()
+                frame_of(envs)
+        except UsageError as error:
+            raise ConfigError(f"evaluator.video_steps: {error}", "evaluator.video_steps") from None
 
     def _require_metric(self, evaluation: Evaluation, *, has_judge: bool) -> None:
         """Refuses an `evaluator.metric` that the episodes have shown not to exist.

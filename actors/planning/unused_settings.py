@@ -195,7 +195,8 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
             "league", unused=not config.league.opponents, reason="league.opponents is what turns self-play on"
         ),
         _Rule(
-            "evaluator.metric evaluator.opponents evaluator.every_updates",
+            "evaluator.metric evaluator.opponents evaluator.every_updates evaluator.baselines"
+            " evaluator.video_steps",
             unused=not evaluator.episodes,
             reason="evaluator.episodes is 0",
         ),
@@ -204,6 +205,14 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
             unused=not scored_during_run,
             reason="no score is due during the run, without evaluator.every_steps or evaluator.every_updates",
             fatal=not has_budget,
+        ),
+        _Rule(
+            "env.curriculum",
+            unused=not (scored_during_run and evaluator.episodes)
+            and any(not stage.until.env_steps for stage in config.env.curriculum[:-1]),
+            reason="a stage waits for a score, and none is due without evaluator.episodes and"
+            " evaluator.every_steps",
+            fatal=True,
         ),
         _Rule(
             "cluster.key cluster.max_attached",

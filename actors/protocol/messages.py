@@ -117,6 +117,8 @@ class Evaluate(Message, frozen=True):
 
     mixture: list[tuple[int, float]]  # slots of the pool and their shares, to be scored instead if given
     bar: float | None  # the score of `best` on the common episodes; None if that has yet to be played
+    stage: int = 0  # of the curriculum, in which to play
+    video: str | None = None  # the name of a video to record, in the run's `videos`
 
 
 class Scored(Message, frozen=True):
@@ -124,9 +126,11 @@ class Scored(Message, frozen=True):
 
     score: float  # by `evaluator.metric`, on fresh episodes, like `measures`
     measures: dict[str, float]
-    solved: bool  # `stop.mean_return` was reached, and again on fresh episodes
+    solved: bool  # the stage's or the run's `mean_return` was reached, and again on fresh episodes
     best: bool  # it is solved, or did no worse than `best` on the common episodes
     bar: float | None  # for the next `Evaluate`, once the winner is `best`
+    baselines: dict[str, float] = msgspec.field(default_factory=dict)  # their scores in the same stage
+    video: str | None = None  # the name of the video, if one was recorded
 
 
 class Evaluated(Message, frozen=True):
@@ -135,6 +139,7 @@ class Evaluated(Message, frozen=True):
     env_steps: int  # of the run, when the weights were offered
     score: Scored
     best: bool  # the weights have been saved as `best`
+    stage: int = 0  # of the curriculum, in which they were scored
 
 
 class PlayOff(Message, frozen=True):
@@ -182,8 +187,15 @@ class SaveCheckpoint(Message, frozen=True):
     """The supervisor tells the learner to save a checkpoint now."""
 
 
+class Written(Message, frozen=True):
+    """The learner tells the supervisor of each checkpoint that it has written."""
+
+    name: str  # in the run's `checkpoints`
+    env_steps: int
+
+
 class CheckpointSaved(Message, frozen=True):
-    """The learner answers the supervisor's `SaveCheckpoint`, once the write has ended."""
+    """The learner answers the supervisor's `SaveCheckpoint` or `LoadWeights`, once the write has ended."""
 
     error: str | None  # why it failed, if it did
 
@@ -197,6 +209,33 @@ class Rescued(Message, frozen=True):
 
     cause: str  # why the run's own would not take it
     run_dir: bytes  # the new one
+
+
+# Changing a live run. Settings change through a versioned buffer, as `LiveConfig` explains.
+
+
+class StageEnded(Message, frozen=True):
+    """Replay tells the supervisor that the run has taken the env steps that end a stage of the curriculum."""
+
+    stage: int
+
+
+class Changed(Message, frozen=True):
+    """The first learner tells each replica how the config has changed, so that all change at one update."""
+
+    changes: dict[str, Any]
+
+
+class LoadWeights(Message, frozen=True):
+    """The supervisor tells the learner to take other weights and then save. It tells its replicas too."""
+
+    weights: dict[str, bytes]  # by policy, a safetensors file of those that are to be replaced
+
+
+class Reloaded(Message, frozen=True):
+    """The learner tells replay that it has published weights which it loaded, as one more version."""
+
+    policy: int
 
 
 # Budgets, and the end of a run.

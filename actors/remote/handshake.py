@@ -36,12 +36,15 @@ def layout(plan: Plan) -> str:
     return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
 
-def offer(plan: Plan, stream: list[int]) -> Offer:
-    """Returns the head's offer to one host. `stream` sets that host's seeds apart from all others."""
+def offer(plan: Plan, resolved: dict[str, Any], stream: list[int]) -> Offer:
+    """Returns the head's offer to one host.
+
+    `resolved` is the config as it stands now, and `stream` sets that host's seeds apart from all others.
+    """
     by_agent = plan.agent_mapping.by_agent
     return Offer(
         launch=plan.launch,
-        config=_config_for_hosts(plan),
+        config=_config_for_hosts(plan, resolved),
         spaces={agent: spaces.to_json() for agent, spaces in by_agent.items()},
         source=plan.source,
         layout=layout(plan),
@@ -49,12 +52,12 @@ def offer(plan: Plan, stream: list[int]) -> Offer:
     )
 
 
-def _config_for_hosts(plan: Plan) -> dict[str, Any]:
+def _config_for_hosts(plan: Plan, resolved: dict[str, Any]) -> dict[str, Any]:
     """Returns the run's config with the plan's sizes in it, and without what only the head has.
 
     A host lacks the head's folders, checkpoints and GPUs, and need not have its hooks or opponents.
     """
-    config: dict[str, Any] = plan.resolved | {"import_paths": None}
+    config: dict[str, Any] = resolved | {"import_paths": None}
     config["collector"] = config["collector"] | {
         "count": plan.collectors,
         "envs": plan.groups * plan.envs,
@@ -63,7 +66,8 @@ def _config_for_hosts(plan: Plan) -> dict[str, Any]:
     }
     config["learner"] = config["learner"] | {"device": "cpu", "count": 1, "load": None, "hooks": []}
     config["cluster"] = config["cluster"] | {"mode": "processes", "max_attached": plan.max_attached}
-    config["evaluator"] = config["evaluator"] | {"opponents": []}
+    config["evaluator"] = config["evaluator"] | {"opponents": [], "baselines": [], "video_steps": None}
+    config["metrics"] = config["metrics"] | {"loggers": []}
     if "policies" in config:
         config["policies"] = {name: entry | {"load": None} for name, entry in config["policies"].items()}
     return config

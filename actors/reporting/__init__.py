@@ -1,1 +1,1 @@
-"""Makes the HTML page of `repertory report`, from the files in run directories."""
+"""Makes the pages of `repertory report` and `repertory dashboard`, from the files in run directories."""

@@ -1,7 +1,7 @@
 """Draws line charts as inline SVG, which needs no script and no library to show."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,14 +45,17 @@ class _Axes:
         return " ".join(f"{self.x(step):.1f},{self.y(value):.1f}" for step, value in pairs)
 
 
-def chart(lines: Mapping[str, Array]) -> str:
-    """Returns an SVG chart of some means and their intervals, given a `mean_curve` for each colour.
+def chart(lines: Mapping[str, Array], baselines: Sequence[tuple[str, Array]] = ()) -> str:
+    """Returns an SVG chart of some means and their intervals, given a `group_curve` for each colour.
 
-    The means set the scale, so a wide interval runs off it.
+    The means set the scale, so a wide interval runs off it. Each baseline is a label, which is already HTML,
+    and a `group_curve` that is drawn dashed.
     """
-    points = np.concatenate(list(lines.values()))
+    points = np.concatenate([*lines.values(), *(curve for _, curve in baselines)])
     axes = _Axes.around(steps=points[:, 0], values=points[:, 1])
     parts = list(_grid(axes))
+    for label, curve in baselines:
+        parts += _baseline(axes, label, curve)
     for colour, curve in lines.items():
         parts += _line(axes, colour, curve)
     return f'<svg viewBox="0 0 410 200" role="img">{"".join(parts)}</svg>'
@@ -77,12 +80,21 @@ def _grid(axes: _Axes) -> Iterator[str]:
 
 def _line(axes: _Axes, colour: str, curve: Array) -> Iterator[str]:
     """Yields the band of one curve's interval, the line of its mean, and a dot at its end."""
-    steps, mean, spread = curve.T
-    upper_edge = axes.points(steps, mean + spread)
-    lower_edge = axes.points(steps[::-1], (mean - spread)[::-1])
+    steps, mean, low, high = curve.T
+    upper_edge = axes.points(steps, high)
+    lower_edge = axes.points(steps[::-1], low[::-1])
     yield f'<polygon points="{upper_edge} {lower_edge}" fill="{colour}" opacity=".15"/>'
     yield f'<polyline points="{axes.points(steps, mean)}" fill="none" stroke="{colour}" stroke-width="1.6"/>'
     yield f'<circle cx="{axes.x(steps[-1]):.1f}" cy="{axes.y(mean[-1]):.1f}" r="2.2" fill="{colour}"/>'
+
+
+def _baseline(axes: _Axes, label: str, curve: Array) -> Iterator[str]:
+    """Yields a dashed line that keeps each value up to the score that it came with, and its label."""
+    steps = np.repeat(np.append(0, curve[:, 0]), 2)[1:-1]
+    points = axes.points(steps, np.repeat(curve[:, 1], 2))
+    yield f'<polyline class="baseline" points="{points}" fill="none" stroke="#666" stroke-dasharray="4 3"/>'
+    x, y = axes.x(steps[-1]), axes.y(curve[-1, 1]) + 12
+    yield f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="end">{label}</text>'
 
 
 def _round_values(low: float, high: float) -> list[float]:

@@ -19,28 +19,45 @@ _KEPT_POINTS = 512  # the most points in one run's curve
 _COUNTERS = ("env_steps", "agent_steps", "updates", "seconds", "evaluator/env_steps")
 
 
-def read_curves(path: Path) -> dict[str, Array]:
-    """Returns the curve of each metric in a `metrics.jsonl`, or none if the file is missing.
+class CurveReader:
+    """Follows a `metrics.jsonl` as it grows, and reads each line once."""
 
-    Their number is limited, and more tightly for metrics that users' code has named.
-    """
-    builders: dict[str, _CurveBuilder] = {}
-    decoder = msgspec.json.Decoder(dict[str, float])
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            try:
-                metrics = decoder.decode(line)
-                steps = metrics.get("evaluator/env_steps", metrics["env_steps"])
-            except (msgspec.MsgspecError, ValueError, KeyError):  # A kill has cut the line short.
-                continue
-            for name in metrics.keys() - _COUNTERS:
-                if name not in builders:
-                    most_curves = MOST_NAMES * (2 if named_by_user(name) else 4)
-                    if len(builders) >= most_curves:
-                        continue
-                    builders[name] = _CurveBuilder()
-                builders[name].add(steps, metrics[name])
-    return {name: builder.curve() for name, builder in builders.items()}
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._decoder = msgspec.json.Decoder(dict[str, float])
+        self._builders: dict[str, _CurveBuilder] = {}
+        self._last_line = b""
+        self._read_bytes = 0
+
+    def read(self) -> dict[str, Array]:
+        """Returns the curve of each metric so far, or none if the file is missing.
+
+        Their number is limited, and more tightly for metrics that users' code has named.
+        """
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._read_bytes - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:  # A resume has set some lines aside.
+                self._builders, self._last_line, self._read_bytes = {}, b"", file.seek(0)
+            for line in file:
+                if self._add(line) or line.endswith(b"\n"):  # Otherwise it is still being written.
+                    self._last_line = line
+                    self._read_bytes += len(line)
+        return {name: builder.curve() for name, builder in self._builders.items()}
+
+    def _add(self, line: bytes) -> bool:
+        """Adds a line's values to their curves, and returns whether it was whole."""
+        try:
+            metrics = self._decoder.decode(line)
+            steps = metrics.get("evaluator/env_steps", metrics["env_steps"])
+        except (msgspec.MsgspecError, ValueError, KeyError):
+            return False
+        for name in metrics.keys() - _COUNTERS:
+            if name not in self._builders:
+                if len(self._builders) >= MOST_NAMES * (2 if named_by_user(name) else 4):
+                    continue
+                self._builders[name] = _CurveBuilder()
+            self._builders[name].add(steps, metrics[name])
+        return True
 
 
 class _CurveBuilder:

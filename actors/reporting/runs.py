@@ -5,22 +5,28 @@ None of a run's own code is imported.
 
 import collections
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from repertory.actors.reporting.curves import read_curves
+from repertory.actors.reporting.curves import CurveReader
 from repertory.actors.run_directory.directory import RunDirectory
 from repertory.core import files
+from repertory.core.config.raw_values import flattened
 from repertory.core.data.columns import Array
 from repertory.core.errors import UsageError
-from repertory.core.playing.confidence import t_quantile
+from repertory.core.playing.confidence import bootstrap_interval, interquartile_mean
 
 _DRAWN_POINTS = 120  # the most points in a mean curve
 _EVENT_BYTES = 1 << 16  # how much of the end of a run's log is read
+_EVENT_LOG = "commander.log"
+_LOG_BYTES = 1 << 12  # and of each actor's
+_MOST_LOGS = 64
+_PROGRESS_KEYS = ("seed", "env.stage")  # Runs of one config may differ in these.
 _TASK_KEYS = ("env.id", "env.factory", "policy.algorithm")  # Their values start a config's name.
 _MOST_SETTINGS_IN_NAME = 4
 
@@ -36,58 +42,77 @@ class RunRecord:
     events: list[str]  # the last lines of its supervisor's log
 
 
+RunGroups = Mapping[str, Sequence[RunRecord]]  # runs that differ only by their seeds, under a name
+
+
 def read_runs(paths: Sequence[Path]) -> list[RunRecord]:
     """Reads the runs at some paths, each of which is a run directory or a folder of them.
 
     A run that is given twice is read once.
     """
-    folders = [folder for path in paths for folder in _run_folders(path)]
-    by_real_path = {folder.resolve(): folder for folder in folders}
-    return [_read_run(folder) for folder in by_real_path.values()]
+    by_real_path: dict[Path, Path] = {}
+    for path in paths:
+        if not (folders := run_folders(path)):
+            raise UsageError(f"{path} is not a run directory, and holds none")
+        by_real_path |= {folder.resolve(): folder for folder in folders}
+    return [RunReader(folder).read() for folder in by_real_path.values()]
 
 
-def _run_folders(path: Path) -> list[Path]:
+def run_folders(path: Path) -> list[Path]:
     """Returns `path` if it is a run directory, and otherwise the run directories in it."""
     if RunDirectory(path).holds_run:
         return [path]
     candidates = (config.parent for config in path.glob("*/config.yaml"))
-    folders = sorted(folder for folder in candidates if RunDirectory(folder).holds_run)
-    if not folders:
-        raise UsageError(f"{path} is not a run directory, and holds none")
-    return folders
+    return sorted(folder for folder in candidates if RunDirectory(folder).holds_run)
 
 
-def _read_run(folder: Path) -> RunRecord:
-    directory = RunDirectory.existing(folder)
-    return RunRecord(
-        name=str(folder),
-        config=dict(_flattened(directory.read_config())),
-        status=directory.read_status(),
-        curves=read_curves(directory.metrics),
-        events=_read_events(directory.logs),
-    )
+class RunReader:
+    """Reads one run, and again as it goes on. It follows no link that leads out of the run's directory."""
 
+    def __init__(self, folder: Path) -> None:
+        self._name = str(folder)
+        self._directory = RunDirectory(folder)
+        self._curves = CurveReader(self._directory.metrics)
+        self._config: tuple[int, dict[str, Any]] = (0, {})  # as of the time at which it was written
 
-def _flattened(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields the dotted key and the value of each leaf of some nested dicts."""
-    if not isinstance(value, dict):
-        yield prefix.removesuffix("."), value
-        return
-    for key, item in value.items():
-        yield from _flattened(item, f"{prefix}{key}.")
+    def read(self) -> RunRecord:
+        """Returns the run as it stands."""
+        directory = self._directory
+        for path in (directory.config, directory.status, directory.metrics):
+            if path.exists() and not self._is_own_file(path):
+                raise UsageError(f"{path} is a link out of its run directory; put the file itself there")
+        written = directory.config.stat().st_mtime_ns
+        if written != self._config[0]:
+            self._config = written, dict(flattened(directory.read_config()))
+        # The supervisor's log may start in the file that was rotated out.
+        tails = (self._tail(directory.logs / name, _EVENT_BYTES) for name in (f"{_EVENT_LOG}.1", _EVENT_LOG))
+        events = "".join(tails)[-_EVENT_BYTES:].splitlines()
+        return RunRecord(self._name, self._config[1], directory.read_status(), self._curves.read(), events)
 
+    def logs(self) -> dict[str, str]:
+        """Returns the end of each actor's log that has anything in it, by the actor's name."""
+        paths = sorted(path for path in self._directory.logs.glob("*.log") if path.name != _EVENT_LOG)
+        tails = {path.stem: self._tail(path, _LOG_BYTES) for path in paths[:_MOST_LOGS]}
+        return {name: text for name, text in tails.items() if text}
 
-def _read_events(logs: Path) -> list[str]:
-    """Returns the last lines of the supervisor's log, which may start in the file that was rotated out."""
-    tails = (files.tail(logs / name, _EVENT_BYTES) for name in ("commander.log.1", "commander.log"))
-    return b"".join(tails)[-_EVENT_BYTES:].decode(errors="replace").splitlines()
+    def videos(self) -> dict[int, Path]:
+        """Returns the run's videos by their env steps."""
+        names = (re.fullmatch(r"step-([0-9]+)", path.stem) for path in self._directory.videos.glob("*.mp4"))
+        paths = {int(name[1]): self._directory.videos / f"{name[0]}.mp4" for name in names if name}
+        return {steps: path for steps, path in paths.items() if self._is_own_file(path)}
+
+    def _is_own_file(self, path: Path) -> bool:
+        return path.is_file() and path.resolve().is_relative_to(self._directory.path.resolve())
+
+    def _tail(self, path: Path, size: int) -> str:
+        return files.tail(path, size).decode(errors="replace") if self._is_own_file(path) else ""
 
 
 def grouped(runs: Sequence[RunRecord]) -> dict[str, list[RunRecord]]:
     """Groups the runs that differ only by their seeds, under names that tell their configs apart."""
     by_config = collections.defaultdict(list)
     for run in runs:
-        unseeded = {key: value for key, value in run.config.items() if key != "seed"}
+        unseeded = {key: value for key, value in run.config.items() if key not in _PROGRESS_KEYS}
         by_config[json.dumps(unseeded, sort_keys=True)].append(run)
     configs = [members[0].config for members in by_config.values()]
     by_name: dict[str, list[RunRecord]] = {}
@@ -105,7 +130,7 @@ def _names(configs: Sequence[dict[str, Any]]) -> Iterator[str]:
     """
     task_keys = [key for key in _TASK_KEYS if any(config.get(key) for config in configs)]
     all_keys = dict.fromkeys(key for config in configs for key in config)
-    other_keys = [key for key in all_keys if key != "seed" and key not in task_keys]
+    other_keys = [key for key in all_keys if key not in (*_PROGRESS_KEYS, *task_keys)]
     # A key that some configs merely lack is used only if no key has different values.
     varied_keys = [key for key in other_keys if _differ([config[key] for config in configs if key in config])]
     candidate_keys = varied_keys or other_keys
@@ -123,21 +148,18 @@ def _differ(values: Sequence[Any]) -> bool:
     return len({str(value) for value in values}) > 1
 
 
-def mean_curve(curves: Sequence[Array]) -> Array:
-    """Returns the mean of some runs' curves, as [points, (env steps, mean, half of its 95% interval)].
+def group_curve(curves: Sequence[Array]) -> Array:
+    """Returns the interquartile mean of some runs' curves, as [points, (env steps, mean, low, high)].
 
-    It starts where every run has a value. A run that ended early keeps its last value.
+    `low` and `high` are the ends of its bootstrap interval. It starts where every run has a value, and a run
+    that ended early keeps its last value.
     """
     first = max(curve[0, 0] for curve in curves)
     last = max(curve[-1, 0] for curve in curves)
     grid = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
     grid = grid[grid >= first] if len(grid) <= _DRAWN_POINTS else np.linspace(first, last, _DRAWN_POINTS)
-    values = np.array([_resampled(curve, grid) for curve in curves])  # [runs, points]
-    runs = len(curves)
-    spread = (
-        t_quantile(runs - 1) * values.std(axis=0, ddof=1) / runs**0.5 if runs > 1 else np.zeros_like(grid)
-    )
-    return np.stack([grid, values.mean(axis=0), spread], axis=1)
+    values = np.array([_resampled(curve, grid) for curve in curves]).T  # [points, runs]
+    return np.column_stack([grid, interquartile_mean(values), [bootstrap_interval(row) for row in values]])
 
 
 def _resampled(curve: Array, grid: Array) -> Array:

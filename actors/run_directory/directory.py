@@ -46,6 +46,7 @@ class RunDirectory:
         self.metrics = self.path / "metrics.jsonl"
         self.key = self.path / "cluster.key"
         self.logs = self.path / "logs"
+        self.videos = self.path / "videos"
         self.profile = self.path / "profile"
         # The request to stop is a file, so that it works from any host that sees the directory.
         self.stop_request = self.path / "stop"

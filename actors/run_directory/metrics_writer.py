@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import math
 import socket
 import time
 from collections.abc import Callable, Mapping
@@ -40,12 +39,11 @@ class MetricsWriter:
         self._events_name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
 
     def write(self, env_steps: int, values: Mapping[str, float]) -> None:
-        """Writes one row in both formats, without any value that is not finite."""
-        finite = {name: value for name, value in values.items() if math.isfinite(value)}
+        """Writes one row in both formats. Its values must be finite."""
         path = self._run_dir() / "metrics.jsonl"
-        row = json.dumps({"env_steps": env_steps, **finite})
+        row = json.dumps({"env_steps": env_steps, **values})
         files.append(path, f"{row}\n".encode())
-        self._write_events(env_steps, finite)
+        self._write_events(env_steps, values)
 
     def set_aside(self, env_steps: int) -> None:
         """Moves the rows past `env_steps`, and any damaged ones, to `metrics.abandoned.jsonl`.

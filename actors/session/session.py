@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import queue
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -19,6 +18,7 @@ from repertory.actors.monitoring.choose_display import for_stdout
 from repertory.actors.monitoring.monitor import Monitor
 from repertory.actors.monitoring.profile import write_profile
 from repertory.actors.monitoring.status_text import outcome
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.plan_text import describe
 from repertory.actors.planning.planner import make_plan
@@ -36,11 +36,12 @@ from repertory.actors.runtime.system.arena import Arena
 from repertory.actors.runtime.system.resource_limits import Machine
 from repertory.actors.runtime.unit_runner import UnitRunner
 from repertory.actors.session import listen_address
-from repertory.actors.session.controlled_supervisor import ControlledSupervisor, Request
+from repertory.actors.session.controlled_supervisor import Control, ControlledSupervisor
 from repertory.actors.session.head_context import HeadContext
 from repertory.actors.session.modes import Mode, open_mode
 from repertory.actors.session.signals import Interrupted, Signals
 from repertory.actors.session.supervisor import RunSupervisor
+from repertory.actors.tracking.process import TrackerProcess, require_trackers
 from repertory.core import files
 from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.config import yaml_text
@@ -107,10 +108,12 @@ class Session:
         resume: Whether to continue the run in `source`.
         quiet: Whether to hide the plan and the progress. Warnings are still shown.
         head_context: Is given when this is a head that Ray has placed.
-        requests: Is given when `repertory.Run` controls the run, and carries its calls.
+        control: Is given when `repertory.Run` controls the run, and carries its calls.
 
     Attributes:
         directory: The run directory that the user named, if any.
+        stop_requested: Another thread sets this to have the run stop cleanly.
+        plan: The run's plan, once it has been accepted.
         monitor: The run's monitor, once its supervisor exists.
     """
 
@@ -122,15 +125,17 @@ class Session:
         resume: bool = False,
         quiet: bool = False,
         head_context: HeadContext | None = None,
-        requests: "queue.SimpleQueue[Request] | None" = None,
+        control: Control | None = None,
     ) -> None:
         self._started = time.monotonic()
         self._head_context = head_context
-        self._requests = requests
+        self._control = control
+        self.stop_requested = False
         self.resume = resume
         self.quiet = quiet
         self.signals = Signals()
         self.directory: RunDirectory | None = None
+        self.plan: Plan | None = None
         self.monitor: Monitor | None = None
 
         _require_working_directory()
@@ -146,7 +151,7 @@ class Session:
             self.directory = RunDirectory(self.config.run_dir)
 
         # A live panel would paint over a debugger's prompt.
-        live = self.config.cluster.mode == "processes" and not requests
+        live = self.config.cluster.mode == "processes" and not control
         self._display = console.Display() if quiet else for_stdout(self.config, live)
         if self.loaded.translation and not head_context:
             self._display.say("\n".join(["a nerveX config, taken so:", *self.loaded.translation, ""]))
@@ -158,7 +163,7 @@ class Session:
             self.signals.installed(),
             self._planned(self._newest_checkpoint(), checking=True) as (plan, _, _),
         ):
-            yaml_text.dump(plan.resolved)  # This refuses a config that could not be read back.
+            yaml_text.dump(plan.config.resolved())  # This refuses a config that could not be read back.
         streams.say(describe(plan))
 
     def run(self, profile: bool = False) -> Result:
@@ -208,7 +213,7 @@ class Session:
             # so that nothing is writing when another launch takes it. This keeps its place in the stack.
             lock_stack = stack.enter_context(contextlib.ExitStack())
             plan, mode, arena = stack.enter_context(self._planned(checkpoint))
-            config_text = yaml_text.dump(plan.resolved)
+            config_text = yaml_text.dump(plan.config.resolved())
 
             self.signals.graceful = True
             if not claim:
@@ -222,7 +227,10 @@ class Session:
 
             counters = _starting_counters(plan, arena, checkpoint)
             provenance.record(plan.current_run_dir, plan.env_steps_before, self.loaded.home)
-            monitor = Monitor(plan, config_text, counters, self._display)
+            monitor = Monitor(plan, LiveConfig(plan, SharedViews(plan, arena)), counters, self._display)
+            for name in dict.fromkeys(plan.config.metrics.loggers):
+                stack.enter_context(contextlib.closing(TrackerProcess(name, monitor)))
+            self.plan = plan
             result = self._supervise(plan, mode, monitor, profile)
 
             if previous_config and result.error and result.env_steps == plan.env_steps_before:
@@ -255,6 +263,7 @@ class Session:
         self, config: Config, mode: Mode, checkpoint: Checkpoint | None, *, checking: bool
     ) -> Plan:
         """Probes the user's code, decides the sizes, and adds what is particular to this launch."""
+        require_trackers(config.metrics.loggers)
         registered = _registered_envs()
         probed = mode.probe(
             functools.partial(probe, config, registered, resuming=checkpoint is not None, checking=checking)
@@ -262,7 +271,7 @@ class Session:
         machine = self._head_context.machine() if self._head_context else Machine.detect()
         plan = make_plan(config, probed, machine)
         plan = dataclasses.replace(
-            plan, started=self._started, registered=registered, controlled=bool(self._requests)
+            plan, started=self._started, registered=registered, controlled=bool(self._control)
         )
 
         resumed = self._resumed_directory
@@ -295,12 +304,12 @@ class Session:
         supervisor: RunSupervisor | None = None
 
         def stop_requested() -> bool:
-            return self.signals.received is not None or monitor.must_stop()
+            return self.stop_requested or self.signals.received is not None or monitor.must_stop()
 
         def make_supervisor(port: Port, runner: UnitRunner) -> RunSupervisor:
             nonlocal supervisor
-            if self._requests:
-                supervisor = ControlledSupervisor(port, runner, plan, monitor, stop_requested, self._requests)
+            if self._control:
+                supervisor = ControlledSupervisor(port, runner, plan, monitor, stop_requested, self._control)
             else:
                 supervisor = RunSupervisor(port, runner, plan, monitor, stop_requested)
             monitor.watch(supervisor)

@@ -1,4 +1,4 @@
-"""The supervisor of a run: it applies the stop rules, and passes what it hears to the monitor."""
+"""The supervisor of a run: it applies the stop rules and the curriculum's, and informs the monitor."""
 
 import os
 import shlex
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.protocol.messages import (
     BudgetReached,
@@ -15,12 +16,15 @@ from repertory.actors.protocol.messages import (
     HostReport,
     Hosts,
     Rescued,
+    StageEnded,
     Standings,
+    Written,
 )
 from repertory.actors.runtime.actor import Port, handles
 from repertory.actors.runtime.messages import Address, Report
 from repertory.actors.runtime.supervisor import Supervisor
 from repertory.actors.runtime.unit_runner import UnitRunner
+from repertory.core.config.changes import Changes
 
 Status = Literal["solved", "finished", "stopped", "failed"]
 
@@ -31,8 +35,16 @@ _LAST_SCORE_SECONDS = 10  # The last evaluation may overrun `stop.seconds` by th
 class Listener(Protocol):
     """What the supervisor passes the run's news to. In a real run it is the monitor."""
 
+    live: LiveConfig
+
     def reported(self, name: str, report: Report) -> None:
         """Takes the periodic report of the actor `name`."""
+
+    def written(self, checkpoint: Written) -> None:
+        """Takes the news that a checkpoint is on disk."""
+
+    def change(self, changes: Changes) -> None:
+        """Changes the live config."""
 
     def evaluated(self, result: Evaluated) -> None:
         """Takes the result of an evaluation."""
@@ -121,8 +133,23 @@ class RunSupervisor(Supervisor):
     @handles(Evaluated)
     def _on_evaluated(self, learner: Address, result: Evaluated) -> None:
         self._listener.evaluated(result)
-        if result.score.solved:
+        if result.score.solved and result.stage == self._plan.config.env.last_stage:
             self._end("solved")
+        elif result.score.solved:
+            self._end_stage(result.stage)
+
+    @handles(StageEnded)
+    def _on_stage_ended(self, replay: Address, message: StageEnded) -> None:
+        self._end_stage(message.stage)
+
+    def _end_stage(self, stage: int) -> None:
+        """Moves the curriculum on from a stage, unless it has already left that or the run is ending."""
+        if stage == self._listener.live.config.env.stage and not (self._concluding or self.stopping):
+            self._listener.change({"env.stage": stage + 1})
+
+    @handles(Written)
+    def _on_written(self, learner: Address, message: Written) -> None:
+        self._listener.written(message)
 
     @handles(Rescued)
     def _on_rescued(self, learner: Address, message: Rescued) -> None:

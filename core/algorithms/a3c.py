@@ -16,8 +16,8 @@ from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.errors import ConfigError
 from repertory.core.replay.batches import Gradients
-from repertory.core.settings.schedule import Schedule
-from repertory.core.settings.types import Fraction, NonNegative
+from repertory.core.settings.schedule import NumberOrSchedule, Schedule
+from repertory.core.settings.types import Fraction
 from repertory.native import STEP, returns
 
 
@@ -25,7 +25,7 @@ class A3CSettings(ActorCriticSettings):
     """A3C's keys under `policy`."""
 
     lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
-    entropy: NonNegative = 0.01
+    entropy: NumberOrSchedule = Field(default=0.01)  # type: ignore[assignment]
     gae_lambda: Fraction = 1
     """The λ of generalized advantage estimation. A value of 1 gives the paper's n-step returns."""
 
@@ -66,7 +66,7 @@ class A3C(ActorCritic):
         }
         data = fragment.data | trainer.put(targets)
         steps = trainer.take(data, np.flatnonzero(mark == STEP))
-        trainer.gradient(steps, gradient, clip=math.inf)
+        trainer.gradient(steps, gradient, clip=math.inf, entropy_weight=fragment.at(settings.entropy))
 
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         """Applies each of the collectors' gradients as one update."""

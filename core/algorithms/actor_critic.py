@@ -20,9 +20,10 @@ from repertory.core.data import columns
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Array, Columns, Data
 from repertory.core.data.policy_spaces import CENTRAL, Spaces
+from repertory.core.errors import ConfigError, UsageError
 from repertory.core.models.spec import STATE, ModelSpec
 from repertory.core.settings.policy import PolicySettings
-from repertory.core.settings.schedule import Schedule
+from repertory.core.settings.schedule import NumberOrSchedule, Schedule
 from repertory.core.settings.types import Flag, NonNegative, Number, Positive
 from repertory.native import STEP, TERMINATED
 
@@ -32,13 +33,16 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)  # log(2π) / 2, the constant in a Gaus
 class ActorCriticSettings(PolicySettings):
     """The keys under `policy` that PPO, APPO, IMPALA and A3C share."""
 
+    live_keys = ("gamma", "gae_lambda", "vtrace_lambda", "rho_max", "c_max", "epochs", "target_kl")
+
     lr: Schedule = Field(default=5e-4)  # type: ignore[assignment]
     max_grad_norm: Positive | None = 0.5
     adam_eps: Positive = 1e-5
     value_weight: NonNegative = 0.5
     """The weight of the critic's mean squared error in the loss."""
-    entropy: NonNegative = 0
-    """The weight of the entropy bonus in the loss. A larger weight keeps the policy more random."""
+    entropy: NumberOrSchedule = Field(default=0)  # type: ignore[assignment]
+    """The weight of the entropy bonus in the loss, as a number or a schedule. A larger weight keeps the
+    policy more random."""
     log_std: Number = 0
     """The initial logarithm of each continuous action's standard deviation, which is then learned."""
     scale_actions: Flag = False
@@ -63,7 +67,7 @@ class ActorCritic(Algorithm):
 
     settings: ActorCriticSettings
     starts_from: ClassVar[Mapping[str, str]] = {"log_std": "log_std"}
-    derived = ("advantage", "old_value", "target", "restart", "clip", "groups")
+    derived = ("advantage", "old_value", "target", "restart", "clip", "entropy_weight", "groups")
     value_clip: float | None = None
     """How far a value may move from `old_value` before the loss clips it, or `None` for no limit."""
     records_value = False
@@ -168,15 +172,32 @@ class ActorCritic(Algorithm):
             error = error.maximum((clipped_value - batch["target"]).square())
         value_loss = error.mean()
 
-        settings, change = self.settings, ratio.detach() - 1
+        change = ratio.detach() - 1
+        weight = batch["entropy_weight"] if "entropy_weight" in batch else self._constant_entropy_weight()
         return {
-            "loss": policy_loss + settings.value_weight * value_loss - settings.entropy * entropy.mean(),
+            "loss": policy_loss + self.settings.value_weight * value_loss - weight * entropy.mean(),
             "policy_loss": policy_loss,
             "kl": (change - log_ratio.detach()).mean(),
             "clipped": (change.abs() > clip).float().mean(),
             "entropy": entropy.mean(),
             "value_loss": value_loss,
         }
+
+    def _constant_entropy_weight(self) -> float:
+        """Returns the setting, for a user's `update` that does not pass it as a scalar."""
+        if isinstance(self.settings.entropy, Schedule):
+            raise ConfigError(
+                "policy.entropy is a schedule, so the algorithm's own update must pass"
+                " entropy_weight=batch.at(self.settings.entropy) to the trainer",
+                "policy.entropy",
+            )
+        return self.settings.entropy
+
+    def _choice_probabilities(self, model: Any, observation: Any, state: Any, mask: Any) -> Sequence[Any]:
+        if self.wiring.overrides("log_prob_and_entropy"):
+            raise UsageError("this policy has a distribution of its own; compute it from `module`")
+        logits = model(observation, ["policy"], state)["policy"][:, : self.actions.logits]
+        return [group.softmax(1) for group in by_choice_group(masked_logits(logits, mask), self.actions)]
 
     def values_and_log_probs(
         self, trainer: Trainer, batch: Batch, *, policy: bool = False

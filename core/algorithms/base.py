@@ -24,7 +24,7 @@ from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Array, Columns, Data, Field, Fields
 from repertory.core.data.fragments import RUNNING_RETURN
 from repertory.core.data.policy_spaces import Spaces
-from repertory.core.errors import ConfigError
+from repertory.core.errors import ConfigError, UsageError
 from repertory.core.models.spec import ModelSpec
 from repertory.core.replay.interface import BatchSpec
 from repertory.core.seeds import Seeds
@@ -291,28 +291,25 @@ class Algorithm:
         """
         declared = objectives.declared(self)
         target = self.target_update if isinstance(self.target_update, TargetUpdate) else TargetUpdate(share=0)
-        rate = batch.at(self.settings.lr)
         size, rows = self.wants.rows(1), len(next(iter(batch.host.values())))
-        start = 0
-        while start < rows:
-            due = {
-                name: each
+
+        def arguments() -> dict[str, Any]:
+            rate = batch.at(self.settings.lr)
+            rates = {
+                name: rate if each.lr is None else batch.at(each.lr)
                 for name, each in declared.items()
                 if each.every and trainer.updates % each.every == 0
             }
-            rates = (
-                {name: rate if each.lr is None else batch.at(each.lr) for name, each in due.items()}
-                if declared
-                else rate
-            )
+            return {"lr": rates if declared else rate, "target_share": target.share * (target.every == 1)}
+
+        start = 0
+        while start < rows:
             # As many steps as are alike go to the trainer together.
             alike = 1 if any((each.every or 1) > 1 for each in declared.values()) else rows
             if target.every > 1:
                 alike = min(alike, target.every - trainer.updates % target.every)
             stop = min(start + alike * size, rows)
-            for _ in trainer.steps(
-                batch.data, slice(start, stop), size, rates, target_share=target.share * (target.every == 1)
-            ):
+            for _ in self.wiring.steps(trainer, batch.data, range(start, stop), size, arguments):
                 if target.every > 1 and trainer.updates % target.every == 0:
                     trainer.copy_to_target(target.share)
                 yield
@@ -325,6 +322,21 @@ class Algorithm:
         """
         outputs: Data = model.run(batch, names)
         return outputs
+
+    def _state_value(self, model: Any, observation: Any, state: Any, mask: Any) -> Any:
+        """Computes `Policy.value` for each row, in PyTorch. By default it is the head `value`."""
+        if self.model.heads.get("value") != 1 or "value" in self.model.extras:
+            raise UsageError(
+                "this policy has no critic that sees just the observation; call its parts through `module`"
+            )
+        return model(observation, ["value"], state)["value"][:, 0]
+
+    def _choice_probabilities(self, model: Any, observation: Any, state: Any, mask: Any) -> Sequence[Any]:
+        """Computes `Policy.probabilities`, as a tensor [rows, choices] for each choice group.
+
+        By default it gives none, for a policy that has only a greedy action.
+        """
+        return ()
 
     def compute_gradient(self, trainer: Trainer, fragment: Batch, gradient: Array) -> None:
         """Turns a fragment into a gradient, in the collector. Only an algorithm like A3C has this.

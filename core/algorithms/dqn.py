@@ -31,14 +31,15 @@ from repertory.core.settings.types import (
 from repertory.native import FORBIDDEN
 
 _LEAST_EPSILON = 1e-30  # stands for 0, which cannot be divided by
+_EpsilonShape = Literal["linear", "exponential", "cosine", "piecewise", "function", "per_collector"]
 
 
 class Epsilon(Schedule):
     """The chance of a random action: a schedule, or a constant for each collector as in Ape-X."""
 
-    schedule: Literal["linear", "exponential", "per_collector"] = "linear"  # type: ignore[assignment]
-    """How epsilon changes. `linear` reaches `end` after `steps`, `exponential` shrinks the gap to `end` by a
-    factor of e every `steps`, and `per_collector` gives each collector a constant of its own, as in Ape-X."""
+    schedule: _EpsilonShape = "linear"  # type: ignore[assignment]
+    """How epsilon changes. It may have the shape of any schedule, or be `per_collector`, which gives each
+    collector a constant of its own, as in Ape-X."""
     start: NonNegative = 1
     """The value of epsilon at the start of the run."""
     end: NonNegative = 0.05
@@ -197,6 +198,11 @@ class DQN(Algorithm):
         huber = torch.nn.functional.huber_loss(q, target, reduction="none", delta=self.settings.huber)
         loss = (batch["weight"] * huber).mean()
         return {"loss": loss, "q": q.detach().mean(), "priority": (q.detach() - target).abs()}
+
+    def _state_value(self, model: Any, observation: Any, state: Any, mask: Any) -> Any:
+        """Returns the Q-value of the best action that is allowed."""
+        q = masked_logits(self._q_from_heads(model(observation, None, state)), mask)
+        return sum(group.amax(1) for group in by_choice_group(q, self.actions))
 
     def _q_from_heads(self, outputs: Data) -> Any:
         """Returns the Q-value of every choice. With dueling, that is V + A - mean(A)."""

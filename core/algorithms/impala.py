@@ -10,8 +10,8 @@ from repertory.core.algorithms.on_policy import Lag, OnPolicy, OnPolicySettings,
 from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.policy_spaces import Spaces
-from repertory.core.settings.schedule import Schedule
-from repertory.core.settings.types import Flag, Fraction, NonNegative, Positive
+from repertory.core.settings.schedule import NumberOrSchedule, Schedule
+from repertory.core.settings.types import Flag, Fraction, Positive
 from repertory.native import returns
 
 
@@ -24,7 +24,7 @@ class IMPALASettings(OnPolicySettings):
     lag: Lag = 4
     """The number of updates by which collecting may run ahead of training. At 0, the collectors and the
     learner take turns."""
-    entropy: NonNegative = 0.01
+    entropy: NumberOrSchedule = Field(default=0.01)  # type: ignore[assignment]
     normalize_advantage: Flag = False
     normalize_rewards: Flag = True
     vtrace_lambda: Fraction = 1

@@ -92,6 +92,10 @@ class OnPolicy(ActorCritic):
         """Returns how far the probability ratio may move from 1 in this round. By default it has no limit."""
         return math.inf
 
+    def _passes(self, trainer: Trainer, batch: Batch) -> Iterator[object]:
+        """Yields before each pass that is to be made over the round."""
+        yield from range(self._epochs)
+
     def update(self, trainer: Trainer, batch: Batch) -> Iterator[None]:
         """Computes the round's targets, and then makes each pass over it in shuffled minibatches."""
         settings = self.settings
@@ -114,9 +118,12 @@ class OnPolicy(ActorCritic):
 
         data = batch.data | trainer.put(targets)
         sequences = steps.reshape(-1, self.model.unroll)  # Without a recurrent model, each is one step.
-        lr = batch.at(settings.lr)
-        clip = self.clip(batch)
-        for _ in range(self._epochs):
+
+        def arguments() -> dict[str, float]:
+            entropy_weight = batch.at(settings.entropy)
+            return {"lr": batch.at(settings.lr), "clip": self.clip(batch), "entropy_weight": entropy_weight}
+
+        for _ in self._passes(trainer, batch):
             order = trainer.rng.permutation(len(sequences))
             shuffled = trainer.take(data, sequences[order].ravel())
-            yield from trainer.steps(shuffled, slice(None), settings.batch_size, lr, clip=clip)
+            yield from self.wiring.steps(trainer, shuffled, range(len(steps)), settings.batch_size, arguments)

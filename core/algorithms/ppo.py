@@ -4,7 +4,9 @@ The objective is in `actor_critic`, and the passes over a round are in `on_polic
 """
 
 import dataclasses
+from collections.abc import Iterator
 
+import numpy as np
 from pydantic import Field
 
 from repertory.core.algorithms.context import Batch
@@ -15,7 +17,7 @@ from repertory.core.data.columns import Array, Columns
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.settings.schedule import Schedule
 from repertory.core.settings.types import Count, Fraction, Positive
-from repertory.native import returns
+from repertory.native import STEP, returns
 
 
 class PPOSettings(OnPolicySettings):
@@ -37,6 +39,10 @@ class PPOSettings(OnPolicySettings):
     value_clip: Positive | None = None
     """How far the critic's value may move from its value at the start of the round before the loss clips
     it. By default it is not clipped."""
+    target_kl: Positive | None = None
+    """The passes over a round end early once the policy has moved further than this KL divergence from
+    where it began the round. It is measured on the whole round, after each pass. By default there is no
+    limit."""
 
 
 class PPO(OnPolicy):
@@ -46,8 +52,8 @@ class PPO(OnPolicy):
     its head `value` is the critic. Real actions also have the learned constant `log_std`.
 
     The batches are `Rounds`. Beside the recorded `action` and `log_prob`, the loss finds each step's
-    `advantage`, the critic's `old_value` and `target`, and the scalar `clip`. It returns `loss` and the
-    metrics `policy_loss`, `value_loss`, `entropy`, `kl` and `clipped`.
+    `advantage`, the critic's `old_value` and `target`, and the scalars `clip` and `entropy_weight`. It
+    returns `loss` and the metrics `policy_loss`, `value_loss`, `entropy`, `kl` and `clipped`.
     """
 
     Settings = PPOSettings
@@ -73,6 +79,21 @@ class PPO(OnPolicy):
 
     def clip(self, batch: Batch) -> float:
         return batch.at(self.settings.clip)
+
+    def _passes(self, trainer: Trainer, batch: Batch) -> Iterator[object]:
+        """Yields before each pass, until there have been `epochs` or the policy has moved by `target_kl`."""
+        limit = self.settings.target_kl
+        if limit is None:
+            yield from range(self.settings.epochs)
+            return
+        steps = batch.host["mark"] == STEP
+        first = self.values_and_log_probs(trainer, batch, policy=True)[1][steps]
+        yield 0
+        for number in range(1, self.settings.epochs):
+            log_ratio = self.values_and_log_probs(trainer, batch, policy=True)[1][steps] - first
+            if np.mean(np.expm1(log_ratio) - log_ratio) > limit:
+                return
+            yield number
 
     def targets(self, trainer: Trainer, batch: Batch, reward: Array) -> Columns:
         """Computes the advantages by GAE. The critic's target is the value plus the advantage."""

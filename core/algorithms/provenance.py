@@ -24,6 +24,7 @@ _UNTRACED = {
         "targets",
         "clip",
     ),
+    *("_passes", "_state_value", "_choice_probabilities"),
     *("appraise", "values_and_log_probs", "digest", "compute_gradient", "starts_from", "derived"),
 }
 _FROM_ARGUMENTS = ("settings", "spaces", "actions")

@@ -197,6 +197,11 @@ class SAC(Algorithm):
         """Lowers the temperature while the entropy is above its target, and raises it while it is below."""
         return model["log_temperature"][0] * (batch["entropy"] - self._target_entropy)
 
+    def _state_value(self, model: Any, observation: Any, state: Any, mask: Any) -> Any:
+        """Returns the lower of the critics' values of the greedy action."""
+        action = self.act(model, observation, state, mask, None)["action"]
+        return self._values(model, model.encode(observation), action).amin(1)
+
     def _sample(self, model: Any, encoded: Any, noise: Any) -> tuple[Any, Any]:
         """Returns the policy's actions for this noise, and their log-probabilities."""
         return _squashed_gaussian(model.head("policy", encoded), noise)

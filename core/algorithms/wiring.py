@@ -3,7 +3,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from repertory.core.algorithms.context import Explorer
 from repertory.core.algorithms.objectives import TargetUpdate
 from repertory.core.algorithms.provenance import guards_on, is_ours
 from repertory.core.backends import optimizers
-from repertory.core.backends.interface import Acting, Backend, Programs, Training
+from repertory.core.backends.interface import Acting, Backend, Programs, Trainer, Training
 from repertory.core.backends.select import make_network
 from repertory.core.data.columns import Data, Field, Fields
 from repertory.core.errors import ConfigError
@@ -42,6 +42,7 @@ class Wiring:
         self.programs = Programs()
         self._guards: Sequence[Guard] = ()  # what must hold for those programs to stand for this instance
         self._acting_functions = ActingFunctions(algorithm)
+        self._changes = 0  # of its settings
 
     # Whose code it is.
 
@@ -79,6 +80,21 @@ class Wiring:
         """Takes up what tracing an algorithm with the same settings has found."""
         self.programs = programs
         self._guards = guards_on(self.algorithm)
+
+    def change_settings(self, settings: Any) -> None:
+        """Takes up the values that `Run.set` has changed.
+
+        They are written in place, so that a program whose guards hold the settings object stays in use.
+        """
+        own = self.algorithm.settings
+        live = {*settings.scheduled_keys(), *settings.live_keys}
+        changed = {name: value for name, value in settings if name in live and value != getattr(own, name)}
+        vars(own).update(changed)
+        self._changes += len(changed)
+        if changed and (declared := objectives.declared(self.algorithm)):
+            rebuilt = objectives.declared(type(self.algorithm)(settings, self.algorithm.spaces))
+            for name, objective in declared.items():
+                vars(objective)["lr"] = rebuilt[name].lr
 
     # Acting.
 
@@ -206,6 +222,19 @@ class Wiring:
             tensors=any(map(self.overrides, _GET_DATA)) and (own_loss or not default_mlp),
             steps_together=not any(map(self.overrides, ("update", "learn"))),
         )
+
+    def steps(
+        self, trainer: Trainer, data: Data, rows: range, size: int, arguments: Callable[[], dict[str, Any]]
+    ) -> Iterator[None]:
+        """Runs `trainer.steps` on some rows, and asks for its `arguments` again if a setting changes."""
+        start = rows.start
+        while start < rows.stop:
+            changes, updates = self._changes, trainer.updates
+            for _ in trainer.steps(data, slice(start, rows.stop), size, **arguments()):
+                yield
+                if self._changes != changes:
+                    break
+            start += (trainer.updates - updates) * size
 
     def require_optimizers(self) -> None:
         """Builds each optimizer that is not simply a built-in one, so that a mistake shows at launch."""

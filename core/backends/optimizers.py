@@ -98,7 +98,7 @@ class TorchOptimizer:
         import torch
 
         self.parameters = parameters
-        first_rate = settings.lr.start or settings.lr.end or 1
+        first_rate = settings.lr.start or settings.lr.end or settings.lr.at(0) or 1
         arguments = {"lr": first_rate} | _arguments(reference, settings)
         self._device = next(iter(parameters.values())).device
         if reference in ("adam", "adamw"):

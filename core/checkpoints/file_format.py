@@ -88,6 +88,11 @@ class Checkpoint:
         return shared | entry if entry.get("algorithm") in (None, shared["algorithm"]) else entry
 
     @property
+    def stage(self) -> int:
+        """The stage of the curriculum that the run was in."""
+        return int(self.config["env"].get("stage", 0))
+
+    @property
     def revisions(self) -> dict[str, int]:
         """The revision of the default network, by entry of the config.
 
@@ -197,8 +202,8 @@ class CheckpointFolder:
                 found.append((int(number), path))
         return sorted(found, reverse=True)
 
-    def add(self, checkpoint: Checkpoint, keep: int) -> None:
-        """Saves the next numbered checkpoint, makes it `latest`, and deletes all but the newest `keep`."""
+    def add(self, checkpoint: Checkpoint, keep: int) -> Path:
+        """Saves and returns the next numbered checkpoint. It becomes `latest`, and only `keep` are kept."""
         self.path.mkdir(exist_ok=True)
         older = self._numbered()
         number = older[0][0] + 1 if older else 0
@@ -215,6 +220,7 @@ class CheckpointFolder:
             files.sync_directory(self.path)
         for _, old in older[keep - 1 :]:
             old.unlink(missing_ok=True)
+        return path
 
     def add_snapshot(self, checkpoint: Checkpoint, number: int) -> None:
         """Saves a league's snapshot as `league/<number>`.
@@ -287,6 +293,8 @@ def _scored_task(config: dict[str, Any]) -> str:
     evaluator = config["evaluator"]
     parts = [env["id"], released_name(env["factory"]), env["kwargs"]]
     parts += [env.get(key) or None for key in ("variants", "evaluation_kwargs", "wrappers")]
+    if stages := env.get("curriculum"):
+        parts += [env["stage"], stages[env["stage"]]["kwargs"]]
     # The opponents follow the same rule as `Config.evaluation_opponents`.
     self_play = config.get("league", {}).get("opponents")
     default_opponents = ["random"] if self_play else []

@@ -1,10 +1,9 @@
-"""Opens what a run saved, to act with it or to evaluate it."""
+"""Opens what a run saved, to act with it."""
 
-import contextlib
-import functools
+import copy
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,11 @@ from repertory.core.checkpoints import file_format
 from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.config.load import load_config
 from repertory.core.config.named_code import named_modules
-from repertory.core.envs.agent_mapping import AgentMapping, map_agents, matches
-from repertory.core.envs.interface import Envs
+from repertory.core.envs.agent_mapping import AgentMapping, matches
 from repertory.core.errors import CheckpointError, ConfigError, UsageError
-from repertory.core.playing.evaluation import Evaluation, evaluation_env_count
 from repertory.core.playing.opponents import Mixture, ScriptedPolicy
 from repertory.core.playing.policy import NetworkPolicy
 from repertory.core.preparing import prepare
-from repertory.core.seeds import Seeds
 from repertory.core.settings.actors import is_script
 from repertory.core.settings.config import Config
 
@@ -67,6 +63,7 @@ def _policy_for_acting(policy: dict[str, Any], *, with_env: bool) -> dict[str, A
         key: value
         for key, value in policy.items()
         if key not in ("on_episode", "replay", "optimizer", "optimizer_kwargs")
+        and not (isinstance(value, dict) and "function" in value and "unit" in value)  # a schedule's
     }
     if str(kept.get("explore")).startswith("__main__"):
         del kept["explore"]
@@ -85,6 +82,7 @@ def _config_for_acting(config: dict[str, Any], *, with_env: bool) -> dict[str, A
         "policy": _policy_for_acting(config["policy"], with_env=with_env),
         "replay": {},
         "learner": config["learner"] | {"hooks": []},
+        "evaluator": config["evaluator"] | {"baselines": []},
         "policies": {name: _policy_for_acting(entry, with_env=with_env) for name, entry in entries.items()},
     }
     if not with_env:
@@ -103,7 +101,7 @@ def _in_run_directory(path: Path) -> bool:
 
 
 class LoadedCheckpoint:
-    """A checkpoint with its config loaded, from which policies can be built and evaluated.
+    """A checkpoint with its config loaded, from which policies can be built.
 
     A config can name code. In a run directory it is trusted, as that directory's config.yaml would be. A
     checkpoint on its own imports only what `overrides` name, unless `trust` is set.
@@ -125,16 +123,25 @@ class LoadedCheckpoint:
         with_env: bool,
         config: Config | None = None,
     ) -> None:
-        self._path = Path(os.path.expanduser(path))  # noqa: PTH111 (unlike Path's, it never raises)
-        self.checkpoint = find_checkpoint(self._path)
+        self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (unlike Path's, it never raises)
+        self.checkpoint = find_checkpoint(self.path)
+        self._overrides = overrides
+        self._trust = trust
         if config is None:
             config = self._saved_config(overrides, trust=trust, with_env=with_env)
         self.config = config.at_revisions(self.checkpoint.revisions)
 
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "LoadedCheckpoint":
+        """Returns the same weights with the environment's settings loaded, and more overrides."""
+        other = copy.copy(self)
+        config = self._saved_config({**self._overrides, **overrides}, trust=self._trust, with_env=True)
+        other.config = config.at_revisions(self.checkpoint.revisions)
+        return other
+
     def _saved_config(self, overrides: Mapping[str, Any], *, trust: bool, with_env: bool) -> Config:
         """Loads the checkpoint's config, unless it would import code that is not trusted."""
         data = _config_for_acting(self.checkpoint.config, with_env=with_env)
-        if trust or self._path.is_dir() or _in_run_directory(self._path):
+        if trust or self.path.is_dir() or _in_run_directory(self.path):
             if not data.get("import_paths"):
                 # The default is then the working directory, should an override name a module.
                 data.pop("import_paths", None)
@@ -144,12 +151,12 @@ class LoadedCheckpoint:
             untrusted = set(named_modules(data, overrides)) - allowed
             if untrusted:
                 raise CheckpointError(
-                    f"{self._path} would import {', '.join(sorted(map(str, untrusted)))}. If you trust where"
+                    f"{self.path} would import {', '.join(sorted(map(str, untrusted)))}. If you trust where"
                     " it came from, add --trust (in Python, trust=True)"
                 )
         return load_config(data, overrides).config
 
-    def _policy_name(self, name: str | None) -> str:
+    def policy_name(self, name: str | None) -> str:
         """Returns `name` if the checkpoint has that policy, or for None the name of its only one."""
         states = self.checkpoint.policies
         if name is None and len(states) == 1:
@@ -166,7 +173,7 @@ class LoadedCheckpoint:
         That is one network with the policy's weights, or after PSRO the mixture of its snapshots. If
         `sample`, they draw their actions as a collector would have when the checkpoint was saved.
         """
-        name = self._policy_name(name)
+        name = self.policy_name(name)
         state = self.checkpoint.policies[name]
         settings = self.config.entry(name).settings
         algorithm = lookup.find(settings.algorithm)(settings, state.spaces)
@@ -194,11 +201,11 @@ class LoadedCheckpoint:
             if name in networks:
                 continue
             if problem := agent_mapping.by_agent[agent].difference(self.checkpoint.policies[name].spaces):
-                raise ConfigError(f"{problem} as in {self._path}", "env")
+                raise ConfigError(f"{problem} as in {self.path}", "env")
             networks[name] = self.agents(name, rng, sample)
         scripts = self._scripts(agent_mapping, rng)
         if missing := agent_mapping.by_agent.keys() - policy_names.keys() - scripts.keys():
-            raise CheckpointError(f"{self._path} has no policy for {', '.join(sorted(missing))}")
+            raise CheckpointError(f"{self.path} has no policy for {', '.join(sorted(missing))}")
 
         # A snapshot has weights for every policy, so all the policies have the same shares.
         shares = [share for share, _ in next(iter(networks.values()))]
@@ -208,7 +215,7 @@ class LoadedCheckpoint:
             mixture.append((share, member | scripts))
         return mixture
 
-    def _played_by(self) -> dict[str, str]:
+    def played_by(self) -> dict[str, str]:
         """Returns the name of the saved policy that played each agent in training."""
         return {agent: name for name, state in self.checkpoint.policies.items() for agent in state.agents}
 
@@ -217,7 +224,7 @@ class LoadedCheckpoint:
 
         That is the policy that played the agent in training, or else the one that `agent_mapping` names.
         """
-        played_by = self._played_by()
+        played_by = self.played_by()
         names = {}
         for policy, agents in agent_mapping.agents.items():
             for agent in agents:
@@ -228,7 +235,7 @@ class LoadedCheckpoint:
 
     def _scripts(self, agent_mapping: AgentMapping, rng: np.random.Generator) -> dict[str, ScriptedPolicy]:
         """Returns the first matching script of the config, for each agent that no saved policy played."""
-        played_by = self._played_by()
+        played_by = self.played_by()
         scripts: dict[str, ScriptedPolicy] = {}
         for policy, entry in self.config.policies.items():
             if entry.script:
@@ -236,74 +243,6 @@ class LoadedCheckpoint:
                 free = agent_mapping.by_agent.keys() - played_by.keys() - scripts.keys()
                 scripts |= {agent: script for agent in free if matches(agent, entry.agents or ["*"])}
         return scripts
-
-    def evaluate(
-        self,
-        episodes: int,
-        seed: int,
-        sample: bool = False,
-        against: Sequence[str | Callable[..., Any]] | None = None,
-        trust: bool = False,
-        watch: Callable[[Envs, int], None] | None = None,
-    ) -> Evaluation:
-        """Builds the environment, plays the saved policies in it, and returns the finished evaluation.
-
-        Args:
-            episodes: How many episodes to play.
-            seed: The seed of the environments and of the actions.
-            sample: Whether actions are drawn as a collector would draw them, rather than greedy.
-            against: The opponents, as `load_opponents` takes them; by default the run's own. A function
-                among them is also given the environment's `describe`.
-            trust: Whether an opponent's checkpoint may import the modules that it names.
-            watch: A function that is called before each step, with the environments and the episode's number.
-        """
-        from repertory.core.envs.build import build, probe
-        from repertory.core.envs.factory import EnvFactory
-
-        config = self.config
-        seeds = Seeds(seed).child("evaluate")
-        env_info = probe(config.env, seeds)
-        for concern in env_info.concerns:
-            if concern.fatal:
-                log.warning("%s", concern)
-        agent_mapping = map_agents(config, env_info)
-        rng = seeds.child("acting").generator()
-        ours = self.mixture(agent_mapping, rng, sample)
-        names = config.evaluation_opponents if against is None else against
-
-        # Somebody who watches or plays follows one episode at a time.
-        one_at_a_time = watch is not None or any(map(callable, names))
-        count = 1 if one_at_a_time else evaluation_env_count(config, episodes, paired=bool(names))
-        factory = EnvFactory(config.env, "evaluator", seeds, count)
-        factory.rendering = watch is not None
-        factory.paired = bool(names)
-        seeds.seed_globals()
-        with contextlib.closing(build(factory, agent_mapping)) as envs:
-            names = [_with_describe(name, envs) for name in names]
-            opponents = load_opponents(names, agent_mapping, rng, sample, trust=trust)
-            evaluation = Evaluation(
-                envs,
-                agent_mapping,
-                ours,
-                episodes=episodes,
-                max_steps=config.evaluator.max_steps,
-                rng=rng,
-                opponents=opponents,
-            )
-            while not evaluation.done:
-                episode = len(evaluation.returns)
-                evaluation.tick(functools.partial(watch, envs, episode) if watch else None)
-            evaluation.add_env_measures()
-            return evaluation
-
-
-def _with_describe(opponent: str | Callable[..., Any], envs: Envs) -> str | Callable[..., Any]:
-    """Gives an opponent that is a function the environment's `describe`, or None if it has none."""
-    return (
-        functools.partial(opponent, describe=envs.attribute_of_first("describe"))
-        if callable(opponent)
-        else opponent
-    )
 
 
 def load_opponents(
@@ -322,7 +261,7 @@ def load_opponents(
     opponents: list[Mixture] = []
     for name in names:
         agent_mapping.require_sides("evaluator.opponents")
-        if callable(name) or is_script(name):
+        if is_script(name):
             script = ScriptedPolicy.named(name, "evaluator.opponents", rng)
             opponents.append([(1, dict.fromkeys(agent_mapping.by_agent, script))])
         else:

@@ -110,7 +110,7 @@ def _bad_value_message(key: Key, rules: list[str], value: Any) -> str:
     """Says what the setting should be. A union has a rule for each of its branches."""
     rule = " or ".join(dict.fromkeys(rules)).replace(" or should be ", " or ")
     message = f"{dotted(key) or 'the config'} {rule}"
-    if isinstance(value, dict):
+    if isinstance(value, dict) or key == ("env", "curriculum"):
         return message
     shown = "null" if value is None else repr(value)
     return f"{message}, not {shown:.60}"

@@ -1,6 +1,7 @@
 """Loads a config from a file or a dict, applies overrides to it, and validates it."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,14 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         else:
             overrides[key] = scalar(text)
     return overrides
+
+
+def parse_values(key: str, text: str) -> list[Any]:
+    """Turns a command line's `a,b,c` into values for that key."""
+    if re.search(r"""[][{"']""", text):  # With brackets or quotes, a comma may be inside a value.
+        values: list[Any] = yaml_text.parse(f"[{text}]", key, lines=False)[0]
+        return values
+    return [scalar(value.strip()) for value in text.split(",") if value.strip()]
 
 
 def load_config(

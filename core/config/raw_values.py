@@ -1,7 +1,7 @@
 """Works on a config's values before they are validated: copies, merges and overrides them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from repertory.core.config.yaml_text import MAX_DEPTH, Key, Origins, dotted
@@ -28,7 +28,7 @@ def _check_depth(key: Key) -> None:
 
 def _is_argument(key: Key) -> bool:
     """Says whether the value at `key` is an argument for users' code, such as one of `env.kwargs`."""
-    return len(key) > ARGUMENTS.get(key[:2], MAX_DEPTH) or key[-2:-1] == ("kwargs",)
+    return len(key) > ARGUMENTS.get(key[:2], MAX_DEPTH) or key[-2:-1] in (("kwargs",), ("args",))
 
 
 def plain(value: Any, key: Key, origins: Origins, place: str) -> Any:
@@ -56,6 +56,15 @@ def merged(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
     return base | {name: merged(base.get(name), value) for name, value in changes.items()}
+
+
+def flattened(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the dotted key and the value of each leaf of some nested dicts."""
+    if not isinstance(value, dict):
+        yield prefix.removesuffix("."), value
+        return
+    for key, item in value.items():
+        yield from flattened(item, f"{prefix}{key}.")
 
 
 def apply_overrides(data: dict[str, Any], overrides: Mapping[str, Any] | None, origins: Origins) -> None:

@@ -23,6 +23,7 @@ from repertory.core.settings.schedule import Schedule
 
 # A number such as 100_000, which is text to an editor's YAML parser.
 _NUMERAL = {"type": "string", "pattern": r"^[-+]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?$"}
+_REFERENCE = {"type": "string", "pattern": r"^[\w.]+:[\w.]+$"}
 # Pydantic's names for the bounds of a number, and JSON Schema's.
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 
@@ -82,7 +83,7 @@ def _section_schema(field: FieldInfo, section: type[BaseModel]) -> dict[str, Any
     """Returns the schema of a section or a list of sections, with any short form that the section has."""
     form = _object(section)
     if issubclass(section, Schedule):
-        form = {"anyOf": [form, {"type": "number"}, _NUMERAL]}
+        form = {"anyOf": [form, {"type": "number"}, _NUMERAL, _REFERENCE]}
     elif section is Wrapper:
         form = {"anyOf": [form, {"type": "string"}]}
     return {"type": "array", "items": form} if typing.get_origin(field.annotation) is list else form

@@ -11,6 +11,7 @@ from repertory.core import registry, user_code
 from repertory.core.algorithms import lookup
 from repertory.core.config.error_messages import explain, keys_of, locate, suggestion
 from repertory.core.config.named_code import named_modules, with_objects
+from repertory.core.config.presets import with_preset
 from repertory.core.config.raw_values import as_mapping, merged
 from repertory.core.config.yaml_text import Key, Origins, dotted
 from repertory.core.errors import ConfigError
@@ -45,6 +46,8 @@ class _Validation:
         self._require_env_and_policy()
         import_paths = self._add_import_paths(home)
         self._data = with_objects(self._data)
+        if algorithm := as_mapping(self._data["policy"]).get("algorithm"):
+            self._data = with_preset(self._data, lookup.find(algorithm).Settings)
         data = self._data | {"import_paths": import_paths}
         self._stop_rules = dict(self._section(StopSettings, data.get("stop"), ("stop",)))
         data["policy"] = self._policy(data["policy"], ("policy",))

@@ -118,7 +118,7 @@ def require_servable(env: Any) -> None:
             raise ConfigError(message, "env.kwargs")
     elif hasattr(type(env), "step_async") or getattr(type(env), "is_vector_env", False):
         raise ConfigError(
-            f"env.factory returned a {kind}, which is a VecEnv of Stable-Baselines3 or old Gym. Return one"
+            f"env.factory returned a {kind}, which is a vector environment of old Gym. Return one"
             " environment, of which Repertory builds collector.envs, or a gymnasium.vector.VectorEnv",
             "env.factory",
         )

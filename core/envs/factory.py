@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 
 from repertory.core import optional_packages, registry, user_code
-from repertory.core.envs import atari, build_errors, wrappers
+from repertory.core.envs import atari, build_errors, calls, wrappers
 from repertory.core.envs.adapters.game import SingleAgentGame
 from repertory.core.envs.adapters.mask_method import with_masks_in_info
 from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
@@ -18,6 +18,7 @@ from repertory.core.envs.adapters.multi_agent_dicts import as_game
 from repertory.core.envs.adapters.old_gym import OldStyleEnv, is_old_style
 from repertory.core.envs.adapters.players import PlayerGame
 from repertory.core.envs.env_info import is_atari
+from repertory.core.envs.sb3_vector import SB3VectorEnv, is_sb3_vector
 from repertory.core.envs.seeded_envpool import with_seeded_envpool
 from repertory.core.envs.shipped import SHIPPED
 from repertory.core.errors import ConfigError
@@ -100,6 +101,13 @@ class EnvFactory:
 
         The result is a Gymnasium environment, a vector one, one with the array interface, or a `Game`.
         """
+        env = self._make_playable(index)
+        if self.role == "collector":
+            for call in self.settings.calls:
+                calls.apply(env, call)
+        return env
+
+    def _make_playable(self, index: int) -> Any:
         env = self._make_wrapped(index)
         batched = isinstance(env, gymnasium.vector.VectorEnv) or has_arrays(env)
         game = None if batched else as_game(env)
@@ -114,6 +122,8 @@ class EnvFactory:
     def _make_wrapped(self, index: int) -> Any:
         """Makes an environment, and applies `env.wrappers` to it."""
         env, lives_by_arguments = self._make_bare(index)
+        if is_sb3_vector(env):
+            env = SB3VectorEnv(env, scoring=self.role == "evaluator")
         build_errors.require_servable(env)
         env = OldStyleEnv(env) if is_old_style(env) else with_seeded_envpool(env)
         for entry in self.settings.wrappers:
@@ -153,6 +163,8 @@ class EnvFactory:
         """Returns an environment's arguments, by the setting that gives them. Later settings override."""
         settings = self.settings
         by_setting = {"env.kwargs": settings.kwargs}
+        if settings.curriculum:
+            by_setting["env.curriculum"] = settings.present_stage.kwargs
         if settings.variants:
             number = self.first + index
             if self.paired:

@@ -17,6 +17,8 @@ import numpy as np
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import Spaces
+from repertory.core.settings.env import Call, EnvSettings
+from repertory.native import LOST
 from repertory.native.steps.stepper import OUTSIDE, RESETTING
 
 log = logging.getLogger(__name__)
@@ -66,10 +68,12 @@ class Source(Protocol):
         first: The number, on this host, of the environment with index 0.
         by_lives: Whether an Atari game's lost life ends an episode for learning. It is known once an
             environment has been made.
+        settings: What it makes. A live run may replace them.
     """
 
     first: int
     by_lives: bool
+    settings: EnvSettings
 
     def make(self, index: int) -> Any:
         """Makes one environment."""
@@ -107,6 +111,14 @@ class EnvGroup(ABC):
     @abstractmethod
     def step(self, chosen: Mapping[str, Array]) -> int:
         """Takes one tick, given each policy's actions for all its lanes. Returns the env steps taken."""
+
+    @abstractmethod
+    def follow(self, settings: EnvSettings, calls: Sequence[Call]) -> None:
+        """Makes the calls on every environment before its next step, and builds by `settings` from now on."""
+
+    @abstractmethod
+    def rebuild(self) -> None:
+        """Takes the place of a tick, and replaces every environment. The running episodes end as `LOST`."""
 
     @abstractmethod
     def close(self) -> None:
@@ -170,6 +182,24 @@ class Envs(EnvGroup):
                 self._recover(member, error)
         self.finished.clear()
 
+    def follow(self, settings: EnvSettings, calls: Sequence[Call]) -> None:
+        from repertory.core.envs.calls import apply  # which imports Gymnasium, as a launcher must not
+
+        self._source.settings = settings
+        for member, env in enumerate(self._members):
+            with calling(self._activity, RESETTING, member):
+                for call in calls:
+                    apply(env, call)
+
+    def rebuild(self) -> None:
+        for member in range(len(self._members)):
+            self._replace(member)
+        finished = list(self.finished)
+        self.reset()
+        self.finished += finished
+        for lanes in self.lanes.values():
+            lanes.end[:] = LOST
+
     def close(self) -> None:
         self._unclosed.discard(self)
         for member in range(len(self._members)):
@@ -191,10 +221,13 @@ class Envs(EnvGroup):
             raise EnvError(f"{name} failed: {type(error).__name__}: {error}") from error
         trace = "".join(traceback.format_exception(error)).rstrip()
         self.on_fault(f"{name} failed:\n{trace}")
+        self._replace(member)
+        self._reset(member, self._source.seed(member))
+
+    def _replace(self, member: int) -> None:
         self._close(member)
         with calling(self._activity, RESETTING, member):
             self._members[member] = self._source.make(member)
-        self._reset(member, self._source.seed(member))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorRewardWrapper
 
+from repertory.core.envs.sb3_vector import SB3VectorEnv
+
 # The attributes in which Gymnasium's normalising wrappers keep their running statistics.
 OBSERVATION_STATISTICS = "obs_rms"
 REWARD_STATISTICS = "return_rms"
@@ -56,8 +58,10 @@ def members(env: Any) -> list[Any]:
 
 
 def members_have(env: Any, attribute: str) -> bool:
-    """Whether any member of a `SyncVectorEnv` or an `AsyncVectorEnv` has this attribute."""
+    """Whether any member of a `SyncVectorEnv`, an `AsyncVectorEnv` or a `VecEnv` has this attribute."""
     inner = getattr(env, "unwrapped", None)
+    if isinstance(inner, SB3VectorEnv):
+        return inner.members_have(attribute)
     if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
         return False
     return any(inner.call("has_wrapper_attr", attribute))

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,14 @@ from repertory.core.envs.interface import Envs, Episode
 from repertory.core.errors import ConfigError
 from repertory.core.playing.confidence import half_interval
 from repertory.core.playing.opponents import Mixture, OpponentLanes, PolicyByAgent
-from repertory.core.playing.policy import NetworkPolicy, Policy, draw
+from repertory.core.playing.policy import NetworkPolicy, draw
+from repertory.core.playing.user_policy import Policy
 from repertory.core.settings.config import Config
 
 _RATES = {"win_rate": 1, "draw_rate": 0, "loss_rate": -1}  # by the sign of the margin
+
+# Is called before each step, with the environments and the number of the episode in the first of them.
+Watch: TypeAlias = Callable[[Envs, int], None]
 
 
 class Evaluation:
@@ -28,7 +32,8 @@ class Evaluation:
     whose policies are all scripted or frozen.
 
     Args:
-        envs: The environments to play in.
+        envs: The environments to play in. Given a list of groups, it plays one episode or match at a time, in
+            the first environment of each group in turn.
         agent_mapping: Which policy and which side each agent belongs to.
         ours: The policies to score. Each episode draws one member of the mixture.
         episodes: How many episodes to play.
@@ -36,11 +41,12 @@ class Evaluation:
         rng: The source of the seeds, and of the draws from the mixtures.
         opponents: The opponents, if the episodes are matches.
         repeatable: Whether every episode starts from a seed that follows from `rng` and its number alone.
+        seeds: The seed of each episode, in place of those.
     """
 
     def __init__(
         self,
-        envs: Envs,
+        envs: Envs | list[Envs],
         agent_mapping: AgentMapping,
         ours: Mixture,
         episodes: int,
@@ -49,11 +55,14 @@ class Evaluation:
         opponents: Sequence[Mixture] = (),
         *,
         repeatable: bool = False,
+        seeds: Sequence[int] | None = None,
     ) -> None:
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.margins: list[float] = []  # in matches, our side's return less the opponent's
-        self._envs = envs
+        self._in_turn = envs if isinstance(envs, list) else []
+        self.envs = envs[0] if isinstance(envs, list) else envs  # those of the wave under way
+        self._seeds = seeds
         self._agent_mapping = agent_mapping
         self._ours = ours
         self._episodes = episodes
@@ -61,7 +70,7 @@ class Evaluation:
         self._rng = rng
         self._opponents = opponents
         self._repeatable = repeatable
-        self._opponent_lanes = OpponentLanes(envs.lanes, agent_mapping)  # here it plays our lanes too
+        self._opponent_lanes = OpponentLanes(self.envs.lanes, agent_mapping)  # here it plays our lanes too
         self._our_sides = agent_mapping.sides_in_training
         self._first_seed = int(rng.integers(2**30))
         self._other_measures: dict[str, list[float]] = {}
@@ -95,7 +104,7 @@ class Evaluation:
 
     def add_env_measures(self) -> None:
         """Adds the environment's own measures of the greedy policy, if it has a `judge` method."""
-        judge = self._envs.attribute_of_first("judge")
+        judge = self.envs.attribute_of_first("judge")
         _, first_member = self._ours[0]
         if judge and all(isinstance(policy, NetworkPolicy) for policy in first_member.values()):
             measures = judge([(share, _greedy(member)) for share, member in self._ours])
@@ -112,15 +121,21 @@ class Evaluation:
 
     def _begin_wave(self) -> None:
         """Resets the environments, and gives an episode to as many of them as are needed."""
-        envs = self._envs
         played = len(self.returns)
-        if self._opponents or self._repeatable:
+        if self._in_turn:
+            turn = played // 2 if self._opponents else played
+            self.envs = self._in_turn[turn % len(self._in_turn)]
+            self._opponent_lanes = OpponentLanes(self.envs.lanes, self._agent_mapping)
+        envs = self.envs
+        if self._seeds:
+            envs.reset([self._seeds[(played + index) % self._episodes] for index in range(envs.count)])
+        elif self._opponents or self._repeatable:
             per_seed = len(self._our_sides) if self._opponents else 1  # the episodes of a match share a seed
             envs.reset([self._first_seed + (played + index) // per_seed for index in range(envs.count)])
         else:
             envs.reset([None] * envs.count if played else None)
         self._opponent_lanes.forget()
-        self._playing = set(range(min(envs.count, self._episodes - played)))
+        self._playing = set(range(min(1 if self._in_turn else envs.count, self._episodes - played)))
         self._ticks = 0
         for index in range(envs.count):
             if index in self._playing:
@@ -151,21 +166,20 @@ class Evaluation:
             "returns": self.returns,
             "lengths": self.lengths,
         }
+        if self._seeds:
+            summary["seeds"] = list(self._seeds)
         if self.margins:
             signs = np.sign(self.margins).tolist()
             summary |= {"wins": signs.count(1), "draws": signs.count(0), "losses": signs.count(-1)}
         return summary | {"measures": self.measures()}
 
-    def tick(self, before_step: Callable[[], None] | None = None) -> None:
-        """Steps the environments once, first beginning a wave if none is under way.
-
-        `before_step` is called just before the step, for example to render a frame.
-        """
-        envs = self._envs
+    def tick(self, watch: Watch | None = None) -> None:
+        """Steps the environments once, first beginning a wave if none is under way."""
         if not self._playing:
             self._begin_wave()
-        if before_step:
-            before_step()
+        envs = self.envs
+        if watch:
+            watch(envs, len(self.returns))
         envs.step(self._opponent_lanes.act({}))
         self._opponent_lanes.stepped()
         self._ticks += 1
@@ -203,7 +217,7 @@ class Evaluation:
 def _greedy(policy_by_agent: PolicyByAgent) -> Callable[..., Any]:
     """Returns the function through which an environment's `judge` asks for an agent's greedy action."""
     policies = {
-        agent: Policy([(1, policy)])
+        agent: Policy({agent: [(1, policy)]})
         for agent, policy in policy_by_agent.items()
         if isinstance(policy, NetworkPolicy)
     }

@@ -1,9 +1,10 @@
-"""Turns a network's outputs into actions: `BatchPolicy` for batches of lanes, and `Policy` for users."""
+"""Turns a network's outputs into actions, for batches of lanes."""
 
 import bisect
+import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.interface import Backend, Network
 from repertory.core.backends.native.flat_model import FlatModel
 from repertory.core.backends.select import make_network
-from repertory.core.data import columns, masks
+from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
 from repertory.core.envs.interface import Lanes
 from repertory.core.models.spec import STATE
@@ -40,6 +41,7 @@ class BatchPolicy:
 
     Attributes:
         choice: The columns that are recorded with each step, such as the action, a row for each lane.
+        seen: What the network is given of each lane: its observation, and any recurrent state.
         mask: The flags of the choices that each lane allows, or None if there is no mask.
     """
 
@@ -48,9 +50,9 @@ class BatchPolicy:
         self._whole = whole
         self.lanes = lanes
         model = algorithm.model
-        self._seen = {name: lanes.observation[name] for name in model.observation.fields()}
-        self._seen |= columns.allocate(model.memory, lanes.count)
-        self._state = self._seen.get(STATE)
+        self.seen = {name: lanes.observation[name] for name in model.observation.fields()}
+        self.seen |= columns.allocate(model.memory, lanes.count)
+        self._state = self.seen.get(STATE)
         self.choice = columns.allocate(algorithm.recorded, lanes.count)
         self._kept_outputs = {
             name: self.choice[f"output[{name!r}]"] for name in algorithm.settings.keep_outputs
@@ -95,8 +97,8 @@ class BatchPolicy:
         if masked:
             self.algorithm.wiring.require_maskable()
         fields = self.algorithm.wiring.acting().functions[way].inputs
-        others = {name: field for name, field in fields.items() if name not in self._seen}
-        self._calls[exploring, masked] = way, self._seen | columns.allocate(others, self.lanes.count)
+        others = {name: field for name, field in fields.items() if name not in self.seen}
+        self._calls[exploring, masked] = way, self.seen | columns.allocate(others, self.lanes.count)
         return self._calls[exploring, masked]
 
     def act(self, outputs: Columns) -> Array:
@@ -178,6 +180,19 @@ class BatchPolicy:
         if self._state is not None:
             self._state[self.lanes.end != 0] = 0
 
+    def forget(self, lanes: Any) -> None:
+        """Clears the recurrent state of the lanes with these numbers or flags."""
+        if self._state is not None:
+            self._state[lanes] = 0
+
+    @contextlib.contextmanager
+    def memory_kept(self) -> Iterator[None]:
+        """Returns a context after which the recurrent state is as it was."""
+        before = None if self._state is None else self._state.copy()
+        yield
+        if self._state is not None:
+            self._state[:] = before
+
 
 @dataclass(frozen=True, eq=False)
 class NetworkPolicy:
@@ -213,88 +228,3 @@ class NetworkPolicy:
             network.weights.bytes[:] = FlatModel(algorithm.model, None, seeds=Seeds(0)).weights().bytes
         network.refresh()
         return cls(algorithm, network, Explorer.settled(rng), sample)
-
-
-class Policy:
-    """A trained policy, which chooses an action for one observation at a time.
-
-    Get one from `repertory.load_policy`, rather than building it yourself:
-
-    ```python
-    policy = repertory.load_policy("runs/my-run")
-    observation, info = env.reset()
-    policy.reset()
-    action = policy.act(observation)
-    ```
-
-    A policy holds the state of one episode, and is not thread-safe. To play several episodes at once, load
-    a policy for each.
-
-    Args:
-        mixture: The networks that may play an episode, each with its share of the episodes. There are
-            several only after PSRO.
-    """
-
-    def __init__(self, mixture: Sequence[tuple[float, NetworkPolicy]]) -> None:
-        self._shares, self._members = zip(*mixture, strict=True)
-        spaces = self._members[0].algorithm.spaces
-        self._lanes = Lanes(spaces, 1)
-        self._lanes.acting[:] = True
-        self._writers = spaces.writers(self._lanes.observation, final=True)
-        self.reset()
-
-    def reset(self) -> None:
-        """Starts a new episode. Call it before each episode's first `act`.
-
-        A recurrent policy clears its memory, and a PSRO mixture draws the member that plays the episode.
-        For any other policy, it makes no difference.
-        """
-        rng = self._members[0].explorer.rng
-        self._member = self._members[draw(self._shares, rng)]
-        self._batch_policy = BatchPolicy(
-            self._member.algorithm, self._lanes, whole=self._member.network.native
-        )
-
-    def act(self, observation: Any, *, mask: Any = None, deterministic: bool = True) -> Any:
-        """Chooses the action for one observation.
-
-        A recurrent policy also updates its memory, so call this once for each step, in order.
-
-        Args:
-            observation: One observation as the environment gives it, without a batch axis.
-            mask: Flags for the choices that are allowed, in any form that an environment may give, such as
-                `info["action_mask"]`. It is required if training had a mask from outside the observation.
-                A mask inside the observation is always obeyed, with or without this one.
-            deterministic: If true, the action is the greedy one. If false, it is drawn as a collector would
-                draw it.
-
-        Returns:
-            The action, as the environment's `step` takes it.
-
-        Raises:
-            ValueError: If `mask` is required and missing, does not fit the action space, or allows no action.
-        """
-        batch_policy = self._batch_policy
-        actions = self._lanes.actions
-        if mask is None and self._lanes.spaces.mask_in_info:
-            raise ValueError(
-                "this policy was trained with a mask, and has not learned to avoid what that forbids; pass"
-                ' mask=info["action_mask"], or mask=env.action_masks()'
-            )
-        for writer in self._writers:
-            writer.write(observation, 0)
-        batch_policy.mask = self._lanes.mask
-        if mask is not None:
-            self._member.algorithm.wiring.require_maskable()
-            try:
-                flags = masks.flags(actions.space, mask, "this one")
-            except ValueError as error:
-                raise ValueError(f"mask must have a flag for each choice: {error}") from None
-            observation_allows = True if batch_policy.mask is None else batch_policy.mask.ravel()
-            batch_policy.mask = np.logical_and(flags[None], observation_allows)
-            if not np.logical_or.reduceat(batch_policy.mask[0], actions.starts).all():
-                raise ValueError("mask must allow at least one action, and one that the observation allows")
-        outputs = self._member.network(
-            *batch_policy.prepare(None if deterministic else self._member.explorer)
-        )
-        return actions.each(batch_policy.act(outputs))[0]

@@ -1,5 +1,6 @@
-"""Records the episodes of `evaluate --video`, a file for each."""
+"""Records episodes as videos, a file for each."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,30 +40,33 @@ def _observed(envs: Envs) -> Array | None:
     return np.repeat(observation[-1, :, :, None], 3, axis=2)  # the last of a stack of grey frames
 
 
-def _frame(envs: Envs) -> Array:
+def frame_of(envs: Envs) -> Array:
     """Returns the next frame of the video, as uint8 of shape `[height, width, 3]`."""
     frame = _rendered(envs)
     if frame is None:
         frame = _observed(envs)
     if frame is None:
         raise UsageError(
-            '--video needs an environment whose render() gives images, as with render_mode="rgb_array"'
+            'a video needs an environment whose render() gives images, as with render_mode="rgb_array"'
         )
     return frame
 
 
 class VideoWriter:
-    """Writes `episode-N.mp4` in a folder for each episode. Call it before each step, and `close` it after."""
+    """Writes each episode to the MP4 file that `path_of` names.
 
-    def __init__(self, folder: Path) -> None:
-        self._ffmpeg = optional_packages.require("imageio_ffmpeg", "--video", "video")
-        self._folder = folder
+    Call it before each step, and `close` it after.
+    """
+
+    def __init__(self, path_of: Callable[[int], Path]) -> None:
+        self._ffmpeg = optional_packages.require("imageio_ffmpeg", "a video", "video")
+        self._path_of = path_of
         self._episode = -1
         self._encoder: Any = None  # the generator that takes the frames of the open file
 
     def __call__(self, envs: Envs, episode: int) -> None:
         """Adds a frame to that episode's video."""
-        frame = _frame(envs)
+        frame = frame_of(envs)
         if episode != self._episode:
             self._open(envs, episode, frame)
         self._encoder.send(frame)
@@ -70,15 +74,16 @@ class VideoWriter:
     def _open(self, envs: Envs, episode: int, frame: Array) -> None:
         """Finishes the last episode's file, and begins this one's, at the size of `frame`."""
         self.close()
+        path = self._path_of(episode).absolute()
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
         except OSError as error:
-            raise UsageError(f"cannot write to {self._folder}: {error.strerror}") from None
+            raise UsageError(f"cannot write to {path.parent}: {error.strerror}") from None
         metadata = envs.attribute_of_first("metadata") or {}
         fps = metadata.get("render_fps") or _DEFAULT_FPS
-        path = str(self._folder.absolute() / f"episode-{episode}.mp4")
         height, width = frame.shape[:2]
-        self._encoder = self._ffmpeg.write_frames(path, (width, height), fps=fps, macro_block_size=2)
+        self._encoder = self._ffmpeg.write_frames(str(path), (width, height), fps=fps, macro_block_size=2)
         self._encoder.send(None)  # starts the generator
         self._episode = episode
 

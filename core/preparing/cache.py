@@ -17,10 +17,10 @@ from repertory import core
 from repertory.core import files
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.backends.interface import Programs
-from repertory.core.settings.schedule import Schedule
 from repertory.native.machine.runner import vector_width
 
 _MOST_FILES = 2000
+_UNTRACED = ("algorithm", "on_episode", "explore", "gamma", "rollout_steps", "target_every", "tau")
 _SOURCES = ("algorithms", "backends", "data", "models", "preparing", "programs", "replay", "tracing")
 
 
@@ -55,12 +55,12 @@ def _unpickled(data: bytes) -> Programs:
 
 def traced_settings(algorithm: Algorithm) -> dict[str, Any]:
     """Returns the settings that the programs of a built-in algorithm's update could depend on."""
-    # Schedules are inputs of the programs, and a function that only the collector calls is no part of them.
+    # What may change in a live run is an input of the programs, or like `_UNTRACED` is no part of them.
     settings = algorithm.settings
-    left_out = {name for name, value in settings if isinstance(value, Schedule)}
-    left_out |= {"algorithm", "on_episode", "explore"}
+    left_out = {*algorithm.Settings.scheduled_keys(), *algorithm.Settings.live_keys, *_UNTRACED}
     left_out |= type(settings).model_fields.keys() - algorithm.Settings.model_fields.keys()
-    return dict(settings.model_dump(exclude=left_out))
+    measures_kl = getattr(settings, "target_kl", None) is not None  # which takes one more program
+    return dict(settings.model_dump(exclude=left_out), target_kl=measures_kl)
 
 
 def _key(algorithm: Algorithm, details: Any) -> str:

@@ -34,6 +34,7 @@ class Table:
     Attributes:
         counts: What the limiter decides by.
         version: The version of the learner's weights, which rises by one for each batch trained on.
+        beta: The schedule of the importance weights' exponent, which a live run may replace.
         dropped: The numbers of `stale` steps and of `late_priorities` that were discarded.
         lag: The mean age of the steps in the last fragment, in versions.
     """
@@ -44,6 +45,7 @@ class Table:
         self.store = Store(spec.step, spec.rows, spec.wants.window, spec.stacked)
         self.counts = TableCounts()
         self.version = 0
+        self.beta = settings.beta
         self.dropped: collections.Counter[str] = collections.Counter()
         self.lag = 0.0
         self._ring = self.store.ring
@@ -122,7 +124,7 @@ class Table:
     def sample(self, batches: int, env_steps: int, out: Columns) -> Draw:
         """Draws this many batches, and lays them out in `out`. `env_steps` is for the schedule of beta."""
         updates = self.version - lineage_start(self.version)
-        beta = self.spec.settings.beta.at(env_steps, updates)
+        beta = self.beta.at(env_steps, updates)
         weights: Array | None
         if self._reuse:
             drawn = [self._draw_within(self._reuse, beta) for _ in range(batches)]

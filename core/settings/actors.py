@@ -1,9 +1,9 @@
 """The `collector`, `learner`, `evaluator` and `league` sections of a config."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
 from repertory.core import files
 from repertory.core.settings.types import (
@@ -22,7 +22,18 @@ from repertory.core.settings.types import (
     Text,
     Whole,
     is_reference,
+    one_or_many,
 )
+from repertory.core.user_code import name_of
+
+
+def _check_policy_name(value: Any) -> Any:
+    if not (callable(value) or (isinstance(value, str) and value)):
+        raise ValueError("should be random, module:function or a path")
+    return value
+
+
+_PolicyName = Annotated[Any, BeforeValidator(_check_policy_name), PlainSerializer(name_of)]
 
 
 class CollectorSettings(Section):
@@ -89,8 +100,11 @@ class LearnerSettings(Section):
     """Each learner uses this many threads for its updates on a CPU. `auto` chooses by the size of the
     model and the batch, and by the number of cores."""
     load: File | None = None
-    """A new run starts from the weights at this path, which is a checkpoint, a run directory or a PyTorch
-    state dict."""
+    """A new run starts from the weights at this path, which is a checkpoint, a run directory, a PyTorch
+    state dict, or a `.zip` that Stable-Baselines3 saved."""
+    load_strict: Flag = True
+    """If false, weights to load need not fit the whole model. Those whose names and shapes match are taken,
+    and a warning names the rest."""
     inference_wait: NonNegative = 0.002
     """With inference in the learner, a batch of observations waits up to this many seconds for a slow
     collector."""
@@ -138,21 +152,27 @@ class EvaluatorSettings(Section):
     """The score comes from matches against these opponents. Each is `random`, a script as
     `module:function`, or the path of a checkpoint or a run directory. With a league, the default is
     `random`."""
+    baselines: Annotated[list[_PolicyName], BeforeValidator(one_or_many)] = Field(default_factory=list)
+    """These policies are scored once, or once in each stage of a curriculum, and drawn on the run's curves.
+    Each is `random`, a function as `module:function`, or the path of a checkpoint or a run directory."""
+    video_steps: Count | None = None
+    """With the first score after each so many env steps, and with the last score, one more episode is
+    recorded in the run's `videos` folder. This needs the `video` extra."""
 
     @property
     def confirmation_episodes(self) -> int:
         """The number of episodes that confirm a score, with the default filled in."""
         return self.confirm_episodes or 3 * self.episodes
 
-    @field_validator("opponents")
+    @field_validator("opponents", "baselines")
     @classmethod
-    def _absolute_paths(cls, names: list[str]) -> list[str]:
+    def _absolute_paths(cls, names: list[Any]) -> list[Any]:
         return [name if is_script(name) else str(files.absolute(name)) for name in names]
 
 
-def is_script(opponent: str) -> bool:
-    """Says whether an opponent's name is `random` or `module:function`, rather than a path."""
-    return opponent == "random" or is_reference(opponent)
+def is_script(policy: Any) -> bool:
+    """Says whether a policy is given as `random`, `module:function` or a function, rather than as a path."""
+    return policy == "random" or is_reference(policy) or callable(policy)
 
 
 class LeagueSettings(Section):

@@ -56,6 +56,9 @@ class Config(Section):
 
     seed: Whole = 0
     """Every random stream of the run is derived from this seed."""
+    preset: Literal["speed", "balanced", "quality"] = "balanced"
+    """This chooses the defaults of the keys that trade time against env steps. `speed` makes fewer updates
+    for each step, and `quality` makes more. Keys that the config gives always win."""
     run_dir: Text | None = None
     """The run writes its checkpoints, metrics and logs to this directory. The default is `runs/<config
     name>-<time>`."""

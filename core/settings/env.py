@@ -1,19 +1,24 @@
 """The `env` section of a config."""
 
+import itertools
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
+from repertory.core.settings import env_kwargs
 from repertory.core.settings.types import (
     UNSET,
     Arguments,
     Auto,
+    Count,
     Flag,
+    Number,
     Patterns,
     Positive,
     Reference,
     Section,
     Text,
+    Whole,
 )
 
 
@@ -32,6 +37,38 @@ class Wrapper(Section):
         return value if isinstance(value, dict) else {"wrapper": value}
 
 
+class StageEnd(Section):
+    """A stage's `until` says when the curriculum moves on. The first rule to be met moves it."""
+
+    mean_return: Number | None = None
+    """The stage ends when the evaluator's score on it, by `evaluator.metric`, reaches this value and does
+    so again on fresh episodes."""
+    env_steps: Count | None = None
+    """The stage ends when the whole run has taken this many env steps."""
+
+
+class Stage(Section):
+    """An entry of `env.curriculum` gives the environment's arguments for one stretch of the run."""
+
+    kwargs: Arguments = UNSET
+    """These keyword arguments are laid over `env.kwargs` during the stage."""
+    until: StageEnd = UNSET
+    """These rules end the stage. Every stage but the last needs one, and the last is ended by `stop`."""
+
+
+class Call(Section):
+    """An entry of `env.calls` names a method of the environment and its arguments."""
+
+    method: Text
+    """This is the name of a method of the environment, or of one of its wrappers."""
+    args: Annotated[list[Any], BeforeValidator(env_kwargs.decode), PlainSerializer(env_kwargs.encode)] = (
+        Field(default_factory=list)
+    )
+    """These positional arguments are passed to the method."""
+    kwargs: Arguments = UNSET
+    """These keyword arguments are passed to the method."""
+
+
 class EnvSettings(Section):
     """The `env` section says which environment to train on, and how to build it."""
 
@@ -48,6 +85,15 @@ class EnvSettings(Section):
     evaluation_kwargs: Arguments = UNSET
     """These keyword arguments are laid over `env.kwargs` and `env.variants`, in the environments that are
     used for evaluation."""
+    curriculum: list[Stage] = Field(default_factory=list)
+    """The run goes through these stages in order, and builds its environments anew for each. The spaces
+    must be the same in all of them."""
+    stage: Whole = 0
+    """The run is in this stage of `env.curriculum`, counting from 0. It is raised in the run's
+    `config.yaml` as the run moves on."""
+    calls: list[Call] = Field(default_factory=list)
+    """These methods are called, in order, on each training environment once it is built. `Run.call_envs`
+    adds to this list."""
     imports: list[Text] = Field(default_factory=list)
     """Every process imports these modules first, for example so that they can register an environment."""
     wrappers: list[Wrapper] = Field(default_factory=list)
@@ -72,6 +118,37 @@ class EnvSettings(Section):
         if (self.id is None) == (self.factory is None):
             raise ValueError("should have either `id` or `factory`")
         return self
+
+    @model_validator(mode="after")
+    def _stage_exists(self) -> Self:
+        if self.stage > self.last_stage:
+            raise ValueError(f"has no stage {self.stage}; the stages of its `curriculum` count from 0")
+        return self
+
+    @field_validator("curriculum")
+    @classmethod
+    def _check_stages(cls, stages: list[Stage]) -> list[Stage]:
+        ends = [stage.until.mean_return is not None or bool(stage.until.env_steps) for stage in stages]
+        if stages and (ends[-1] or not all(ends[:-1])):
+            raise ValueError("should have an `until` in every stage but the last, which `stop` ends")
+        steps = [stage.until.env_steps for stage in stages if stage.until.env_steps]
+        if any(before >= after for before, after in itertools.pairwise(steps)):
+            raise ValueError("should have `env_steps` that rise, since they count from the run's start")
+        return stages
+
+    @property
+    def last_stage(self) -> int:
+        """The number of the curriculum's last stage, or 0 without a curriculum."""
+        return max(len(self.curriculum) - 1, 0)
+
+    @property
+    def present_stage(self) -> Stage:
+        """The stage that the run is in. Without a curriculum, it changes nothing and never ends."""
+        return self.curriculum[self.stage] if self.curriculum else Stage()
+
+    def at_stage(self, stage: int) -> Self:
+        """Returns a copy of these settings in another stage."""
+        return self.model_copy(update={"stage": stage})
 
     @field_validator("imports", mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """The keys under `policy` that every algorithm has."""
 
-from typing import Annotated, Any, Literal, Self
+import typing
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, field_serializer
 
@@ -98,6 +99,10 @@ class PolicySettings(Section):
     An unknown key is refused, and an instance cannot be changed.
     """
 
+    live_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys, besides those that take a schedule, which `Run.set` may change. The algorithm must read
+    each from `self.settings` whenever it uses it."""
+
     algorithm: Any
     """This algorithm trains the policy. It is `dqn`, `ppo`, `appo`, `impala`, `a3c` or `sac`, or your own
     as `module:Class` or a registered name."""
@@ -144,6 +149,18 @@ class PolicySettings(Section):
         """
         model = self.model.model_copy(update={"revision": revision})
         return self.model_copy(update={"model": model})
+
+    @classmethod
+    def scheduled_keys(cls) -> list[str]:
+        """Returns the keys that take a schedule."""
+        return [
+            name
+            for name, field in cls.model_fields.items()
+            if any(
+                isinstance(option, type) and issubclass(option, Schedule)
+                for option in (field.annotation, *typing.get_args(field.annotation))
+            )
+        ]
 
     def replay_defaults(self) -> dict[str, Any]:
         """Returns this algorithm's own defaults for the `replay` section.

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from repertory.core.settings.types import Count, Flag, Number, Positive, Section, Whole
+from repertory.core.settings.types import Count, Flag, Number, Positive, Section, Whole, one_or_many
 
 
 class CheckpointSettings(Section):
@@ -64,3 +64,8 @@ class MetricsSettings(Section):
     """When the output is not a terminal, this many seconds pass between lines of progress."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The actors' logs keep messages of this level and above: `debug`, `info`, `warning` or `error`."""
+    loggers: Annotated[list[Literal["wandb", "mlflow"]], BeforeValidator(one_or_many)] = Field(
+        default_factory=list
+    )
+    """The run also sends its config, metrics, videos and best checkpoint to these trackers: `wandb`,
+    `mlflow` or both. Each needs the extra of its name."""

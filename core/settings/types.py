@@ -63,8 +63,9 @@ def _arguments(value: Any) -> Any:
     return {} if value is None else env_kwargs.decode(value)
 
 
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def one_or_many(value: Any) -> Any:
+    """Lets a list of one name or function be written without its brackets."""
+    return [value] if isinstance(value, str) or callable(value) else value
 
 
 class Section(BaseModel):
@@ -103,7 +104,7 @@ File = Annotated[Text, AfterValidator(lambda path: str(files.absolute(path)))]
 # Keyword arguments for users' code.
 Arguments = Annotated[dict[str, Any], BeforeValidator(_arguments), PlainSerializer(env_kwargs.encode)]
 # A list of names or name patterns. A single one needs no brackets.
-Patterns = Annotated[list[Text], BeforeValidator(_one_or_many)]
+Patterns = Annotated[list[Text], BeforeValidator(one_or_many)]
 Auto = Literal["auto"]
 # Users' code: `module:name`, or from Python the object itself, which is saved by its name.
 Reference = Annotated[Any, AfterValidator(_check_reference), PlainSerializer(name_of)]

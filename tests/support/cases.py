@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
+from tests.support.levels import halving
+
 
 @dataclass(frozen=True)
 class Case:
@@ -101,13 +103,13 @@ UPDATES = [
     Case("ppo-shared", PPO | SHARED | NORMALIZED | CRITIC | {"normalize_rewards": True, "gae_lambda": 0.6, "batch_size": 10}, "branched", masked=True),
     Case("ppo-clipped", PPO | BRISK | SCALED | {"clip": {"start": 0.3, "end": 0.05, "steps": 80}, "value_clip": 0.05, "lr": 0.01}, "wide"),
     Case("ppo-lagging", PPO | BRISK | {"lag": 1, "normalize_advantage": False, "max_grad_norm": None, "log_std": 0.5, "entropy": 0.05, "lr": 0.02}, "hybrid"),
-    Case("ppo-central", PPO | BRISK | {"critic": "state"}),
+    Case("ppo-central", PPO | BRISK | {"critic": "state", "epochs": 5, "target_kl": 0.02, "lr": 0.02, "entropy": {"start": 0.5, "end": 0, "steps": 80}}),
     Case("ppo-lstm", PPO | BRISK | LSTM | NORMALIZED),
     *_models("ppo", PPO),
     Case("appo-defaults", SMALL | {"rollout_steps": 16, "batch_size": 16, "lr": 0.02}, steps=64),
     Case("appo-shared", APPO | SHARED | NORMALIZED | CRITIC | VTRACE | {"normalize_rewards": True, "gae_lambda": 0.6, "lag": 1}, "branched", masked=True, steps=64),
     Case("appo-central", APPO | BRISK | SCALED | {"critic": "team", "clip": 0.1, "value_clip": 0.05, "normalize_advantage": False, "lr": 0.01}, "wide", steps=64),
-    Case("appo-gru", APPO | BRISK | GRU, steps=64),
+    Case("appo-gru", APPO | BRISK | GRU | {"epochs": 3, "target_kl": 0.01}, steps=64),
     *_models("appo", APPO),
     Case("impala-defaults", SMALL | IMPALA),
     Case("impala-shared", IMPALA | SHARED | NORMALIZED | CRITIC | VTRACE | {"vtrace_lambda": 0.7, "lag": 2}, "branched", masked=True),
@@ -128,6 +130,8 @@ EPSILONS = [
     Case("dqn-epsilon-constant", STILL | {"epsilon": 0.3}, steps=8),
     Case("dqn-epsilon-linear", STILL | {"epsilon": {"start": 0.8, "end": 0.2, "steps": 1000}}, steps=8),
     Case("dqn-epsilon-exponential", STILL | {"epsilon": {"schedule": "exponential", "steps": 50, "unit": "updates"}}, steps=8),
+    Case("dqn-epsilon-piecewise", STILL | {"epsilon": {"points": [[0, 0.8], [500, 0.6]], "warmup": 100}}, steps=8),
+    Case("dqn-epsilon-function", STILL | {"epsilon": {"function": halving}}, steps=8),
     Case("dqn-epsilon-apex", STILL | {"epsilon": {"schedule": "per_collector", "base": 0.7, "spread": 3}}, steps=8),
 ]  # fmt: skip
 EPSILON_CLOCKS = [  # from always to never, once 24 steps have been taken, or 3 updates made

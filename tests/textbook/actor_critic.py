@@ -145,9 +145,13 @@ class ActorCritic:
         paths = (enumerate(step.onward(len(steps))) for step in steps)
         return tensor([sum((gamma * lam) ** k * delta.get(each, 0) for k, each in path) for path in paths])
 
-    def loss(self, gain, squared_errors, entropy):
+    def loss(self, gain, squared_errors, entropy, bonus=None):
         settings = self.settings
-        return (settings.value_weight * squared_errors - gain - settings.entropy * entropy).mean()
+        return (
+            settings.value_weight * squared_errors
+            - gain
+            - (settings.entropy if bonus is None else bonus) * entropy
+        ).mean()
 
     def rounds(self, size):
         """Each turn. A round has `size` steps, each step is in one, and the oldest are `lag` rounds old."""

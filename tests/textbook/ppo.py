@@ -16,6 +16,7 @@ class Settings(OnPolicySettings):
     gae_lambda: float = 0.95
     clip: float | dict = 0.2
     value_clip: float | None = None
+    target_kl: float | None = None
 
 
 def by_gae(agent, steps, old, behaviour):
@@ -29,6 +30,7 @@ def train(run, settings, estimate=by_gae):
     unroll = settings.unroll_len if network.cell else 1
     for turn in agent.rounds(settings.rollout_steps):
         lr, clip = (scheduled(each, turn.env_steps, adam.count) for each in (settings.lr, settings.clip))
+        bonus = scheduled(settings.entropy, turn.env_steps, adam.count)
         with torch.no_grad():
             old, behaviour = agent.opinion(network, turn.steps), agent.behaviour(turn.steps)
         advantages, targets = estimate(agent, turn.steps, old, behaviour)
@@ -45,5 +47,9 @@ def train(run, settings, estimate=by_gae):
                 if limit := settings.value_clip:
                     held = old.value[rows] + (new.value - old.value[rows]).clamp(-limit, limit)
                     errors = torch.max(errors, (held - targets[rows]) ** 2)
-                adam.step(adam.gradient(agent.loss(gain, errors, new.entropy)), lr)
+                adam.step(adam.gradient(agent.loss(gain, errors, new.entropy, bonus)), lr)
                 yield network
+            with torch.no_grad():
+                moved = agent.opinion(network, turn.steps).log_prob - old.log_prob
+            if settings.target_kl and (moved.exp() - 1 - moved).mean() > settings.target_kl:
+                break

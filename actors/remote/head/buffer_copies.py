@@ -1,4 +1,4 @@
-"""Keeps attached hosts' copies of the weights, and of a league's buffers, up to date."""
+"""Keeps attached hosts' copies of the weights, a league's buffers and the config's changes up to date."""
 
 import numpy as np
 
@@ -26,11 +26,15 @@ class BufferCopies:
     def updates_for(self, host: AttachedHost) -> list[bytes]:
         """Returns the frames that bring a host up to date, and counts them as sent. Call it for each grant.
 
-        If the age of steps is limited, a host is brought up to date at every grant. Otherwise that happens
-        once in as many grants as it has groups, which is once for each fragment of a group.
+        If the age of steps is limited or the config has changed, a host is brought up to date at once.
+        Otherwise that happens once in as many grants as it has groups, which is once for each fragment of a
+        group.
         """
         host.grants_since_weights += 1
-        if host.sent_versions and not self._limits_age and host.grants_since_weights < len(host.groups):
+        changes = len(self._buffers) - 1
+        config_changed = self._buffers[changes].version > host.sent_versions.get(changes, _NO_VERSION)
+        may_wait = host.sent_versions and not (self._limits_age or config_changed)
+        if may_wait and host.grants_since_weights < len(host.groups):
             return []
         host.grants_since_weights = 0
         frames = []

@@ -196,7 +196,8 @@ class Gateway(PlannedActor):
         plan = self.plan
         if isinstance(packet, wire.RequestOffer):
             stream = [plan.env_steps_before, self.port.address.incarnation, next(self._seed_streams)]
-            return handshake.offer(plan, stream)
+            self.live.refresh()
+            return handshake.offer(plan, self.live.resolved, stream)
         if not isinstance(packet, wire.Join):
             return wire.Dismiss("rejoin", "the connection was broken")
         if packet.launch != plan.launch:

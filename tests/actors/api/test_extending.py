@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import repertory
-from repertory.actors.reporting.runs import mean_curve
+from repertory.actors.reporting.runs import group_curve
 from repertory.actors.run_directory.directory import RunDirectory
 from repertory.core.checkpoints import file_format
 from repertory.core.playing.confidence import half_interval
@@ -225,11 +225,11 @@ def test_a_sweep_is_checked_first_records_its_origin_and_makes_a_report_of_text(
     assert "policy.model.hidden=[8, 8]|2|" in page.text and "Time per stage" in page.text
 
 
-def test_intervals_are_students():
+def test_intervals_are_students_and_a_curves_band_is_a_bootstraps():
     assert half_interval([1, 3]) == pytest.approx(12.706) and half_interval([1]) is None
     assert half_interval([0, 2] * 5) == pytest.approx(2.2622 / 3, 1e-3)
     early, late = np.array([[0, 0], [1, 2.0]]), np.array([[0, 0], [2, 8.0]])
-    np.testing.assert_allclose(mean_curve([early, late]), [[0, 0, 0], [1, 3, 12.706], [2, 5, 3 * 12.706]])
+    np.testing.assert_allclose(group_curve([early, late]), [[0, 0, 0, 0], [1, 3, 2, 4], [2, 5, 2, 8]])
 
 
 def test_evaluate_gives_an_interval_and_videos():

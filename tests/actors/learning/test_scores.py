@@ -17,6 +17,7 @@ import repertory
 from repertory.core.algorithms.dqn import DQN
 from repertory.core.checkpoints import file_format
 from repertory.core.checkpoints.loading import LoadedCheckpoint
+from repertory.core.checkpoints.scoring import Episodes
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.build import build, probe
 from repertory.core.envs.factory import EnvFactory
@@ -112,7 +113,7 @@ def test_a_score_does_not_depend_on_the_number_of_environments():
     ).run_dir
     for envs in (3, 4, 5, 10):
         saved = LoadedCheckpoint(run_dir, {"evaluator.envs": envs}, trust=True, with_env=True)
-        assert saved.evaluate(6, 0).returns == [1, 2, 6] * 2
+        assert Episodes(saved.config, 6, 0).play(saved).returns == [1, 2, 6] * 2
 
 
 class Centred(gymnasium.ObservationWrapper):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.planner import make_plan
 from repertory.actors.planning.probe import probe
 from repertory.actors.planning.shared_layout import SharedViews, regions
@@ -64,6 +65,7 @@ def draw_config(pick, folder):
         "env": {
             "factory": f"tests.support.envs:{'Trace' if len(agents) == 1 else 'Shifts'}",
             "sides": ["fast_*", "slow"] if league else None,
+            "curriculum": pick([[], [{"until": {"env_steps": 30}}, {"until": {"env_steps": 31}}, {}]]),
         },
         "policy": {"algorithm": "dqn"},
         "policies": {
@@ -100,6 +102,11 @@ class Listener(list):
     def evaluated(self, result):
         pass
 
+    written = evaluated
+
+    def change(self, changes):
+        self.live.publish(changes)
+
 
 def simulate(seed, folder):
     """Returns the roles that it killed."""
@@ -113,6 +120,7 @@ def simulate(seed, folder):
             SerialDriver(PlannedActorFactory(plan, arena), Codec(MESSAGES), rng, wall=lambda: 0),
             Listener(),
         )
+        listener.live = LiveConfig(plan, SharedViews(plan, arena))
         supervisor = RunSupervisor(driver.port, driver, plan, listener, lambda: False)
         steps, killed, kills = itertools.count(), [], rng.choice([0, 2, 6])
 

@@ -49,6 +49,8 @@ EPSILON = {
     "dqn-epsilon-constant": [({}, 0.3), ({"env_steps": 10**6}, 0.3)],
     "dqn-epsilon-linear": [({"updates": 500}, 0.8), ({"env_steps": 250}, 0.65), ({"env_steps": 2000}, 0.2)],
     "dqn-epsilon-exponential": [({"env_steps": 500}, 1), ({"updates": 50}, 0.05 + 0.95 / math.e)],
+    "dqn-epsilon-piecewise": [({"env_steps": 50}, 0.39), ({"env_steps": 250}, 0.7)],
+    "dqn-epsilon-function": [({"env_steps": 200}, 0.25)],
     "dqn-epsilon-apex": [({}, 0.7), ({"collector": 1, "collectors": 4}, 0.7**2), ({"collector": 3, "collectors": 4}, 0.7**4)],
 }  # fmt: skip
 

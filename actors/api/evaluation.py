@@ -1,0 +1,169 @@
+"""`repertory.evaluate`, which scores a policy and compares it with others on the same episodes."""
+
+import contextlib
+import inspect
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from repertory.actors.api.caller_state import CallerState
+from repertory.actors.api.objects import is_env_instance, with_objects
+from repertory.core.checkpoints.loading import LoadedCheckpoint
+from repertory.core.checkpoints.scoring import Episodes, Player, named
+from repertory.core.config.load import load_config
+from repertory.core.errors import UsageError
+from repertory.core.playing.confidence import paired_difference
+from repertory.core.playing.user_policy import Policy
+from repertory.core.playing.video import VideoWriter
+from repertory.core.settings.actors import is_script
+from repertory.core.settings.config import Config
+
+_NO_ARGUMENTS: dict[str, Any] = {
+    "env.kwargs": None,
+    "env.evaluation_kwargs": None,
+    "env.variants": [],
+    "env.curriculum": [],
+}
+
+
+def evaluate(
+    policy: Any,
+    env: Any = None,
+    episodes: int = 10,
+    seed: int = 0,
+    seeds: Sequence[int] | None = None,
+    video: str | os.PathLike[str] | None = None,
+    model: Any = None,
+    *,
+    baselines: Any = (),
+    overrides: Mapping[str, Any] | None = None,
+    algorithm: Any = None,
+    sample: bool = False,
+    against: Any = None,
+    trust: bool = False,
+) -> dict[str, Any]:
+    """Scores a policy on whole episodes in your own process, and compares it with any baselines.
+
+    The episodes depend only on `seed` or `seeds`, so two calls with the same play the very same ones.
+
+    Args:
+        policy: A checkpoint or a run directory, a policy from `load_policy`, `"random"`, or a function from
+            an observation to an action. The function may also take `mask` and `agent`, and is given one
+            episode after another.
+        env: A Gymnasium id, a function or class that makes an environment, or an environment, which is
+            copied. By default it is the one that the policy, or else a baseline, was trained on. It gets that
+            run's wrappers, and its `env.kwargs` unless it takes no arguments.
+        episodes: How many episodes to play, unless `seeds` lists them.
+        seed: The seed from which those of the episodes follow, and that of any random actions.
+        seeds: The seed of each episode.
+        video: A folder in which to write each of the policy's episodes, as `episode-N.mp4`.
+        model: The `model` that `train` was given, if it cannot be imported by its name.
+        baselines: Other policies to play the same episodes, in any form that `policy` takes. Give one, a
+            list, or a dict of them by name.
+        overrides: Values that replace the run's settings, by dotted key, such as `{"env.kwargs.size": 9}`.
+        algorithm: The `algorithm` that `train` was given, if it cannot be imported by its name.
+        sample: Whether trained policies draw their actions as a collector would, rather than greedily.
+        against: An opponent to play matches with, from each side in turn: a path, `"random"` or a function.
+        trust: Whether a checkpoint outside its run directory may import the modules that it names.
+
+    Returns:
+        What `repertory evaluate --json` prints: `mean_return`, its 95% `interval`, the episodes' `returns`,
+            `lengths` and `seeds`, and the mean of each measure under `measures`. Episode `i` began with
+            `reset(seed=seeds[i])`. Matches add `wins`, `draws` and `losses`. Under `baselines`, each has the
+            same keys, and also `difference`, which is the policy's mean return less its own, and that
+            number's paired 95% `difference_interval`.
+
+    Raises:
+        CheckpointError: A checkpoint is missing or damaged, or it needs `trust`.
+        ConfigError: The environment or the model cannot be built, or they do not fit each other.
+        ValueError: There are no episodes, a seed is negative, or no environment is known.
+
+    Example:
+        ```python
+        result = repertory.evaluate("runs/my-run", episodes=100, baselines={"rule": my_rule})
+        low, high = result["baselines"]["rule"]["difference_interval"]
+        print("better" if low > 0 else "not shown to be better")
+        ```
+    """
+    if seeds is not None:
+        seeds = [operator.index(each) for each in seeds]
+        episodes = len(seeds)
+    if episodes < 1 or min([seed, *(seeds or ())]) < 0:
+        raise UsageError("there must be at least 1 episode, and no seed may be negative")
+
+    objects = with_objects({}, env=None, model=model, algorithm=algorithm)
+    settings = with_objects(_for_env(env) | dict(overrides or {}), env=env, model=None, algorithm=None)
+    with CallerState().protected(computing=True):
+        ours = _player(policy, objects, settings, trust=trust)
+        others = _baselines(baselines, objects, settings, trust=trust)
+        config = _config([ours, *others.values()], settings)
+        opponents = (
+            None if against is None else [os.fspath(against) if isinstance(against, Path) else against]
+        )
+        played = Episodes(config, episodes, seed, seeds, sample=sample, against=opponents, trust=trust)
+        return compare(played, ours, others, video)
+
+
+def compare(
+    episodes: Episodes, ours: Player, baselines: Mapping[str, Player], video: str | os.PathLike[str] | None
+) -> dict[str, Any]:
+    """Plays the episodes with each policy, and returns what `evaluate` does."""
+    with contextlib.ExitStack() as stack:
+        writer = None
+        if video is not None:
+            folder = Path(video).expanduser()
+            writer = VideoWriter(lambda episode: folder / f"episode-{episode}.mp4")
+            stack.enter_context(contextlib.closing(writer))
+        result = episodes.play(ours, writer).summary()
+    for name, baseline in baselines.items():
+        theirs = episodes.play(baseline).summary()
+        difference, interval = paired_difference(result["returns"], theirs["returns"], result["seeds"])
+        theirs |= {"difference": difference, "difference_interval": interval}
+        result.setdefault("baselines", {})[name] = theirs
+    return result
+
+
+def _for_env(env: Any) -> dict[str, Any]:
+    """Returns the overrides that keep a run's arguments from an environment which takes none."""
+    if env is None or isinstance(env, str):
+        return {}
+    takes_none = is_env_instance(env) or (inspect.isfunction(env) and not inspect.signature(env).parameters)
+    return _NO_ARGUMENTS | {"env.stage": 0} if takes_none else {}
+
+
+def _player(policy: Any, objects: Mapping[str, Any], settings: Mapping[str, Any], *, trust: bool) -> Player:
+    """Returns a script as it is, and for anything else its checkpoint, with the environment's settings."""
+    if isinstance(policy, Policy):
+        loaded: LoadedCheckpoint = policy._checkpoint
+        return loaded.with_overrides(settings)
+    if isinstance(policy, os.PathLike) or (
+        isinstance(policy, str) and (Path(policy).exists() or not is_script(policy))
+    ):
+        return LoadedCheckpoint(policy, {**objects, **settings}, trust=trust, with_env=True)
+    if not is_script(policy):
+        raise UsageError(
+            f'a policy should be a path, a loaded policy, "random" or a function, not {policy!r:.60}'
+        )
+    script: Player = policy
+    return script
+
+
+def _baselines(
+    given: Any, objects: Mapping[str, Any], settings: Mapping[str, Any], *, trust: bool
+) -> dict[str, Player]:
+    if isinstance(given, Mapping):
+        return {str(name): _player(each, objects, settings, trust=trust) for name, each in given.items()}
+    listed = given if isinstance(given, list | tuple) else [given]
+    return named([_player(each, objects, settings, trust=trust) for each in listed])
+
+
+def _config(players: Sequence[Player], settings: Mapping[str, Any]) -> Config:
+    """Returns the config of the first checkpoint among the players, or else one of just the settings."""
+    for player in players:
+        if isinstance(player, LoadedCheckpoint):
+            return player.config
+    if not any(key.partition(".")[0] == "env" for key in settings):
+        raise UsageError("a function or random needs an environment: pass env=, or env.id=ID to the command")
+    return load_config({"policy": {"algorithm": "dqn"}}, settings).config  # No network is built for it.

@@ -1,0 +1,1 @@
+"""The live page of `repertory dashboard`, and the same figures for Prometheus."""

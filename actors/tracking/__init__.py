@@ -1,0 +1,1 @@
+"""Sends a run's config, metrics, videos and best checkpoint to the trackers in `metrics.loggers`."""
