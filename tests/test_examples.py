@@ -1,6 +1,7 @@
 """Every program in examples/ runs as a script, and reaches the result that it asserts."""
 
 import ast
+import importlib.util
 import os
 import subprocess
 import sys
@@ -26,6 +27,8 @@ def imported_modules(path):
 def test_an_example_reaches_its_result(program):
     if program.stem == "deploy_policy":
         pytest.importorskip("onnxruntime")
+    if program.stem == "scheduling" and not importlib.util.find_spec("mlflow"):
+        pytest.skip("it needs MLflow")
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONOPTIMIZE": ""}  # so that it asserts
     done = subprocess.run(
         [sys.executable, program], env=environment, capture_output=True, text=True, timeout=240, check=False

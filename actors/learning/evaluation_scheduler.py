@@ -67,6 +67,7 @@ class EvaluationScheduler:
         self._bar: float | None = None  # the score of `best` on the common episodes, if it is known
         self._runner_up: Checkpoint | None = None  # the last candidate, if it lost to `best`
         self._playing_off = False
+        self._lacks_video = False  # the last candidate, which must have one if it ends the run
         self._live = live
         self._stage = live.config.env.stage  # of the last candidate, and so of the score of `best`
         self._due_video = next_multiple(counters.env_steps, self._settings.video_steps)
@@ -112,8 +113,10 @@ class EvaluationScheduler:
             weights.assign(self.candidate.policies[policy.name].weights)
             buffer.publish(version, weights.bytes)
         self._offered_mixture = self._current_mixture()
+        video = self._video_name()
+        self._lacks_video = bool(self._settings.video_steps and not video)
         bar = -math.inf if self._checkpointer.best_score is None else self._bar
-        self._port.send(evaluator, Evaluate(self._offered_mixture, bar, self._stage, self._video_name()))
+        self._port.send(evaluator, Evaluate(self._offered_mixture, bar, self._stage, video))
 
     def _video_name(self) -> str | None:
         """Returns the name of the candidate's video, if one is due."""
@@ -175,7 +178,7 @@ class EvaluationScheduler:
         if self.candidate or self._playing_off:
             return
         scored = self._scored_updates == self._counters.updates and self._stage == self._live.config.env.stage
-        if self._settings.episodes and not scored:
+        if self._settings.episodes and (not scored or self._lacks_video):
             self._offer()
         elif not self._runner_up:
             self._port.send(SUPERVISOR, Concluded())

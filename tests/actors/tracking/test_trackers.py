@@ -1,7 +1,6 @@
 """The real clients of W&B, offline, and of MLflow, on a local store."""
 
 import json
-import os
 import signal
 from pathlib import Path
 
@@ -16,17 +15,10 @@ SETTINGS = {"evaluator.video_steps": 1000, "stop.env_steps": 64}
 
 
 @pytest.fixture(autouse=True)
-def _offline(monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_"))]:
-        monkeypatch.delenv(name)
-    variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "DO_NOT_TRACK": "true"}
-    variables |= {
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
-    }
-    variables |= {f"WANDB_{kind}_DIR": str(tmp_path / kind) for kind in ("CACHE", "CONFIG", "DATA")}
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
+def _own_stores(monkeypatch, tmp_path):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    for kind in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{kind}_DIR", str(tmp_path / kind))
 
 
 def scores():
