@@ -18,6 +18,9 @@ nav:
       - guide/own-algorithm.md
       - guide/native.md
       - guide/python.md
+      - guide/steering.md
+      - guide/watching.md
+      - guide/searching.md
       - guide/machines.md
       - guide/deploy.md
       - guide/checkpoints.md

@@ -1,4 +1,4 @@
-"""Trains shipped configs on several seeds, in real processes, and scores each run on fresh episodes.
+"""Trains configs for fixed budgets on several seeds, in real processes, and scores them on fresh episodes.
 
 It rewrites the table and the curves in docs/design/results.md, and keeps the rows that it did not rerun.
 """
@@ -17,71 +17,85 @@ KEPT = Path(__file__).with_name("learning.json")
 
 
 class Task(NamedTuple):
+    """One row. Its config is the shipped one of the same name, unless it gives one."""
+
     title: str
+    env_steps: int
     target: float
     measure: str = "return"
     episodes: int = 100
     seeds: int = 5
     less_is_better: bool = False
+    config: dict[str, Any] | None = None
+
+
+def defaults(algorithm: str, env: str) -> dict[str, Any]:
+    return {"env": {"id": env}, "policy": {"algorithm": algorithm}}
 
 
 TASKS = {
-    "cluster": Task("DQN, CartPole-v1", 475, seeds=10),
-    "dqn-acrobot": Task("DQN, Acrobot-v1", -90),
-    "dqn-lunar-lander": Task("DQN, LunarLander-v3", 200),
-    "dqn-minatar": Task("DQN, MinAtar Breakout", 10),
-    "ppo": Task("PPO, CartPole-v1", 475, seeds=10),
-    "ppo-lunar-lander": Task("PPO, LunarLander-v3", 240),
-    "ppo-half-cheetah": Task("PPO, HalfCheetah-v5", 2500),
-    "appo": Task("APPO, CartPole-v1", 475),
-    "impala": Task("IMPALA, CartPole-v1", 475),
-    "a3c": Task("A3C, CartPole-v1", 475),
-    "sac": Task("SAC, Pendulum-v1", -170),
-    "sac-half-cheetah": Task("SAC, HalfCheetah-v5", 4000),
-    "mappo-spread": Task("MAPPO, simple_spread_v4, for each agent", -20),
-    "selfplay-tictactoe": Task(
-        "Tic-tac-toe, share lost to random", 0.02, "loss_rate", 1000, less_is_better=True
+    "cluster": Task("DQN, CartPole-v1", 100_000, 475),
+    "dqn-acrobot": Task("DQN, Acrobot-v1", 100_000, -90),
+    "dqn-defaults": Task(
+        "DQN, LunarLander-v3, default settings", 100_000, 150, config=defaults("dqn", "LunarLander-v3")
     ),
-    "selfplay-connect-four": Task("Connect Four, share won from random", 0.95, "win_rate", 1000),
-    "psro-kuhn": Task("PSRO, Kuhn poker, exploitability", 0.05, "exploitability", less_is_better=True),
-    "berth": Task("Berth allocation, share of cost saved", 0, "info/saving"),
-    "hierarchy": Task("Hierarchy, share of targets reached", 0.95),
+    "dqn-lunar-lander": Task("DQN, LunarLander-v3", 200_000, 200),
+    "dqn-minatar": Task("DQN, MinAtar Breakout", 300_000, 10),
+    "ppo": Task("PPO, CartPole-v1", 100_000, 475),
+    "ppo-defaults": Task(
+        "PPO, LunarLander-v3, default settings", 1_000_000, 230, config=defaults("ppo", "LunarLander-v3")
+    ),
+    "ppo-lunar-lander": Task("PPO, LunarLander-v3", 1_000_000, 240),
+    "ppo-half-cheetah": Task("PPO, HalfCheetah-v5", 1_000_000, 5500),
+    "appo": Task("APPO, CartPole-v1", 300_000, 475),
+    "impala": Task("IMPALA, CartPole-v1", 300_000, 475),
+    "a3c": Task("A3C, CartPole-v1", 300_000, 475),
+    "sac": Task("SAC, Pendulum-v1", 15_000, -170),
+    "sac-half-cheetah": Task("SAC, HalfCheetah-v5", 100_000, 5500),
+    "mappo-spread": Task("MAPPO, simple_spread_v4, for each agent", 100_000, -20),
+    "selfplay-tictactoe": Task(
+        "Tic-tac-toe, share lost to random", 150_000, 0.02, "loss_rate", 1000, less_is_better=True
+    ),
+    "selfplay-connect-four": Task("Connect Four, share won from random", 700_000, 0.95, "win_rate", 1000),
+    "psro-kuhn": Task(
+        "PSRO, Kuhn poker, exploitability", 800_000, 0.05, "exploitability", less_is_better=True
+    ),
+    "berth": Task("Berth allocation, share of cost saved", 30_000, 0, "info/saving"),
+    "hierarchy": Task("Hierarchy, share of targets reached", 80_000, 0.95),
 }
 
 
-def run(config: str, seed: int) -> dict[str, Any]:
+def run(name: str, seed: int) -> dict[str, Any]:
+    task = TASKS[name]
     with tempfile.TemporaryDirectory() as folder:
-        result = repertory.train(config, {"seed": seed, "run_dir": folder}, quiet=True)
+        settings = {
+            "seed": seed,
+            "run_dir": folder,
+            "stop": {"env_steps": task.env_steps, "mean_return": None},
+        }
+        result = repertory.train(task.config or name, settings, quiet=True)
         rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
         curve = [
             (row["evaluator/env_steps"], round(row["evaluator/score"], 3))
             for row in rows
             if "evaluator/score" in row
         ]
-        task = TASKS[config]
         score = repertory.evaluate(folder, episodes=task.episodes, seed=seed)["measures"][task.measure]
-    print(
-        f"{config} {seed}: {result.status} at {result.env_steps:,} env steps, scores {score:g}",
-        flush=True,
-    )
-    return {
-        "score": round(score, 4),
-        "env_steps": result.env_steps,
-        "curve": curve,
-    }
+    print(f"{name} {seed}: scores {score:g} after {result.seconds:.0f} s", flush=True)
+    return {"score": round(score, 4), "curve": curve}
 
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
-    lines = ["| config | task | score: median; worst | env steps: median; most |", "|---|---|--:|--:|"]
-    for config, runs in results.items():
-        task = TASKS[config]
-        scores = [run["score"] for run in runs]
-        steps = [run["env_steps"] for run in runs]
-        worst = max(scores) if task.less_is_better else min(scores)
-        lines.append(
-            f"| `{config}` | {task.title} | {figure(statistics.median(scores))}; {figure(worst)}"
-            f" | {figure(statistics.median(steps))}; {figure(max(steps))} |"
-        )
+    lines = ["| config | task | env steps | median | worst | best |", "|---|---|--:|--:|--:|--:|"]
+    for name, runs in results.items():
+        task = TASKS[name]
+        worst, *_, best = scores = sorted((run["score"] for run in runs), reverse=task.less_is_better)
+        cells = [
+            "" if task.config else f"`{name}`",
+            task.title,
+            *map(figure, (task.env_steps, statistics.median(scores), worst, best)),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

@@ -280,6 +280,9 @@ class Session:
             plan = self._head_context.with_listen_address(plan)
         if checkpoint:
             plan = continued(plan, checkpoint)
+        if config.env.stage and not resumed:  # A saved config.yaml has the stage that its run reached.
+            skipped = f"the run starts in stage {config.env.stage}; for the whole curriculum, set env.stage=0"
+            plan = dataclasses.replace(plan, warnings=(*plan.warnings, skipped))
         if resumed and (warning := _lost_training(resumed, checkpoint)):
             plan = dataclasses.replace(plan, warnings=(*plan.warnings, warning))
         return plan

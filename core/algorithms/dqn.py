@@ -68,6 +68,7 @@ class Epsilon(Schedule):
 class DQNSettings(PolicySettings):
     """DQN's keys under `policy`."""
 
+    lr: Schedule = Field(default=2e-3)  # type: ignore[assignment]
     n_step: Annotated[Count, Field(le=1000)] = 3
     """The number of rewards that a target adds up before it bootstraps. It has fewer only at the end of an
     episode."""

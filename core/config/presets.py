@@ -7,7 +7,8 @@ from repertory.core.config.raw_values import as_mapping, merged
 # By the name of a built-in algorithm's settings, and then by preset. A subclass gets its parent's.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "DQNSettings": {
-        "speed": {"replay": {"samples_per_insert": 16}},
+        "speed": {"replay": {"samples_per_insert": 8}},
+        "balanced": {"replay": {"samples_per_insert": 32}},
         "quality": {"replay": {"samples_per_insert": 256}, "policy": {"batch_size": 128}},
     },
     "SACSettings": {
@@ -28,14 +29,17 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "A3CSettings": {"speed": {"collector": {"envs": 32}}, "quality": {"collector": {"envs": 4}}},
 }
+_PACING_KEYS = {"turns", "max_reuse", "max_staleness", "tolerance"}  # of `replay`; each bounds its ratio
 
 
-def with_preset(data: dict[str, Any], settings_class: type) -> dict[str, Any]:
-    """Returns a config's raw values laid over those of its preset, given the class of its `policy`."""
+def with_preset(preset: Any, settings_class: type, section: str, given: Any) -> Any:
+    """Returns the raw values of a section laid over those of the preset, for a policy of that class.
+
+    A default that could clash with what is given is left out.
+    """
     family = next((cls.__name__ for cls in settings_class.__mro__ if cls.__name__ in _PRESETS), "")
-    preset = _PRESETS.get(family, {}).get(str(data.get("preset")), {})
-    # A config that paces replay in another way has thereby decided on the ratio too.
-    paced = as_mapping(data.get("replay")).keys() & {"turns", "max_reuse", "max_staleness", "tolerance"}
-    if paced or as_mapping(data.get("replay")).get("sampler") == "fifo":
-        preset = {name: section for name, section in preset.items() if name != "replay"}
-    return data | {name: merged(section, data.get(name) or {}) for name, section in preset.items()}
+    defaults = _PRESETS.get(family, {}).get(str(preset), {}).get(section, {})
+    values = as_mapping(given)
+    if not defaults or values.get("sampler") == "fifo" or values.keys() & _PACING_KEYS:
+        return given
+    return merged(defaults, {} if given is None else given)

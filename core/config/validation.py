@@ -38,6 +38,7 @@ class _Validation:
     def __init__(self, data: dict[str, Any], origins: Origins) -> None:
         self._data = data
         self._origins = origins
+        self._preset = data.get("preset", "balanced")
         self._known = list(keys_of(Config))  # the keys that a suggestion may name
         self._stop_rules: dict[str, Any] = {}  # a schedule without `steps` takes its length from these
 
@@ -46,12 +47,13 @@ class _Validation:
         self._require_env_and_policy()
         import_paths = self._add_import_paths(home)
         self._data = with_objects(self._data)
-        if algorithm := as_mapping(self._data["policy"]).get("algorithm"):
-            self._data = with_preset(self._data, lookup.find(algorithm).Settings)
         data = self._data | {"import_paths": import_paths}
         self._stop_rules = dict(self._section(StopSettings, data.get("stop"), ("stop",)))
         data["policy"] = self._policy(data["policy"], ("policy",))
         data["env"] = self._section(EnvSettings, data["env"], ("env",))
+        data["collector"] = with_preset(
+            self._preset, type(data["policy"]), "collector", data.get("collector")
+        )
         data["replay"] = self._replay(data["policy"], data.get("replay"), ("replay",))
         entries = {} if data.get("policies") is None else data["policies"]
         if not isinstance(entries, dict):
@@ -106,7 +108,7 @@ class _Validation:
             if owners := _algorithms_with(name):
                 whose = f"of {' and '.join(owners)}, not of {user_code.name_of(algorithm)}"
                 raise self._error((*key, name), f"{dotted(key)}.{name} is a setting {whose}")
-        return self._section(model, data, key)
+        return self._section(model, with_preset(self._preset, model, "policy", data), key)
 
     def _missing_algorithm(self, data: dict[Any, Any], key: Key) -> ConfigError:
         typo = suggestion("algorithm", map(str, data))
@@ -117,6 +119,7 @@ class _Validation:
 
     def _replay(self, policy: PolicySettings, data: Any, key: Key) -> ReplaySettings:
         """Validates a `replay` section over the algorithm's defaults. A `fifo` queue has its own."""
+        data = with_preset(self._preset, type(policy), "replay", data)
         if data is None or (isinstance(data, dict) and data.get("sampler") != "fifo"):
             data = policy.replay_defaults() | (data or {})
         return self._section(ReplaySettings, data, key)

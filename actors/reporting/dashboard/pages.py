@@ -16,7 +16,7 @@ _MOST_ACTORS = 200
 _STYLE = """<style>
 .tiles { display: flex; flex-wrap: wrap; gap: 8px 32px } .tiles b { display: block; font-size: 20px }
 .tiles div { color: #666 } .tiles b { color: #222; font-variant-numeric: tabular-nums }
-.pipeline { max-width: 830px } .pipeline text { font-size: 12px }
+.pipeline { max-width: 858px } .pipeline text { font-size: 12px }
 .pipeline .name { font-size: 14px; fill: #222 }
 .box { fill: #f7f9fb; stroke: #bbb } .track { fill: #e0e4e8 } .load { fill: #0072b2 }
 .limiting .box { stroke: #d55e00; stroke-width: 2 } .limiting .load { fill: #d55e00 }
@@ -137,7 +137,7 @@ def _actors(status: Mapping[str, Any]) -> str:
             actor["name"],
             actor["host"],
             actor["pid"] or "-",
-            f"{actor['busy']:.0%}",
+            f"{actor['busy']:.0%}" if status["status"] == "running" else "-",
             actor["restarts"],
             actor_state(actor),
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from repertory.actors.reporting.sections import escape
 
-_WIDTH, _HEIGHT = 150, 74  # of a stage's box
+_WIDTH, _HEIGHT = 164, 74  # of a stage's box
 # Each stage's column and row, and what flows from it to which stage.
 _PLACES = {
     "collector": (0, 0),
@@ -40,7 +40,7 @@ def pipeline(status: Mapping[str, Any]) -> str:
         if role in _FLOWS and _FLOWS[role][0] in loads:
             parts += _arrow(role, *_FLOWS[role])
     height = max(_corner(role)[1] for role in loads) + _HEIGHT + 2
-    return f'<svg class="pipeline" viewBox="0 0 830 {height}" role="img">{"".join(parts)}</svg>'
+    return f'<svg class="pipeline" viewBox="0 0 858 {height}" role="img">{"".join(parts)}</svg>'
 
 
 def _loads(status: Mapping[str, Any]) -> dict[str, tuple[int, float]]:
@@ -57,7 +57,7 @@ def _loads(status: Mapping[str, Any]) -> dict[str, tuple[int, float]]:
 
 def _corner(role: str) -> tuple[int, int]:
     column, row = _PLACES[role]
-    return 2 + column * (_WIDTH + 75), 2 + row * (_HEIGHT + 40)
+    return 2 + column * (_WIDTH + 66), 2 + row * (_HEIGHT + 40)
 
 
 def _box(role: str, count: int, busy: float, *, limiting: bool) -> Iterator[str]:
