@@ -23,12 +23,13 @@ from repertory.native.returns import gae
 from repertory.native.steps.rows import gather
 
 CARTPOLE = {"env": {"id": "CartPole-v1"}, "evaluator": {"episodes": 0}}
+_PLAIN_PPO = {"algorithm": "ppo", "entropy": 0, "log_std": 0, "normalize_rewards": False}  # as the peers' is
 PPO = CARTPOLE | {
-    "policy": {"algorithm": "ppo", "rollout_steps": 2048, "epochs": 4, "batch_size": 256, "lr": 3e-4},
+    "policy": _PLAIN_PPO | {"rollout_steps": 2048, "epochs": 4, "batch_size": 256, "lr": 3e-4},
     "collector": {"count": 2, "envs": 8},
 }
 DQN = CARTPOLE | {
-    "policy": {"algorithm": "dqn", "batch_size": 64, "n_step": 3},
+    "policy": {"algorithm": "dqn", "batch_size": 64, "n_step": 3, "lr": 1e-3, "epsilon": {"steps": 20_000}},
     "collector": {"count": 1, "envs": 8},
     "replay": {"sampler": "prioritized", "samples_per_insert": 16},
 }
@@ -41,13 +42,13 @@ SAC = {
 }
 PONG = {
     "env": {"id": "ALE/Pong-v5"},
-    "policy": {"algorithm": "ppo", "rollout_steps": 1024, "epochs": 4, "batch_size": 256, "lr": 2.5e-4},
+    "policy": _PLAIN_PPO | {"rollout_steps": 1024, "epochs": 4, "batch_size": 256, "lr": 2.5e-4},
     "collector": {"count": 2, "envs": 4, "inference": "collector"},
     "evaluator": {"episodes": 0},
 }
 CROWD = {
     "env": {"factory": "bench.crowd:Crowd"},
-    "policy": {"algorithm": "ppo", "rollout_steps": 8000, "epochs": 4, "batch_size": 500, "lr": 3e-4},
+    "policy": _PLAIN_PPO | {"rollout_steps": 8000, "epochs": 4, "batch_size": 500, "lr": 3e-4},
     "collector": {"count": 2, "envs": 1},
     "evaluator": {"episodes": 0},
 }

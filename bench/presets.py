@@ -1,4 +1,4 @@
-"""Trains each algorithm at each preset for the same env steps, and rewrites the manual's table of the results.
+"""Trains each algorithm at each preset for the same env steps, and rewrites the table of presets.
 
 It measures time, so run it on a machine that is otherwise idle.
 """

@@ -12,6 +12,8 @@ policy:
   batch_size: 500
   epochs: 4
   log_std: -1.5
+  entropy: 0
+  normalize_rewards: false
 
 collector: {envs: 4}
 evaluator: {metric: info/saving, episodes: 20, every_steps: 2_000}   # beside first come, first served

@@ -11,6 +11,7 @@ policy:
   lr: {start: 5e-4, end: 0}       # over stop.env_steps
   batch_size: 64
   log_std: -1
+  entropy: 0                      # a bonus would keep the gait noisy
   normalize_observations: true    # over all collectors, and saved with the policy
   normalize_rewards: true
 

@@ -14,6 +14,7 @@ policy:
   batch_size: 256
   clip: 0.1
   entropy: 0.01
+  normalize_rewards: false        # they are clipped instead
 
 collector: {count: 2, envs: 4}
 evaluator: {episodes: 4, every_steps: 100_000}

@@ -18,6 +18,9 @@ from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import Concern
 from repertory.core.settings.replay import ReplaySettings
 
+# The configs of runs that earlier releases saved have these, though nobody gave them.
+_FORMER_DEFAULTS = [("policy.log_std", 0), ("policy.epsilon.steps", 20_000)]
+
 
 class _Rule(NamedTuple):
     """Says whether some settings have no effect in this run.
@@ -135,7 +138,7 @@ def _given_keys(section: BaseModel, prefix: str, defaults: Mapping[str, Any]) ->
         elif name in defaults:
             if isinstance(value, BaseModel) and default is not None:
                 default = type(value).model_validate(default)
-            if value != default:
+            if value != default and (prefix + name, value) not in _FORMER_DEFAULTS:
                 keys.append(prefix + name)
     return keys
 

@@ -1,19 +1,25 @@
 """APPO: PPO whose collectors run ahead of the learner, with V-trace to correct for their older weights."""
 
 import numpy as np
+from pydantic import Field
 
 from repertory.core.algorithms.context import Batch
 from repertory.core.algorithms.on_policy import Lag, Steps
 from repertory.core.algorithms.ppo import PPO, PPOSettings
 from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Array, Columns
-from repertory.core.settings.types import Count, Fraction, Positive
+from repertory.core.settings.schedule import NumberOrSchedule, Schedule
+from repertory.core.settings.types import Count, Flag, Fraction, Number, Positive
 from repertory.native import returns
 
 
 class APPOSettings(PPOSettings):
     """APPO's keys under `policy`."""
 
+    lr: Schedule = Field(default=5e-4)  # type: ignore[assignment]
+    entropy: NumberOrSchedule = Field(default=0)  # type: ignore[assignment]
+    log_std: Number = 0
+    normalize_rewards: Flag = False
     rollout_steps: Steps = 1024
     lag: Lag = 2
     epochs: Count = 4

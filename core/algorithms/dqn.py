@@ -44,7 +44,7 @@ class Epsilon(Schedule):
     """The value of epsilon at the start of the run."""
     end: NonNegative = 0.05
     """The final value of epsilon."""
-    steps: Count = 20_000
+    steps: Count = 10_000
     """The length of epsilon's schedule, counted in `unit`."""
     base: Fraction = 0.4
     """The first collector's epsilon under `per_collector`. Collector i of the N that are present, counting

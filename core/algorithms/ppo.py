@@ -15,14 +15,18 @@ from repertory.core.backends.interface import Trainer
 from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.policy_spaces import Spaces
-from repertory.core.settings.schedule import Schedule
-from repertory.core.settings.types import Count, Fraction, Positive
+from repertory.core.settings.schedule import NumberOrSchedule, Schedule
+from repertory.core.settings.types import Count, Flag, Fraction, Number, Positive
 from repertory.native import STEP, returns
 
 
 class PPOSettings(OnPolicySettings):
     """PPO's keys under `policy`."""
 
+    lr: Schedule = Field(default=1e-3)  # type: ignore[assignment]
+    entropy: NumberOrSchedule = Field(default=0.01)  # type: ignore[assignment]
+    log_std: Number = -1
+    normalize_rewards: Flag = True
     batch_size: Count = 256
     """The number of steps in one minibatch, and so in one update, over all learners."""
     rollout_steps: Steps = 2048

@@ -192,6 +192,8 @@ def _torch_state_dict(path: Path, member: BinaryIO | None = None) -> Columns:
 
 def _fitted(loaded: Columns, fields: Fields, path: Path, *, strict: bool) -> Fitted:
     """Returns the loaded weights under the model's names, having checked their shapes and values."""
+    # The scale of rewards is no part of the network, so a model that keeps none can do without it.
+    loaded = {name: array for name, array in loaded.items() if name in fields or name != "moments.returns"}
     weights, difference = (_matched(loaded, fields, path), None) if strict else _overlap(loaded, fields, path)
     for name, array in weights.items():
         shape = fields[name].shape

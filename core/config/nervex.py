@@ -256,6 +256,8 @@ class _Translation:
                 self._set("policy.n_step", 1)
         if algorithm in ("ppo", "impala"):
             self._move("policy.normalize_rewards", *_norm_keys("norm_reward"))
+            if self._algorithm == "ppo":  # nerveX normalises only when it is asked to.
+                self.ours["policy"].setdefault("normalize_rewards", False)
             self._move("policy.scale_actions", "env.use_act_scale")
         if algorithm == "sac":
             self._sac()

@@ -7,9 +7,8 @@ from repertory.core.config.raw_values import as_mapping, merged
 # By the name of a built-in algorithm's settings, and then by preset. A subclass gets its parent's.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "DQNSettings": {
-        "speed": {"replay": {"samples_per_insert": 8}},
-        "balanced": {"replay": {"samples_per_insert": 32}},
-        "quality": {"replay": {"samples_per_insert": 256}, "policy": {"batch_size": 128}},
+        "speed": {"replay": {"samples_per_insert": 4}},
+        "quality": {"replay": {"samples_per_insert": 128}, "policy": {"batch_size": 128}},
     },
     "SACSettings": {
         "speed": {"replay": {"samples_per_insert": 64}},

@@ -38,7 +38,7 @@ class _Validation:
     def __init__(self, data: dict[str, Any], origins: Origins) -> None:
         self._data = data
         self._origins = origins
-        self._preset = data.get("preset", "balanced")
+        self._preset = data.get("preset")
         self._known = list(keys_of(Config))  # the keys that a suggestion may name
         self._stop_rules: dict[str, Any] = {}  # a schedule without `steps` takes its length from these
 

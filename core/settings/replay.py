@@ -55,8 +55,7 @@ class ReplaySettings(Section):
     samples_per_insert: Positive | None = 16
     """This many steps are sampled for each agent step that is stored after the warm-up. Whichever of
     collecting and training is faster waits for the other; with `null`, neither waits. SAC's default is
-    `policy.batch_size`. DQN's is 32, unless `replay` also has `turns`, `tolerance`, `max_reuse` or
-    `max_staleness`."""
+    `policy.batch_size`."""
     tolerance: Count | Auto = "auto"
     """Collecting may run this many agent steps ahead of `replay.samples_per_insert`, while sampling never
     runs ahead. `auto` grows with the number of collectors."""

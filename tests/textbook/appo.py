@@ -7,6 +7,10 @@ from tests.textbook import ppo
 
 @dataclass(kw_only=True)
 class Settings(ppo.Settings):
+    lr: float | dict = 5e-4
+    entropy: float | dict = 0
+    log_std: float = 0
+    normalize_rewards: bool = False
     rollout_steps: int = 1024
     lag: int = 2
     epochs: int = 4

@@ -13,6 +13,7 @@ from tests.textbook.training import Optimizer, chunks, scheduled
 
 @dataclass(kw_only=True)
 class Settings(training.Settings):
+    lr: float | dict = 2e-3
     n_step: int = 3
     double: bool = True
     dueling: bool = False

@@ -10,6 +10,10 @@ from tests.textbook.training import chunks, scheduled
 
 @dataclass(kw_only=True)
 class Settings(OnPolicySettings):
+    lr: float | dict = 1e-3
+    entropy: float | dict = 0.01
+    log_std: float = -1
+    normalize_rewards: bool = True
     batch_size: int = 256
     rollout_steps: int = 2048
     epochs: int = 10

@@ -147,7 +147,7 @@ def simulate(seed, folder):
         rows, settings = audit.read(folder / policy.name), policy.table.settings
         restored = config.checkpoint.replay and "replay" in killed
         once = settings.max_reuse == 1 and not restored
-        audit.check(rows, policy.table.wants.window, faults=bool(killed), once=once)
+        audit.check(rows, policy.table.wants.window, faults=bool(killed or config.env.curriculum), once=once)
         if getattr(policy.settings, "lag", None) == 0:
             assert np.abs(rows["drift"]).max(initial=0) < 1e-5, "a round was not collected by its own weights"
         if not killed and settings.samples_per_insert and not config.policies.keys() - {"all"}:

@@ -45,7 +45,7 @@ def outputs_of(run, case, steps):
 
 
 EPSILON = {
-    "dqn-epsilon-default": [({}, 1), ({"env_steps": 10_000}, 0.525), ({"env_steps": 30_000}, 0.05)],
+    "dqn-epsilon-default": [({}, 1), ({"env_steps": 5_000}, 0.525), ({"env_steps": 30_000}, 0.05)],
     "dqn-epsilon-constant": [({}, 0.3), ({"env_steps": 10**6}, 0.3)],
     "dqn-epsilon-linear": [({"updates": 500}, 0.8), ({"env_steps": 250}, 0.65), ({"env_steps": 2000}, 0.2)],
     "dqn-epsilon-exponential": [({"env_steps": 500}, 1), ({"updates": 50}, 0.05 + 0.95 / math.e)],
