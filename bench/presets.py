@@ -14,8 +14,8 @@ from bench.pages import figure, rewrite
 PRESETS = ("speed", "balanced", "quality")
 TASKS = {
     "dqn": ("LunarLander-v3", 60_000),
-    "sac": ("Pendulum-v1", 5_000),
-    "ppo": ("LunarLander-v3", 200_000),
+    "sac": ("Pendulum-v1", 3_000),
+    "ppo": ("LunarLander-v3", 150_000),
     "appo": ("CartPole-v1", 30_000),
     "impala": ("CartPole-v1", 30_000),
     "a3c": ("CartPole-v1", 30_000),
@@ -23,12 +23,12 @@ TASKS = {
 
 
 def run(algorithm: str, preset: str, seed: int) -> tuple[float, float]:
-    """Returns the score of the last weights, and the seconds that training took."""
+    """Returns the score of the last weights, and the env steps per second."""
     env, env_steps = TASKS[algorithm]
     with tempfile.TemporaryDirectory() as folder:
         settings = {"preset": preset, "seed": seed, "stop.env_steps": env_steps, "evaluator.episodes": 0}
         result = repertory.train(defaults(algorithm, env), settings | {"run_dir": folder}, quiet=True)
-        return repertory.evaluate(folder, episodes=100, seed=seed)["mean_return"], result.seconds
+        return repertory.evaluate(folder, episodes=30, seed=seed)["mean_return"], result.env_steps_per_second
 
 
 def row(algorithm: str, seeds: range) -> str:
@@ -37,8 +37,8 @@ def row(algorithm: str, seeds: range) -> str:
     env, env_steps = TASKS[algorithm]
     cells = [f"`{algorithm}`", f"{env}, {env_steps:,} env steps"]
     for of_preset in zip(*runs, strict=True):
-        score, seconds = map(statistics.median, zip(*of_preset, strict=True))
-        cells.append(f"{figure(score)} in {seconds:.1f} s")
+        score, rate = map(statistics.median, zip(*of_preset, strict=True))
+        cells.append(f"{figure(score)} at {figure(rate)}/s")
     text = f"| {' | '.join(cells)} |"
     print(text, flush=True)
     return text

@@ -7,7 +7,7 @@ from repertory.core.config.raw_values import as_mapping, merged
 # By the name of a built-in algorithm's settings, and then by preset. A subclass gets its parent's.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "DQNSettings": {
-        "speed": {"replay": {"samples_per_insert": 4}},
+        "speed": {"replay": {"samples_per_insert": 8}, "collector": {"envs": 32}},
         "quality": {"replay": {"samples_per_insert": 128}, "policy": {"batch_size": 128}},
     },
     "SACSettings": {
@@ -16,7 +16,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "PPOSettings": {
         "speed": {"policy": {"epochs": 4}, "collector": {"envs": 32}},
-        "quality": {"policy": {"epochs": 20, "batch_size": 64}, "collector": {"envs": 4}},
+        "quality": {"policy": {"epochs": 20, "batch_size": 128}, "collector": {"envs": 4}},
     },
     "APPOSettings": {
         "speed": {"policy": {"epochs": 2}, "collector": {"envs": 32}},
