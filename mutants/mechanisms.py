@@ -30,7 +30,7 @@ _EDITS: dict[str, list[tuple[str, str, str, str]]] = {
         ("sac's targets jump", "sac", "share=settings.tau", "share=1"),
         ("sac's targets never move", "sac", "share=settings.tau", "share=0"),
         ("sac's target takes the higher critic", "sac", "next_q.amin(1)", "next_q.amax(1)"),
-        ("sac's actor follows the higher critic", "sac", "action).amin(1)", "action).amax(1)"),
+        ("sac's actor follows the higher critic", "sac", '"encoded"], action).amin(1)', '"encoded"], action).amax(1)'),
         ("sac's target has no entropy", "sac", ".amin(1) - temperature * next_log_prob", ".amin(1)"),
         ("sac's density ignores the tanh", "sac", " + log_slope).sum(1)", ").sum(1)"),
         ("sac drops importance weights", "sac-shared", "batch.weight * error", "error"),

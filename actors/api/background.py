@@ -41,7 +41,13 @@ class BackgroundSession:
 
     def _send_and_wait(self, request: Request) -> Any:
         self._control.requests.put(request)
-        futures.wait([request.answer, self._ended], return_when=futures.FIRST_COMPLETED)
+        try:
+            futures.wait([request.answer, self._ended], return_when=futures.FIRST_COMPLETED)
+        except KeyboardInterrupt:
+            if request.verb in ("train", "wait"):  # Training pauses, so that the caller can go on from here.
+                request.interrupted.set()
+                futures.wait([request.answer, self._ended], return_when=futures.FIRST_COMPLETED)
+            raise
         if request.answer.done():
             return request.answer.result()
         self.result()  # This raises if the run has failed.

@@ -10,9 +10,10 @@ from typing import Any
 
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.objects import is_env_instance, with_objects
-from repertory.core.checkpoints.loading import LoadedCheckpoint
+from repertory.core.checkpoints.loading import LoadedCheckpoint, find_checkpoint
 from repertory.core.checkpoints.scoring import Episodes, Player, named
 from repertory.core.config.load import load_config
+from repertory.core.config.raw_values import apply_overrides, as_mapping
 from repertory.core.errors import UsageError
 from repertory.core.playing.confidence import paired_difference
 from repertory.core.playing.user_policy import Policy
@@ -98,7 +99,7 @@ def evaluate(
     with CallerState().protected(computing=True):
         ours = _player(policy, objects, settings, trust=trust)
         others = _baselines(baselines, objects, settings, trust=trust)
-        config = _config([ours, *others.values()], settings)
+        config = _with_given_kwargs(_config([ours, *others.values()], settings), settings)
         opponents = (
             None if against is None else [os.fspath(against) if isinstance(against, Path) else against]
         )
@@ -137,10 +138,13 @@ def _player(policy: Any, objects: Mapping[str, Any], settings: Mapping[str, Any]
     """Returns a script as it is, and for anything else its checkpoint, with the environment's settings."""
     if isinstance(policy, Policy):
         loaded: LoadedCheckpoint = policy._checkpoint
+        if len(policy._members) < len(loaded.checkpoint.policies):
+            raise UsageError(
+                "this policy plays only some of the agents; evaluate its whole run, whose measures have"
+                " return/<policy> for each policy"
+            )
         return loaded.with_overrides(settings)
-    if isinstance(policy, os.PathLike) or (
-        isinstance(policy, str) and (Path(policy).exists() or not is_script(policy))
-    ):
+    if _is_path(policy):
         return LoadedCheckpoint(policy, {**objects, **settings}, trust=trust, with_env=True)
     if not is_script(policy):
         raise UsageError(
@@ -153,10 +157,42 @@ def _player(policy: Any, objects: Mapping[str, Any], settings: Mapping[str, Any]
 def _baselines(
     given: Any, objects: Mapping[str, Any], settings: Mapping[str, Any], *, trust: bool
 ) -> dict[str, Player]:
+    def player(baseline: Any) -> Player:
+        return _player(baseline, _needed(objects, baseline), settings, trust=trust)
+
     if isinstance(given, Mapping):
-        return {str(name): _player(each, objects, settings, trust=trust) for name, each in given.items()}
-    listed = given if isinstance(given, list | tuple) else [given]
-    return named([_player(each, objects, settings, trust=trust) for each in listed])
+        return {str(name): player(each) for name, each in given.items()}
+    return named([player(each) for each in (given if isinstance(given, list | tuple) else [given])])
+
+
+def _needed(objects: Mapping[str, Any], baseline: Any) -> dict[str, Any]:
+    """Returns the `model` and the `algorithm`, if the baseline is a checkpoint that had its own as well."""
+    if not (objects and _is_path(baseline)):
+        return {}
+    saved = find_checkpoint(Path(baseline).expanduser()).config["policy"]
+    own = {
+        "policy.model.factory": saved["model"].get("factory"),
+        "policy.algorithm": ":" in saved["algorithm"],
+    }
+    return {key: value for key, value in objects.items() if own[key]}
+
+
+def _is_path(policy: Any) -> bool:
+    if isinstance(policy, str):
+        return Path(policy).exists() or not is_script(policy)
+    return isinstance(policy, os.PathLike)
+
+
+def _with_given_kwargs(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Lets an override of `env.kwargs` win over the stage, the variants and the saved `evaluation_kwargs`."""
+    given: dict[str, Any] = {}
+    apply_overrides(given, settings, origins={})
+    env, given_env = config.env, as_mapping(given.get("env"))
+    names = as_mapping(given_env.get("kwargs")).keys() - as_mapping(given_env.get("evaluation_kwargs")).keys()
+    layers = [env.present_stage.kwargs, env.evaluation_kwargs, *env.variants]
+    winners = {name: env.kwargs[name] for name in names if any(name in layer for layer in layers)}
+    env = env.model_copy(update={"evaluation_kwargs": env.evaluation_kwargs | winners})
+    return config.model_copy(update={"env": env})
 
 
 def _config(players: Sequence[Player], settings: Mapping[str, Any]) -> Config:

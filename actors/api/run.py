@@ -15,7 +15,7 @@ from repertory.actors.api.background import BackgroundSession
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.objects import with_objects
 from repertory.actors.monitoring.events import Event
-from repertory.actors.protocol.messages import LoadWeights
+from repertory.actors.protocol.messages import LoadWeights, SaveCheckpoint
 from repertory.actors.session.controlled_supervisor import Control, Request
 from repertory.actors.session.session import Result, Session
 from repertory.core.checkpoints.initial_weights import weights_for
@@ -108,7 +108,7 @@ class Run:
         """Trains for some more env steps or updates, and then pauses.
 
         Given both limits, it pauses at whichever comes first. Given neither, it trains until a stop rule
-        ends the run. Once the run has ended, this only returns how it ended.
+        ends the run. Once the run has ended, this only returns how it ended. Ctrl-C pauses the run.
 
         Args:
             env_steps: How many more env steps to take. The updates that are due for them are made too.
@@ -241,7 +241,7 @@ class Run:
                     self._monitor.announce(f"warning: {fitted.difference}")
                 arrays = {name: array.copy(order="C") for name, array in fitted.arrays.items()}
                 weights[policy.name] = safetensors.numpy.save(arrays)
-        self._change(Request("save", order=LoadWeights(weights)))
+        self._change(Request("save", order=LoadWeights(weights, silently=self._in_callback)))
 
     def save(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Saves a checkpoint of the present weights, as the run's latest.
@@ -260,7 +260,7 @@ class Run:
             policy = repertory.load_policy(run.save())
             ```
         """
-        self._background.ask(Request("save"))
+        self._background.ask(Request("save", order=SaveCheckpoint(silently=self._in_callback)))
         latest = self._monitor.directory.checkpoints.latest
         return Path(shutil.copy(latest, path)) if path else latest
 

@@ -108,13 +108,13 @@ class Checkpointer:
         self._schedule()
         self._add(done)
 
-    def save_on_request(self) -> None:
+    def save_on_request(self, *, silently: bool) -> None:
         """Saves a checkpoint for the supervisor, tells it the outcome, and has replay saved too."""
 
         def done(error: BaseException | None) -> None:
             self._port.send(SUPERVISOR, CheckpointSaved(str(error) if error else None))
 
-        self._add(done)
+        self._add(done, silently=silently)
         self._ask_replay_to_save()
 
     def save_best(self, checkpoint: Checkpoint, then: Callable[[bool], None]) -> None:
@@ -186,24 +186,27 @@ class Checkpointer:
         if replay := self._peers.get("replay"):
             self._port.send(replay, SaveReplay())
 
-    def _add(self, then: JobDone) -> None:
+    def _add(self, then: JobDone, *, silently: bool = False) -> None:
         """Writes the run as it stands as a numbered checkpoint, which becomes `latest`."""
         checkpoint = self._capture()
 
-        def add() -> Path:
+        def add() -> Path | None:
             path = self._folder.add(checkpoint, self._settings.keep)
             self._has_latest = True
-            return path
+            return None if silently else path
 
         self._write(checkpoint, add, then)
 
-    def _write(self, checkpoint: Checkpoint, job: Callable[[], Path], then: JobDone) -> None:
-        """Runs the job that writes a checkpoint off the learner's thread, and gives `then` any error."""
-        written: list[Path] = []
+    def _write(self, checkpoint: Checkpoint, job: Callable[[], Path | None], then: JobDone) -> None:
+        """Runs the job that writes a checkpoint off the learner's thread, and gives `then` any error.
+
+        The supervisor is told of the path that the job returns.
+        """
+        written: list[Path | None] = []
 
         def done(error: BaseException | None) -> None:
             self._writes_under_way -= 1
-            for path in written:
+            for path in filter(None, written):
                 self._port.send(SUPERVISOR, Written(path.name, checkpoint.env_steps))
             then(error)
 

@@ -204,7 +204,7 @@ class Learner(PlannedActor):
                     self._give_up_jobs(index)
         self._greet_new_replay()
         self._evaluation_scheduler.forget_last_score()
-        self._checkpointer.save_on_request()
+        self._checkpointer.save_on_request(silently=message.silently)
 
     def _give_up_jobs(self, policy: int) -> None:
         """Hands back a policy's rounds untrained on, since other weights collected them."""
@@ -345,7 +345,7 @@ class Learner(PlannedActor):
 
     @handles(SaveCheckpoint)
     def _on_save_checkpoint(self, supervisor: Address, message: SaveCheckpoint) -> None:
-        self._checkpointer.save_on_request()
+        self._checkpointer.save_on_request(silently=message.silently)
 
     @handles(Scored)
     def _on_scored(self, evaluator: Address, result: Scored) -> None:

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.config.presets import preset_holds
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import Concern
 from repertory.core.settings.replay import ReplaySettings
@@ -167,6 +168,7 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
             reason="only a Gymnasium id has a vector form",
             fatal=True,
         ),
+        _Rule("preset", unused=not preset_holds(config), reason="it has no key that the config leaves to it"),
         _Rule("env.player_kwargs", unused=not config.env.player, reason="there is no env.player"),
         _variants_rule(plan),
         _Rule(

@@ -186,6 +186,8 @@ class Standings(Message, frozen=True):
 class SaveCheckpoint(Message, frozen=True):
     """The supervisor tells the learner to save a checkpoint now."""
 
+    silently: bool = False  # so without `Written`, which would call back the callback that asks
+
 
 class Written(Message, frozen=True):
     """The learner tells the supervisor of each checkpoint that it has written."""
@@ -230,6 +232,7 @@ class LoadWeights(Message, frozen=True):
     """The supervisor tells the learner to take other weights and then save. It tells its replicas too."""
 
     weights: dict[str, bytes]  # by policy, a safetensors file of those that are to be replaced
+    silently: bool = False  # as in `SaveCheckpoint`
 
 
 class Reloaded(Message, frozen=True):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import math
 import queue
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ class Request:
             if there are events. `save` has the learner obey `order`. `change` publishes `changes`.
         env_steps: For `train`, the most env steps to add.
         updates: For `train`, the most updates to add.
+        interrupted: The caller sets this to have the training paused at once.
         answer: Receives the call's result or its error.
     """
 
@@ -43,6 +45,7 @@ class Request:
     updates: float = math.inf
     order: SaveCheckpoint | LoadWeights = field(default_factory=SaveCheckpoint)
     changes: Changes = field(default_factory=dict)
+    interrupted: threading.Event = field(default_factory=threading.Event)
     answer: Future[Any] = field(default_factory=Future)
 
 
@@ -162,11 +165,13 @@ class ControlledSupervisor(RunSupervisor):
 
     def _answer_if_due(self) -> None:
         """Answers a caller who waits for training, if that is done or there are events for it."""
-        if not self._serving("train", "wait"):
+        if not (self._request and self._serving("train", "wait")):
             return
+        if self._training and self._request.interrupted.is_set():
+            self._pause()
         if not (self._training or self._awaited_reports):
             self._answer(self._monitor.latest())
-        elif self._control.events:
+        elif self._control.events and not self._request.interrupted.is_set():
             self._answer({})
 
     def _on_event(self, event: Event) -> None:
@@ -196,11 +201,15 @@ class ControlledSupervisor(RunSupervisor):
     @handles(Paused)
     def _on_paused(self, sender: Address, message: Paused) -> None:
         if self._training and message.number == self._budget.number:
-            self._training = False
-            self._set_budget(0, 0)
-            self._awaited_reports = {address for address, _ in self.admitted_actors()}
-            for address in self._awaited_reports:
-                self.port.send(address, Poll())
+            self._pause()
+
+    def _pause(self) -> None:
+        """Withdraws the budget, and asks every actor for its last metrics."""
+        self._training = False
+        self._set_budget(0, 0)
+        self._awaited_reports = {address for address, _ in self.admitted_actors()}
+        for address in self._awaited_reports:
+            self.port.send(address, Poll())
 
     @handles(Poll)
     def _on_polled(self, sender: Address, message: Poll) -> None:

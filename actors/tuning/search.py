@@ -20,7 +20,7 @@ from repertory.actors.tuning.space import Space
 from repertory.actors.tuning.trials import Trial, TrialRunner
 from repertory.core import files
 from repertory.core.config import yaml_text
-from repertory.core.config.load import load_config
+from repertory.core.config.load import LoadedConfig, find_config, load_config
 from repertory.core.errors import ConfigError, RunError, UsageError
 from repertory.core.playing.confidence import half_interval
 from repertory.core.seeds import Seeds
@@ -60,13 +60,14 @@ class Search:
         self._check(config)
         cores = Machine.detect().cores
         jobs = min(self.jobs or cores, cores)
-        self._runner = TrialRunner(self.source, jobs, cores, config.env.last_stage)
 
         directory = RunDirectory(config.run_dir or default_path(f"tune-{loaded.name}"))
         directory.require_unused()
         self._folder = directory.path
         with directory.locked():
             self._study = self._open_study()
+            self._keep_config(loaded)
+            self._runner = TrialRunner(self.source, jobs, cores, config.env.last_stage)
             fewer = f" (not {self.jobs}: there are {cores} cores)" if (self.jobs or 0) > jobs else ""
             say(f"{self.trials} trials, {jobs} at a time{fewer}, in {self._folder}")
             self._runner.run(self._new_trials())
@@ -86,6 +87,13 @@ class Search:
             for value in values:
                 load_config(self.source, self.overrides | firsts | {key: value})
 
+    def _keep_config(self, loaded: LoadedConfig) -> None:
+        """Has the search use a copy of the config's file from now on, since the user may edit that."""
+        text = find_config(Path(self.source)).read_bytes()
+        self.source = str(self._folder / "searched.yaml")
+        Path(self.source).write_bytes(text)
+        self.overrides = self.overrides | {"import_paths": loaded.config.import_paths or [str(loaded.home)]}
+
     def _open_study(self) -> optuna.Study:
         """Makes the study or opens it again, and queues each trial that an interruption cut short."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -102,6 +110,9 @@ class Search:
 
         question = json.dumps([self._config.resolved(), repr(self.space), self.objective])
         if study.user_attrs.get("question", question) != question:
+            if not study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]):  # It was a mistake.
+                Path(journal).unlink()
+                return self._open_study()
             raise UsageError(
                 f"{self._folder} holds a search of another config, --space or --objective; choose"
                 " another run_dir"

@@ -13,6 +13,7 @@ from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.checkpoints import file_format
 from repertory.core.checkpoints.file_format import Checkpoint
+from repertory.core.checkpoints.sb3_weights import is_sb3_archive
 from repertory.core.config.load import load_config
 from repertory.core.config.named_code import named_modules
 from repertory.core.envs.agent_mapping import AgentMapping, matches
@@ -28,6 +29,11 @@ log = logging.getLogger(__name__)
 
 def find_checkpoint(path: Path) -> Checkpoint:
     """Reads a checkpoint file, or a run directory's best checkpoint, or failing that its newest."""
+    if is_sb3_archive(path):
+        raise CheckpointError(
+            f"{path} is Stable-Baselines3's; start a run from it with learner.load, and use that"
+            " run's checkpoint"
+        )
     if not path.is_dir():
         return file_format.read(path)
     folder = file_format.CheckpointFolder(path)

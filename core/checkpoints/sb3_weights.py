@@ -94,10 +94,15 @@ class SB3Policy:
 
     @property
     def _activation(self) -> str:
-        kwargs = self._data.get("policy_kwargs") or {}
-        if named := re.search(r"(\w+)'>", str(kwargs.get("activation_fn"))):
-            return named[1].lower()
-        return "tanh" if self._kind == "action_net" else "relu"
+        given = (self._data.get("policy_kwargs") or {}).get("activation_fn")
+        if given is None:
+            return "tanh" if self._kind == "action_net" else "relu"
+        named = re.search(r"torch\.nn\.[\w.]*\.(ReLU|Tanh|ELU|GELU|SiLU|Identity)'>", str(given))
+        if not named:
+            raise CheckpointError(
+                f"the policy in {self._path} has an activation that the default model lacks: {given}"
+            )
+        return named[1].lower()
 
     def require_same_actions(self, spec: ModelSpec, *, scales_actions: bool) -> None:
         """Refuses a model that would act otherwise with these weights, and says which settings would not."""
@@ -110,6 +115,7 @@ class SB3Policy:
             "model.activation": (self._activation, spec.activation),
             "model.layer_norm": (False, spec.settings.layer_norm),
             "model.conv": ([], [] if not spec.convolutional else None),
+            "normalize_observations": (False, bool(spec.standardized)),
             "scale_actions": (self._kind == "actor", scales_actions),
         }
         needed = [

@@ -73,9 +73,7 @@ def require_usable_schedules(config: Config) -> None:
 
 def _laid_over(before: Any, value: Any) -> Any:
     """Merges a new value into the old, as an override does, unless it is a whole schedule of its own."""
-    whole = isinstance(value, dict) and (
-        value.keys() & {"points", "function"} or value.keys() >= {"start", "end"}
-    )
+    whole = isinstance(value, dict) and value.keys() >= {"start", "end"}
     return value if whole else raw_values.merged(before, value)
 
 
@@ -109,15 +107,23 @@ def changes_for_call(config: Config, call: Call) -> Changes:
     A setter takes the place of the call just before it, if that differs only in its last argument. So a
     level that is set again and again takes up one entry.
     """
-    *calls, new = [each.model_dump() for each in (*config.env.calls, call)]
+    number = max((each.number for each in config.env.calls), default=0) + 1
+    *calls, new = [
+        each.model_dump() for each in (*config.env.calls, call.model_copy(update={"number": number}))
+    ]
     _require_portable(f"a call of {call.method}", new)
-
-    def target(saved: dict[str, Any]) -> tuple[Any, ...]:
-        return saved["method"], saved["args"][:-1], len(saved["args"]), saved["kwargs"]
-
-    if calls and call.method.startswith("set_") and target(calls[-1]) == target(new):
+    if calls and (target := _what_is_set(new)) and target == _what_is_set(calls[-1]):
         calls.pop()
     return {"env.calls": [*calls, new]}
+
+
+def _what_is_set(call: dict[str, Any]) -> list[Any] | None:
+    """Returns all of a setter's call but its last value, or None for any other call."""
+    arguments = [*enumerate(call["args"]), *call["kwargs"].items()]
+    if not (arguments and call["method"].startswith("set_")):
+        return None
+    *others, (last_name, _) = arguments
+    return [call["method"], others, last_name]
 
 
 def with_changes(config: Config, changes: Changes) -> Config:

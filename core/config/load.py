@@ -80,7 +80,7 @@ def load_config(
         name = "run"
         home = Path.cwd()
     else:
-        path = _find(Path(source))
+        path = find_config(Path(source))
         data, origins = yaml_text.read(path, str(source))
         origins[()] = str(source)
         name = path.stem
@@ -98,7 +98,7 @@ def load_config(
     return LoadedConfig(config, origins, name, home, tuple(translation))
 
 
-def _find(path: Path) -> Path:
+def find_config(path: Path) -> Path:
     """Returns `path` if it is a file, and otherwise the shipped config of that name."""
     if path.exists() and not path.is_dir():
         return path

@@ -3,6 +3,7 @@
 from typing import Any
 
 from repertory.core.config.raw_values import as_mapping, merged
+from repertory.core.settings.config import Config
 
 # By the name of a built-in algorithm's settings, and then by preset. A subclass gets its parent's.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
@@ -31,13 +32,30 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 _PACING_KEYS = {"turns", "max_reuse", "max_staleness", "tolerance"}  # of `replay`; each bounds its ratio
 
 
+def _sections(preset: Any, settings_class: type) -> dict[str, Any]:
+    family = next((cls.__name__ for cls in settings_class.__mro__ if cls.__name__ in _PRESETS), "")
+    return _PRESETS.get(family, {}).get(str(preset), {})
+
+
+def preset_holds(config: Config) -> bool:
+    """Says whether any setting has the value that the config's preset gives it."""
+    return any(
+        getattr(
+            {"policy": entry.settings, "replay": entry.replay, "collector": config.collector}[section], key
+        )
+        == value
+        for entry in config.all_policies.values()
+        for section, values in _sections(config.preset, type(entry.settings)).items()
+        for key, value in values.items()
+    )
+
+
 def with_preset(preset: Any, settings_class: type, section: str, given: Any) -> Any:
     """Returns the raw values of a section laid over those of the preset, for a policy of that class.
 
     A default that could clash with what is given is left out.
     """
-    family = next((cls.__name__ for cls in settings_class.__mro__ if cls.__name__ in _PRESETS), "")
-    defaults = _PRESETS.get(family, {}).get(str(preset), {}).get(section, {})
+    defaults = _sections(preset, settings_class).get(section, {})
     values = as_mapping(given)
     if not defaults or values.get("sampler") == "fifo" or values.keys() & _PACING_KEYS:
         return given

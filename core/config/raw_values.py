@@ -51,11 +51,23 @@ def plain(value: Any, key: Key, origins: Origins, place: str) -> Any:
     return value
 
 
-def merged(base: Any, changes: Any) -> Any:
-    """Returns `changes` laid over `base`. Dicts are merged at every depth, and all else is replaced."""
+def merged(base: Any, changes: Any, key: Key = ()) -> Any:
+    """Returns `changes` laid over `base`, which is the value at `key`.
+
+    Dicts are merged at every depth. All else is replaced, and so is a schedule by one of another form.
+    """
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    return base | {name: merged(base.get(name), value) for name, value in changes.items()}
+    forms = {_schedule_form(base), _schedule_form(changes)}
+    if None not in forms and len(forms) == 2 and not any("kwargs" in str(name) for name in key):
+        return changes
+    return base | {name: merged(base.get(name), value, (*key, name)) for name, value in changes.items()}
+
+
+def _schedule_form(value: dict[Any, Any]) -> str | None:
+    """Returns the key that shows which form of schedule a dict has, if it has any."""
+    form = next((name for name in ("points", "function", "start", "end") if name in value), None)
+    return "start" if form == "end" else form
 
 
 def flattened(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -82,7 +94,7 @@ def _override(data: dict[str, Any], key: Key, value: Any, origins: Origins) -> N
             origins[key[:depth]] = "override"
         section = section[name]
     name = key[-1]
-    section[name] = merged(section.get(name), plain(value, key, origins, "override"))
+    section[name] = merged(section.get(name), plain(value, key, origins, "override"), key)
     # These two exclude each other, so an override of one takes the place of the other.
     if key in (("env", "id"), ("env", "factory")) and value is not None:
         section.pop("factory" if name == "id" else "id", None)

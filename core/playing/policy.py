@@ -180,8 +180,8 @@ class BatchPolicy:
         if self._state is not None:
             self._state[self.lanes.end != 0] = 0
 
-    def forget(self, lanes: Any) -> None:
-        """Clears the recurrent state of the lanes with these numbers or flags."""
+    def forget(self, lanes: Array) -> None:
+        """Clears the recurrent state of the lanes that are flagged."""
         if self._state is not None:
             self._state[lanes] = 0
 

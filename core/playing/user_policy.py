@@ -1,7 +1,7 @@
 """`repertory.Policy`: a trained policy as users' programs call it."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,19 +104,19 @@ class Policy:
         self._inspectors: dict[NetworkPolicy, Any] = {}
         self.reset()
 
-    def reset(self, rows: Any = None) -> None:
+    def reset(self, ended: Any = None) -> None:
         """Starts a new episode. Call it before each episode's first `act`.
 
         A recurrent policy clears its memory, and a PSRO mixture draws the member that plays the episode.
         For any other policy, it makes no difference.
 
         Args:
-            rows: With `act_batch`, the numbers or the flags of the rows whose episodes have ended. Only their
-                memory is then cleared.
+            ended: With `act_batch`, a flag for each row that says whether its episode has ended. Only the
+                memory of those rows is then cleared.
         """
-        if rows is not None:
+        if ended is not None:
             if self._batch:
-                self._batch.batch_policy.forget(rows)
+                self._batch.batch_policy.forget(np.asarray(ended, np.bool_))
             return
         first = next(iter(self._members.values()))  # All policies of a snapshot have the same shares.
         self._drawn = draw([share for share, _ in first], first[0][1].explorer.rng)
@@ -143,13 +143,9 @@ class Policy:
         Raises:
             ValueError: If `mask` is required and missing, does not fit the action space, or allows no action.
         """
-        if self._is_by_agent(observation):
-            given = mask or {}
-            return {
-                agent: self._act(str(agent), each, given.get(agent), deterministic)
-                for agent, each in observation.items()
-            }
-        return self._act(None, observation, mask, deterministic)
+        return self._for_each(
+            observation, mask, lambda rows: rows.lanes.actions.each(rows.act(deterministic))[0]
+        )
 
     def act_batch(self, observations: Any, *, mask: Any = None, deterministic: bool = True) -> Any:
         """Chooses the actions for many observations, in one pass of the network.
@@ -189,7 +185,7 @@ class Policy:
         A policy that has only a greedy action, as DQN does, gives that action the probability 1.
 
         Args:
-            observation: One observation, as for `act`.
+            observation: One observation, or a dict of them by agent, as for `act`. A dict gets a dict back.
             mask: As for `act`. A forbidden choice has the probability 0.
 
         Returns:
@@ -199,7 +195,9 @@ class Policy:
         Raises:
             ValueError: The action has no discrete part.
         """
-        rows = self._observed(None, observation, mask)
+        return self._for_each(observation, mask, self._probabilities, looking=True)
+
+    def _probabilities(self, rows: _Rows) -> Any:
         layout = rows.lanes.actions
         if not layout.groups:
             raise UsageError(
@@ -216,7 +214,7 @@ class Policy:
             ]
         return groups[0] if len(groups) == 1 else groups
 
-    def value(self, observation: Any, *, mask: Any = None) -> float:
+    def value(self, observation: Any, *, mask: Any = None) -> Any:
         """Returns the discounted return that the policy expects.
 
         It leaves a recurrent policy's memory as it is.
@@ -226,23 +224,27 @@ class Policy:
         normalised them.
 
         Args:
-            observation: One observation, as for `act`.
+            observation: One observation, or a dict of them by agent, as for `act`. A dict gets a dict back.
             mask: As for `act`.
 
         Raises:
             ValueError: The policy has no critic, or one that needs more than the observation.
         """
-        rows = self._observed(None, observation, mask)
-        value: float = self._inspector(rows.member).value(rows.batch_policy)
-        return value
+        return self._for_each(
+            observation,
+            mask,
+            lambda rows: self._inspector(rows.member).value(rows.batch_policy),
+            looking=True,
+        )
 
     @property
     def module(self) -> Any:
         """The trained network, as a `torch.nn.Module` in eval mode.
 
         If you gave `model`, it is an instance of your own module. Otherwise it returns a dict with a tensor
-        for each head. It takes a batch of raw observations, and standardises them if training did. It is a
-        copy, so changing it does not change how this policy acts.
+        for each head. It takes a batch of raw observations, and standardises them if training did, by a hook
+        whose statistics are not in its state dict. It is a copy, so changing it does not change how this
+        policy acts.
         """
         return self._inspector(self._member(None)).module
 
@@ -273,9 +275,22 @@ class Policy:
         rows.observe((observation,), None if mask is None else (mask,))
         return rows
 
-    def _act(self, agent: str | None, observation: Any, mask: Any, deterministic: bool) -> Any:
-        rows = self._observed(agent, observation, mask)
-        return rows.lanes.actions.each(rows.act(deterministic))[0]
+    def _for_each(
+        self, observation: Any, mask: Any, answer: Callable[[_Rows], Any], looking: bool = False
+    ) -> Any:
+        """Returns the answer for one observation, or a dict of those for each agent's."""
+        if self._is_by_agent(observation):
+            given = mask or {}
+            return {
+                agent: answer(self._observed(str(agent), each, given.get(agent)))
+                for agent, each in observation.items()
+            }
+        remembers_others = None not in self._singles and (self._singles or self._batch)
+        if looking and remembers_others and self._member(None).algorithm.model.memory:
+            raise UsageError(
+                "this recurrent policy remembers agents or rows; give it a dict by agent, or reset() it"
+            )
+        return answer(self._observed(None, observation, mask))
 
     def _inspector(self, member: NetworkPolicy) -> Any:
         from repertory.core.playing.inspector import Inspector  # which imports PyTorch

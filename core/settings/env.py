@@ -67,6 +67,8 @@ class Call(Section):
     """These positional arguments are passed to the method."""
     kwargs: Arguments = UNSET
     """These keyword arguments are passed to the method."""
+    number: Whole = 0
+    """`Run.call_envs` numbers its calls, so that an environment can tell a repeated one from the last."""
 
 
 class EnvSettings(Section):

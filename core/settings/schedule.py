@@ -42,7 +42,7 @@ class Schedule(Section):
     """This says what the schedule counts: `env_steps` or `updates`."""
     warmup: Whole = 0
     """The value rises in a straight line from 0 for this long, counted in the schedule's `unit`. A warm-up
-    is part of `steps`. With a warm-up and no `end`, the value then stays at `start`."""
+    is part of `steps`. With no `end` or `schedule`, the value then stays at `start`."""
     points: Annotated[list[_Point], Field(min_length=1)] | None = None
     """A piecewise schedule joins these `[count, value]` pairs by straight lines, and is level outside them.
     Two points with the same count make a jump."""
@@ -62,10 +62,15 @@ class Schedule(Section):
             return value
         for shape, key in _KEY_OF_SHAPE.items():
             if value.get(key) is not None or value.get("schedule") == shape:
+                if value.get("schedule", shape) != shape or any(value.get(end) for end in ("start", "end")):
+                    raise ValueError(
+                        f"should have either `{key}`, or `start` and `end`; to change its shape,"
+                        " override it whole"
+                    )
                 return _UNUSED_ENDS | value | {"schedule": shape}
         if not cls.model_fields["steps"].is_required():
             return value
-        if "warmup" in value and "start" in value and "end" not in value:
+        if {"warmup", "start"} <= value.keys() and not value.keys() & {"end", "schedule"}:
             return {"end": value["start"], "steps": 1} | value
         return value if "steps" in value else cls._with_length(value, stop_rules=info.context or {})
 

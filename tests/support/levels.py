@@ -65,7 +65,13 @@ def halving(count):
 
 CONFIG = {
     "env": {"factory": "tests.support.levels:Level"},
-    "policy": {"algorithm": "ppo", "rollout_steps": 16, "batch_size": 16, "epochs": 1},
+    "policy": {
+        "algorithm": "ppo",
+        "rollout_steps": 16,
+        "batch_size": 16,
+        "epochs": 1,
+        "normalize_rewards": False,
+    },
     "collector": {"count": 1, "envs": 2},
     "evaluator": {"episodes": 2, "every_steps": 64},
     "supervision": {"max_restarts": 0},

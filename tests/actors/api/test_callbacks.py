@@ -53,6 +53,17 @@ def test_a_callback_changes_the_run_and_then_stops_it(mode):
     np.testing.assert_equal(last.policies["default"].weights, frozen.policies["default"].weights)
 
 
+def test_a_checkpoint_that_a_callback_asks_for_does_not_call_it_again():
+    def score(event):
+        if event.kind == "checkpoint":
+            scores.append(event.run.evaluate(1)["mean_return"])
+            assert len(scores) < 9
+
+    scores = []
+    repertory.train(CONFIG, {"stop.env_steps": 64}, callbacks=[score], quiet=True)
+    assert len(scores) == 3  # the first checkpoint, `best`, and the last
+
+
 def test_one_that_raises_stops_the_run_with_a_checkpoint(mode):
     def fail(event):
         kinds.append(event.kind)

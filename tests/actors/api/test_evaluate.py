@@ -74,6 +74,17 @@ def test_a_function_and_a_network_meet_the_same_variant_in_each_episode():
     assert result["returns"] == result["baselines"]["rule"]["returns"] == ([4, 8, 12] * 5)[:14]
 
 
+def test_an_override_wins_over_the_stage_and_a_model_is_only_for_the_runs_that_had_one():
+    stages = [{"kwargs": {"level": 1}, "until": {"env_steps": 999}}, {"kwargs": {"level": 2}}]
+    repertory.train(CONFIG, {"env.curriculum": stages, "stop.updates": 1}, quiet=True)
+    assert repertory.evaluate("run", overrides={"env.kwargs.level": 5})["mean_return"] == 20
+    assert repertory.evaluate("run", overrides={"env.stage": 1})["mean_return"] == 8
+    assert (
+        repertory.evaluate(ones, model=torch.nn.Linear, baselines="run")["baselines"]["run"]["difference"]
+        == 0
+    )
+
+
 def test_a_paired_interval_is_students_on_the_differences_and_counts_a_match_once():
     mean, (low, high) = paired_difference([11, 22, 33, 46], [10, 20, 30, 40], [0, 1, 2, 3])
     assert (mean, high - mean) == pytest.approx((3, 3.182 * statistics.stdev([1, 2, 3, 6]) / 2))

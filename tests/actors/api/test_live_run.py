@@ -140,6 +140,32 @@ def test_each_call_is_made_once_on_each_training_environment(settings):
     assert len(RunDirectory("run").read_config()["env"]["calls"]) == 3
 
 
+def test_a_repeated_call_is_made_again_though_it_is_recorded_once():
+    class Fading(Level):
+        def reset(self, **arguments):
+            self.level = 0
+            return super().reset(**arguments)
+
+    with repertory.Run(CONFIG, {"collector.envs": 1, "env.kwargs.length": 16}, env=Fading) as run:
+        for _ in range(2):
+            run.call_envs("set_level", level=5)
+            assert run.train(env_steps=16)["collector/return"] == 80
+    assert len(RunDirectory("run").read_config()["env"]["calls"]) == 1
+
+
+def test_ctrl_c_pauses_training_and_leaves_the_run_ready(mode):
+    def interrupt(learning, caller):
+        if learning.updates == 3:
+            os.kill(caller, signal.SIGINT)
+
+    hooks = [{"call": interrupt, "kwargs": {"caller": os.getpid()}}]
+    with repertory.Run(CONFIG, {"cluster.mode": mode, "learner.hooks": hooks}) as run:
+        with pytest.raises(KeyboardInterrupt):
+            run.train()
+        paused = file_format.read(run.save()).updates
+        assert run.train(updates=2)["updates"] == paused + 2
+
+
 def test_changes_reach_restarted_and_attached_actors_and_outlast_a_resume(closing):
     settings = {
         "cluster": {"mode": "processes", "listen": "tcp://127.0.0.1:0"},

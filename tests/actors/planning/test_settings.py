@@ -39,7 +39,9 @@ def check(capsys, *settings, env="CartPole-v1", algorithm="ppo"):
 @pytest.mark.parametrize(
     ("algorithm", "settings", "key"),
     [
-        ("ppo", "policy.log_std=-1", "policy.log_std"),
+        ("ppo", "policy.log_std=-2", "policy.log_std"),
+        ("ppo", "policy.log_std=0 preset=speed", None),  # as in a run that the first release saved
+        ("ppo", "preset=speed policy.epochs=9 collector.envs=3", "preset"),
         ("ppo", "policy.unroll_len=8", "policy.unroll_len"),
         ("ppo", "policy.model.memory=8", "policy.model.memory"),
         ("ppo", "policy.model.conv_features=8", "policy.model.conv_features"),

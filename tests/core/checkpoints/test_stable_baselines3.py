@@ -97,11 +97,20 @@ def test_settings_that_would_act_otherwise_are_named_and_no_pickle_is_read():
     start("ppo", "CartPole-v1", OURS).stop()
     for algorithm, env, settings, said in [
         ("ppo", "CartPole-v1", {}, r"needs policy.model.hidden: \[9, 7\] and policy.model.activation: elu"),
+        (
+            "ppo",
+            "CartPole-v1",
+            OURS | {"policy.normalize_observations": True},
+            "normalize_observations: false",
+        ),
         ("dqn", "CartPole-v1", OURS, "needs policy.algorithm: ppo"),
         ("ppo", "Acrobot-v1", OURS, "does not fit the model"),
     ]:
         with pytest.raises(repertory.ConfigError, match=said):
             start(algorithm, env, settings)
+    saved("ppo", "CartPole-v1", policy_kwargs={"activation_fn": lambda: torch.nn.ReLU()})
+    with pytest.raises(repertory.ConfigError, match="an activation that the default model lacks"):
+        start("ppo", "CartPole-v1", {})
     saved("td3", "Pendulum-v1", policy_kwargs={"net_arch": [4]}, buffer_size=9)
     with pytest.raises(repertory.ConfigError, match="is of another algorithm"):
         start("sac", "Pendulum-v1", {})

@@ -113,6 +113,8 @@ def test_each_row_of_a_batch_has_its_own_memory_which_looking_leaves_alone():
             apart[1].reset()
         apart[0].value(batch[0])
         assert together.act_batch(batch) == pytest.approx(np.array([each.act(row) for each, row in zip(apart, batch, strict=True)]), abs=1e-6)  # fmt: skip
+    with pytest.raises(ValueError, match="remembers agents or rows"):
+        together.value(batch[0])
     with pytest.raises(ValueError, match="call reset"):
         together.act_batch(np.zeros((5, 3)))
 
@@ -132,6 +134,9 @@ def test_a_dict_of_agents_is_played_by_each_ones_policy():
     observations, _ = envs.Shifts().reset(seed=0)
     wanted = {agent: (slow if agent == "slow" else fast).act(each) for agent, each in observations.items()}
     assert everyone.act(observations) == wanted and len(wanted) > 1
+    assert everyone.value(observations)["fast_a"] == fast.value(observations["fast_a"])
+    with pytest.raises(ValueError, match="plays only some of the agents"):
+        repertory.evaluate(fast)
     with pytest.raises(ValueError, match="does not play 'slow'"):
         fast.act({"slow": next(iter(observations.values()))})
     with pytest.raises(ValueError, match="load one of fast, slow"):

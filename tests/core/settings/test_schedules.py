@@ -33,6 +33,14 @@ def test_a_schedule_has_its_exact_values_and_has_them_again_when_saved(given, va
             assert {count: schedule.at(count) for count in values} == pytest.approx(values)
 
 
+def test_an_override_of_another_form_replaces_a_schedule_and_never_merges_into_it():
+    points, line = {"points": [[0, 9], [50, 7]]}, {"start": 4, "end": 2}
+    for before, after, value in [(points, line, 3), (line, points, 7), (line, {"end": 0}, 2)]:
+        saved = load({"policy.lr": before}).resolved()
+        assert load_config(saved, {"policy": {"lr": after}}).config.policy.lr.at(50) == value
+    assert load({"env.kwargs": points, "env": {"kwargs": line}}).env.kwargs == points | line
+
+
 def test_a_constant_entropy_weight_is_a_number_for_users_losses():
     assert type(load({"policy.entropy": "1e-2"}).policy.entropy) is float
 
@@ -41,6 +49,7 @@ def test_a_constant_entropy_weight_is_a_number_for_users_losses():
     ("settings", "said"),
     [
         ({"policy.lr": {"points": [[5, 1], [2, 1]]}}, "policy.lr should have its `points` in rising order"),
+        ({"policy.lr": {"points": [[5, 1]], "start": 2}}, "either `points`, or `start` and `end`"),
         ({"policy.lr": {"schedule": "piecewise"}}, "policy.lr needs `points`"),
         ({"policy.lr": {"start": 1, "end": 0, "warmup": 100}}, "shorter than its 100 steps"),
         ({"policy.lr": lambda count: -1}, "gave -1 for 0 env_steps"),
@@ -60,7 +69,7 @@ def test_a_scripts_own_schedule_is_among_the_metrics_and_is_not_needed_to_act():
     with repertory.Run(CONFIG, {"policy.lr": rate, "policy.clip": {"points": [[0, 0], [32, 0.5]]}}) as run:
         metrics = run.train(env_steps=16)
     assert [metrics[f"schedule/{name}"] for name in ("lr", "clip", "entropy")] == pytest.approx(
-        [16e-6, 0.25, 0]
+        [16e-6, 0.25, 0.01]
     )
     assert repertory.load_policy(run.save("copy")).act([0, 0, 0]) in (0, 1)
 
