@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import sys
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -49,6 +50,7 @@ class Schedule(Section):
     function: Reference | None = None
     """This `module:function` takes the count so far, in the schedule's `unit`, and returns the value. It
     may also be given in place of the whole schedule."""
+    _is_fraction: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -133,10 +135,12 @@ class Schedule(Section):
 
     def _called(self, count: int) -> float:
         value = user_code.resolve(self.function, "a schedule's function")(count)
-        if not (hasattr(value, "__float__") and 0 <= float(value) < math.inf):
+        most = 1 if self._is_fraction else sys.float_info.max
+        if not (hasattr(value, "__float__") and 0 <= float(value) <= most):
+            wanted = "a number between 0 and 1" if self._is_fraction else "a finite number of at least 0"
             raise ConfigError(
                 f"the schedule {user_code.name_of(self.function)} gave {value!r:.60} for {count:,}"
-                f" {self.unit}; it must give a finite number of at least 0"
+                f" {self.unit}; it must give {wanted}"
             )
         return float(value)
 
@@ -153,6 +157,7 @@ def at_most_one(schedule: Schedule) -> Schedule:
     """Validates a schedule whose value is a fraction."""
     if max(schedule.start, schedule.end, *(value for _, value in schedule.points or ())) > 1:
         raise ValueError("should stay between 0 and 1")
+    schedule._is_fraction = bool(schedule.function)  # whose values can only be checked as they come
     return schedule
 
 

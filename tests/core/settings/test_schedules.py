@@ -50,6 +50,7 @@ def test_a_constant_entropy_weight_is_a_number_for_users_losses():
     [
         ({"policy.lr": {"points": [[5, 1], [2, 1]]}}, "policy.lr should have its `points` in rising order"),
         ({"policy.lr": {"points": [[5, 1]], "start": 2}}, "either `points`, or `start` and `end`"),
+        ({"replay.beta": lambda count: 2}, "gave 2 .* between 0 and 1"),
         ({"policy.lr": {"schedule": "piecewise"}}, "policy.lr needs `points`"),
         ({"policy.lr": {"start": 1, "end": 0, "warmup": 100}}, "shorter than its 100 steps"),
         ({"policy.lr": lambda count: -1}, "gave -1 for 0 env_steps"),
