@@ -16,7 +16,7 @@ TASKS = {
     "dqn": ("LunarLander-v3", 60_000),
     "sac": ("Pendulum-v1", 3_000),
     "ppo": ("LunarLander-v3", 150_000),
-    "appo": ("CartPole-v1", 30_000),
+    "appo": ("LunarLander-v3", 150_000),
     "impala": ("CartPole-v1", 30_000),
     "a3c": ("CartPole-v1", 30_000),
 }

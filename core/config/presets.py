@@ -25,7 +25,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "IMPALASettings": {
         "speed": {"policy": {"batch_size": 1024}, "collector": {"envs": 32}},
-        "quality": {"policy": {"batch_size": 128, "lag": 1}},
+        "quality": {"policy": {"batch_size": 64, "lag": 1}, "collector": {"envs": 2}},
     },
     "A3CSettings": {"speed": {"collector": {"envs": 32}}, "quality": {"collector": {"envs": 4}}},
 }
