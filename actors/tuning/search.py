@@ -27,8 +27,10 @@ from repertory.core.seeds import Seeds
 from repertory.core.settings.config import Config
 
 _FINALISTS = 3
-_UNPRUNED_TRIALS = 4  # So many must have finished before any is compared with them.
-_UNPRUNED_SCORES = 3  # A trial's first scores say little.
+_UNPRUNED_TRIALS = 6  # So many must have finished before any is compared with them.
+_UNPRUNED_SCORES = 5  # A trial's first scores say little.
+# Only finished trials are compared with, and they did well early. Their median would prune nearly all others.
+_KEPT_PERCENT = 75
 _MOST_FIRST_FAILURES = 5  # After so many failures and no success, the fault is not in the values.
 _DECIDED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
@@ -100,7 +102,9 @@ class Search:
         journal = str(self._folder / "study.log")
         Path(f"{journal}.lock").unlink(missing_ok=True)  # The folder's lock shows that its holder has gone.
         storage = JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
-        pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=_UNPRUNED_SCORES)
+        pruner = optuna.pruners.PercentilePruner(
+            _KEPT_PERCENT, _UNPRUNED_TRIALS, n_warmup_steps=_UNPRUNED_SCORES
+        )
         study = optuna.create_study(
             storage=storage, study_name="repertory", direction="maximize", pruner=pruner, load_if_exists=True
         )
