@@ -60,7 +60,11 @@ def test_every_public_name_has_a_docstring_that_names_its_arguments():
             text, thing = f"{text}{thing.__init__.__doc__}", thing.__init__
         if inspect.isfunction(thing):
             arguments = inspect.signature(thing).parameters.keys() - {"self"}
-            faults += [f"{name} does not describe {each}" for each in arguments if f" {each}: " not in text]
+            faults += [
+                f"{name} does not describe {each}"
+                for each in arguments
+                if not re.search(f"[ *]{each}: ", text)
+            ]
     assert not faults
 
 

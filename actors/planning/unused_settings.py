@@ -14,13 +14,11 @@ from pydantic import BaseModel
 
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.config.former_defaults import FORMER_DEFAULTS
 from repertory.core.config.presets import preset_holds
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import Concern
 from repertory.core.settings.replay import ReplaySettings
-
-# The configs of runs that earlier releases saved have these, though nobody gave them.
-_FORMER_DEFAULTS = [("policy.log_std", 0), ("policy.epsilon.steps", 20_000)]
 
 
 class _Rule(NamedTuple):
@@ -139,7 +137,7 @@ def _given_keys(section: BaseModel, prefix: str, defaults: Mapping[str, Any]) ->
         elif name in defaults:
             if isinstance(value, BaseModel) and default is not None:
                 default = type(value).model_validate(default)
-            if value != default and (prefix + name, value) not in _FORMER_DEFAULTS:
+            if value != default and (prefix + name, value) not in FORMER_DEFAULTS.items():
                 keys.append(prefix + name)
     return keys
 

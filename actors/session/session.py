@@ -197,7 +197,7 @@ class Session:
         self, source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any]
     ) -> LoadedConfig:
         try:
-            return load_config(source, overrides)
+            return load_config(source, overrides, saved=self.resume)
         except ConfigError as error:
             if self._resumed_directory:
                 require_same_algorithm(self._resumed_directory.config, overrides, error)

@@ -17,6 +17,7 @@ import safetensors
 import safetensors.numpy
 
 from repertory.core import files
+from repertory.core.config.former_defaults import unrecorded_settings
 from repertory.core.data.columns import Columns, prefixed, unprefixed
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.errors import CheckpointError
@@ -141,6 +142,8 @@ def _decode(manifest: dict[str, Any], arrays: Columns) -> Checkpoint:
         policies[name] = PolicyState(**(entry | decoded))
     if "league" in manifest:
         manifest["league"] = League.restored(manifest["league"], unprefixed(_LEAGUE, arrays), list(policies))
+    for key, value in unrecorded_settings(manifest["config"]).items():
+        manifest["config"]["policy"][key] = value
     return Checkpoint(**manifest)
 
 

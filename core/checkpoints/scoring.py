@@ -90,11 +90,23 @@ class Episodes:
         self._agent_mapping = map_agents(self._config_for_agents(), self._env_info)
         self._opponents = self.config.evaluation_opponents if self.against is None else self.against
         if self.seeds is None:
-            first = int(self._seeds.child("episodes").generator().integers(2**30))
-            per_seed = (
-                len(self._agent_mapping.sides_in_training) if self._opponents else 1
-            )  # as a match's are
-            self.seeds = [first + episode // per_seed for episode in range(self.count)]
+            self.seeds = self._default_seeds()
+
+    def _default_seeds(self) -> list[int]:
+        """Returns the seeds that a group with an environment for each episode would begin from.
+
+        Released programs get these for their `seed`, so they must stay as they are.
+        """
+        from repertory.core.envs.factory import EnvFactory
+
+        numbers = range(self.count)
+        if self._opponents:  # The episodes of a match share a seed.
+            first = int(self._seeds.child("acting").generator().integers(2**30))
+            return [first + number // len(self._agent_mapping.sides_in_training) for number in numbers]
+        factory = EnvFactory(self.config.env, "evaluator", self._seeds)
+        if self._env_info.vector:
+            return [factory.first_reset_seed(0) + number for number in numbers]
+        return [factory.first_reset_seed(number) for number in numbers]
 
     def _config_for_agents(self) -> Config:
         """Returns the config, with a policy for each agent if it has none that could serve them all."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from repertory.core.config import nervex, raw_values, yaml_text
 from repertory.core.config.error_messages import located
+from repertory.core.config.former_defaults import unrecorded_settings
 from repertory.core.config.validation import validate
 from repertory.core.config.yaml_text import Origins
 from repertory.core.errors import ConfigError
@@ -63,13 +64,17 @@ def parse_values(key: str, text: str) -> list[Any]:
 
 
 def load_config(
-    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    saved: bool = False,
 ) -> LoadedConfig:
     """Loads and validates a config, translating it first if it is nerveX's.
 
     Args:
         source: The path of a YAML file, the name of a shipped config, or a dict.
         overrides: Values by dotted key, which are laid over the config.
+        saved: Whether a run saved the config, so that a key which it lacks keeps its former default.
 
     Raises:
         ConfigError: If the config cannot be read or is not valid.
@@ -91,6 +96,8 @@ def load_config(
         translation: list[str] = []
         if nervex.recognises(data):
             data, translation = nervex.translate(data, origins)
+        if saved:
+            data = raw_values.merged(data, {"policy": unrecorded_settings(data)})
         raw_values.apply_overrides(data, overrides, origins)
         config = validate(data, origins, home)
     except ConfigError as error:

@@ -96,6 +96,10 @@ class EnvFactory:
         self._seeds_given[index] += 1
         return self.seeds.child(self.first + index, self._seeds_given[index]).integer()
 
+    def first_reset_seed(self, index: int) -> int:
+        """Returns the seed of an environment's first episode. A function's `Context` takes the one before."""
+        return self.seeds.child(self.first + index, 1 if self.factory is None else 2).integer()
+
     def make(self, index: int) -> Any:
         """Makes one environment, with its wrappers and its players.
 

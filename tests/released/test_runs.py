@@ -16,6 +16,7 @@ import pettingzoo
 import pytest
 
 import repertory
+from repertory.actors.run_directory.directory import RunDirectory
 from repertory.core.checkpoints.file_format import FORMAT
 from tests.data import write_runs
 from tests.support.launch import ROOT
@@ -51,6 +52,8 @@ def test_a_run_of_each_released_format_still_loads_and_resumes(version, algorith
     )
     result = repertory.train(run_dir, {"stop.env_steps": 1024}, resume=True, quiet=True)
     assert (result.env_steps, result.updates) == (1024, expected["updates_at_1024"])
+    policy = RunDirectory(run_dir).read_config()["policy"]
+    assert algorithm == "dqn" or (policy["log_std"], policy["normalize_rewards"]) == (0, False)
 
 
 @each_run

@@ -11,7 +11,6 @@ from torch import nn
 import repertory
 from repertory.core.algorithms.context import Batch
 from repertory.core.backends.interface import Backend
-from repertory.core.checkpoints.export import ExportedPolicy
 from repertory.core.preparing import samples
 from repertory.core.seeds import Seeds
 from repertory.parts import DQN, Algorithm, BatchSpec, Field, Objective, TargetUpdate, Transitions
@@ -125,9 +124,7 @@ def test_it_runs_natively_resumes_and_exports_the_act_that_it_plays_with(tmp_pat
     ).run_dir
     assert repertory.train(run, {"stop.updates": 20}, algorithm=TD3, resume=True, quiet=True).updates == 20
     policy = repertory.load_policy(run, algorithm=TD3)
-    ExportedPolicy(policy._member.algorithm, policy._member.network.weights.arrays).save(
-        tmp_path / "policy.pt2"
-    )
+    repertory.export(run, tmp_path / "policy.pt2", algorithm=TD3)
     observations = np.random.default_rng(0).standard_normal((5, 3), np.float32)
     (actions,) = torch.export.load(tmp_path / "policy.pt2").module()(torch.tensor(observations))
     np.testing.assert_allclose(actions, [policy.act(observation) for observation in observations], atol=1e-6)

@@ -166,7 +166,7 @@ class Objectives(parts.Constant):
 @pytest.mark.parametrize(
     ("factory", "cure"),
     [
-        (VecEnv, "VecEnv of Stable-Baselines3 .* Return one environment"),
+        (VecEnv, "vector environment of old Gym. Return one environment"),
         (OldSpace, "old `gym` package; declare it with gymnasium.spaces"),
         (Objectives, r"the reward is \[1.0, 2.0\], not one number. Add up"),
         (dict, "returned a dict, not an environment"),

@@ -146,7 +146,7 @@ def test_a_model_may_give_its_own_log_std():
         config("ppo"), {"env.kwargs.continuous": True}, env=Cliff, model=Gaussian, quiet=True
     )
     weights = weights_in(result.run_dir)
-    assert weights["constants.log_std"] == 0 and 0 < abs(weights["module.spread"] + 3) < 0.1
+    assert weights["constants.log_std"] == -1 and 0 < abs(weights["module.spread"] + 3) < 0.1
 
 
 def test_the_plan_says_where_a_model_breaks_an_assumption(capsys):

@@ -86,6 +86,7 @@ def test_independent_scripted_and_frozen_policies(mode):
 def test_only_a_centralised_critic_learns_what_an_agent_cannot_see(critic, native, error):
     settings = {
         "policy.critic": critic,
+        "policy.normalize_rewards": False,
         "learner.native": native,
         "stop.env_steps": 1024,
         "evaluator.episodes": 0,

@@ -206,7 +206,11 @@ class TestTheCache:
         assert_same_state(*trainers)
 
     def test_a_setting_of_the_loss_has_its_own_entry_and_users_code_has_none(self, monkeypatch):
-        self.programs(), self.programs(entropy=0.1)
+        (
+            self.programs(),
+            self.programs(entropy=0.1),
+            self.programs(value_weight=0.1),
+        )  # A schedule is an input.
         files = set(cache.folder().iterdir())
         loss = PPO.loss
         monkeypatch.setattr(PPO, "loss", lambda *arguments: loss(*arguments), raising=False)
