@@ -8,7 +8,7 @@ COMPILE := $(BIN)/python -m compileall -q repertory actors core native
 KERNELS := $(shell find native -name '*.pyx' -o -name '*.pxd')
 HEADERS := $(shell find native -name '*.h')
 
-.PHONY: train test mutants sanitize lowest newest lint dist package docs bench clean
+.PHONY: train test mutants sanitize lowest newest lint dist package docs bench gpu-check clean
 
 train: .venv/built
 	$(BIN)/python -m actors.launch $(CONFIG)
@@ -55,6 +55,11 @@ bench: .venv/built .venv/tools
 	$(PIP) minatar
 	$(COMPILE)
 	$(BIN)/python -m bench.compare
+
+# It installs nothing, so that it works without a network. PYTHON must have a CUDA build of PyTorch.
+gpu-check:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+	$(PYTHON) -m bench.gpu $(GPUFLAGS)
 
 clean:
 	rm -rf .venv .peers build dist site *.egg-info native/*.so native/*/*.so

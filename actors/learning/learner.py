@@ -267,10 +267,12 @@ class Learner(PlannedActor):
         """
         # A serial run goes a step at a time, so that its actors take turns in one order on any backend.
         together = not self._replicas and self.plan.config.cluster.mode != "serial"
-        self._policy_learners[job.message.policy].trainer.most_steps = allowed if together else 1
+        trainer = self._policy_learners[job.message.policy].trainer
+        trainer.most_steps = allowed if together else 1
         for replica in self._replicas:
             self.port.send(replica, Advance(job.message))
-        return bool(next(job.updates, True))
+        with trainer.computing():
+            return bool(next(job.updates, True))
 
     def _complete(self, job: _Job) -> None:
         """Publishes the weights that a job has made, and gives its slot back to replay."""

@@ -18,7 +18,7 @@ from repertory.core.checkpoints.file_format import Checkpoint, CheckpointFolder,
 from repertory.core.checkpoints.initial_weights import starting_weights
 from repertory.core.config.changes import without_live_values
 from repertory.core.data import columns
-from repertory.core.data.columns import Array, Columns
+from repertory.core.data.columns import Array, Columns, Data
 from repertory.core.errors import CheckpointError
 from repertory.core.models.weights import Weights
 from repertory.core.seeds import Seeds
@@ -127,15 +127,18 @@ class PolicyLearner:
         if self._all_reduce and "priority" in slot:
             # Each learner fills in its own share of the priorities, and they are put together at the end.
             private["priority"] = np.full(message.rows, _UNFILLED, np.float32)
-        batch = context.Batch(slot | private, self.trainer.put(slot | private), message.env_steps)
-        return self._updates(batch, slot, message.batches)
+        host = slot | private
+        return self._updates(host, self.trainer.put_ahead(host), slot, message)
 
-    def _updates(self, batch: context.Batch, slot: Columns, batches: int) -> Iterator[None]:
+    def _updates(
+        self, host: Columns, arrived: Callable[[], Data], slot: Columns, message: Batch
+    ) -> Iterator[None]:
         """Yields after each update, and at the end checks the new priorities and writes them to `slot`."""
-        for _ in self.algorithm.learn(self.trainer, batch._replace(updates=self.trainer.updates)):
+        batch = context.Batch(host, arrived(), message.env_steps, self.trainer.updates)
+        for _ in self.algorithm.learn(self.trainer, batch):
             self._trained_at = batch.env_steps
             yield  # never what a user's `update` yielded, which the learner could take for the end
-        self.batches += batches
+        self.batches += message.batches
         has_priorities = "priority" in slot
         priorities = self.trainer.fetch(batch.data["priority"]) if has_priorities else np.zeros(1, np.float32)
         if self._all_reduce:

@@ -40,7 +40,8 @@ class LearnerReplica(PlannedActor):
         policy_learner = self._policy_learners[self._policy]
         if self._updates is None:
             self._updates = policy_learner.train_on(message.batch)
-        done = next(self._updates, True)
+        with policy_learner.trainer.computing():
+            done = next(self._updates, True)
         if done:
             self._updates = None
             self.has_worked = True

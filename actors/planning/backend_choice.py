@@ -6,7 +6,7 @@ from typing import Literal
 
 from repertory.actors.planning.probe import ProbeResult
 from repertory.core.algorithms.base import Algorithm
-from repertory.core.algorithms.provenance import built_in_twin, is_ours
+from repertory.core.algorithms.provenance import built_in_twin
 from repertory.core.backends.interface import Backend
 from repertory.core.errors import ConfigError
 from repertory.core.settings.config import Config
@@ -108,8 +108,8 @@ class BackendChooser:
             native=self.why_torch(policy) is None,
             device=self._device,
             threads=self._threads(policy, collectors),
-            # A collective cannot be part of a capture that only one learner makes at a time.
-            graphs=self._uses_cuda_graphs(policy) and learner.count == 1,
+            graphs=self._captures_updates(policy),
+            graphs_forced=learner.cuda_graphs is True,
             bf16=learner.bf16,
         )
 
@@ -119,7 +119,8 @@ class BackendChooser:
             native=self._acts_natively(policy) and not self.on_gpu,
             device=self._device,
             threads=self._threads(policy, collectors),
-            graphs=self._uses_cuda_graphs(policy),
+            graphs=self._captures_inference(policy),
+            graphs_forced=self._config.learner.cuda_graphs is True,
             bf16=self._config.learner.bf16,
         )
 
@@ -139,18 +140,24 @@ class BackendChooser:
     def _acts_natively(self, policy: str) -> bool:
         return self.why_acting_torch(policy) is None
 
-    def _uses_cuda_graphs(self, policy: str) -> bool:
-        if not self.on_gpu:
-            return False
-        if self._config.learner.cuda_graphs != "auto":
-            return self._config.learner.cuda_graphs
-        # A capture silently freezes Python values, so users' code is captured only if they ask for it.
-        algorithm = self._algorithms[policy]
+    def _captures_updates(self, policy: str) -> bool:
+        learner, algorithm = self._config.learner, self._algorithms[policy]
+        training = algorithm.wiring.training()
         return (
-            is_ours(type(algorithm))
-            and bool(built_in_twin(algorithm))
-            and algorithm.settings.optimizer in ("adam", "adamw")
+            self.on_gpu
+            and learner.cuda_graphs is not False
+            and learner.count == 1  # A collective cannot be in a capture that one learner makes at a time.
+            # Only these keep their rate in a tensor, where a graph sees it change.
+            and all(training.optimizer_of(group) in ("adam", "adamw") for group in training.spec.trained)
         )
+
+    def _captures_inference(self, policy: str) -> bool:
+        wanted = self._config.learner.cuda_graphs
+        if not self.on_gpu or wanted != "auto":
+            return self.on_gpu and wanted is True
+        # Its batches are padded, so no row may affect another. Tracing shows that of a user's code.
+        traced = self._config.learner.native is not False and not self._programs[policy].acting_obstacle
+        return traced or bool(built_in_twin(self._algorithms[policy]))
 
     def _threads(self, policy: str, collectors: int) -> int:
         """Returns how many threads each learner computes with."""

@@ -3,14 +3,13 @@
 It runs once, at launch. Unless the run is serial, it has a process of its own.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from repertory.actors.planning import trial_episodes
+from repertory.actors.planning import gpus, trial_episodes
 from repertory.actors.planning.plan import prepare_process
 from repertory.core import user_code
 from repertory.core.algorithms import lookup
@@ -34,8 +33,6 @@ from repertory.core.settings.config import Config
 from repertory.core.settings.policy import REVISIONS
 from repertory.core.settings.replay import SAMPLERS
 
-_GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # These are of NVIDIA, WSL and ROCm.
-
 
 @dataclass(frozen=True)
 class ProbeResult:
@@ -47,7 +44,7 @@ class ProbeResult:
         weights: The shapes of each policy's weights. A scripted policy has no entry.
         steps: The fields that are recorded of each step, for the same policies.
         programs: What tracing has found, for the same policies.
-        gpus: How many GPUs PyTorch finds, or 0 if none is wanted.
+        gpus: How many GPUs PyTorch can use, or 0 if none is wanted.
         revisions: Each policy's revision of the default network, for `Config.at_revisions`.
         concerns: What the plan should warn of, or refuse.
         resuming: Whether the run continues from a checkpoint.
@@ -105,9 +102,10 @@ def probe(
     _check_hooks(config)
     _check_league(config, models.agent_mapping)
 
-    gpus = _count_gpus(config.learner.device)
     for name, algorithm in models.algorithms.items():
-        algorithm.wiring.adopt(_trace(config, algorithm, steps[name], gpus))
+        algorithm.wiring.adopt(_trace(config, algorithm, steps[name]))
+    programs = {name: algorithm.wiring.programs for name, algorithm in models.algorithms.items()}
+    gpu_count, gpu_concerns = gpus.find(config, programs)
 
     rng = Seeds(0).generator()
     scripted_policies(config, models.agent_mapping, rng)  # This refuses a script that cannot be used.
@@ -117,14 +115,14 @@ def probe(
         config, models.agent_mapping, models.algorithms, opponents, thoroughly=checking
     )
 
-    concerns = [*env.concerns, *models.concerns, *_model_concerns(config, models.algorithms)]
+    concerns = [*env.concerns, *models.concerns, *_model_concerns(config, models.algorithms), *gpu_concerns]
     return ProbeResult(
         env=env,
         agent_mapping=models.agent_mapping,
         weights=models.weights,
         steps=steps,
-        programs={name: algorithm.wiring.programs for name, algorithm in models.algorithms.items()},
-        gpus=gpus,
+        programs=programs,
+        gpus=gpu_count,
         revisions=models.revisions,
         concerns=tuple(dict.fromkeys(concerns)),  # Each is kept once.
         resuming=resuming,
@@ -179,13 +177,12 @@ def _step_fields(algorithm: Algorithm) -> Fields:
     return step
 
 
-def _trace(config: Config, algorithm: Algorithm, step: Fields, gpus: int) -> Programs:
+def _trace(config: Config, algorithm: Algorithm, step: Fields) -> Programs:
     """Traces as much of a policy's algorithm as the run could use."""
     learner = config.learner
     if learner.native is False:
         return prepare.for_choosing(algorithm)
-    on_gpu = gpus and (learner.native is not True or learner.device != "auto")
-    if (on_gpu and not algorithm.wants.writer) or learner.bf16:
+    if (learner.device.startswith("cuda") and not algorithm.wants.writer) or learner.bf16:
         return prepare.for_acting(algorithm)
     return prepare.for_training(algorithm, step)
 
@@ -235,19 +232,3 @@ def _model_concerns(config: Config, algorithms: Mapping[str, Algorithm]) -> Iter
             from repertory.core.models import inspection
 
             yield from inspection.concerns(algorithm.model, algorithm.compares_probabilities)
-
-
-def _count_gpus(device: str) -> int:
-    """Returns how many GPUs PyTorch finds for this `learner.device`.
-
-    A machine that plainly has none is spared the seconds that importing PyTorch takes.
-    """
-    if device == "cpu":
-        return 0
-    if device == "auto":
-        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-        if hidden or not any(map(os.path.exists, _GPU_DEVICES)):
-            return 0
-    import torch
-
-    return torch.cuda.device_count()

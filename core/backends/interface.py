@@ -1,6 +1,7 @@
 """What algorithms and actors ask of a backend: a network that acts, and a trainer that learns."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -24,9 +25,10 @@ class Backend:
         native: Whether it runs on the native kernels, rather than in PyTorch.
         device: The PyTorch device.
         threads: The number of CPU threads. `None` leaves PyTorch's setting alone.
-        graphs: Whether to capture the computation as CUDA graphs.
+        graphs: Whether to capture the computation as CUDA graphs, where those do the same.
         bf16: Whether to run forward passes in bfloat16.
         timed: Whether to measure the time of each native instruction, for a profile.
+        graphs_forced: Whether to capture it where they may not, too.
     """
 
     native: bool
@@ -35,6 +37,7 @@ class Backend:
     graphs: bool = False
     bf16: bool = False
     timed: bool = False
+    graphs_forced: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,7 @@ class Network(Protocol):
     native: bool
 
     def pin(self, memory: Array) -> None:
-        """Prepares for observations to come from this memory, which must last as long as the process."""
+        """Prepares for observations to come from this memory."""
 
     def refresh(self) -> None:
         """Takes up a change to `weights`."""
@@ -280,7 +283,13 @@ class Trainer(Protocol):
     # What the runtime calls.
 
     def pin(self, memory: Array) -> None:
-        """Prepares for batches to come from this memory, which must last as long as the process."""
+        """Prepares for batches to come from this memory."""
+
+    def put_ahead(self, columns: Mapping[str, Array]) -> Callable[[], Data]:
+        """Starts a `put` that the steps under way do not wait for. Returns a function for its result."""
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Returns the context in which an algorithm's update must run."""
 
     def metrics(self) -> dict[str, float]:
         """Returns the mean of each of the loss's scalars, and of `grad_norm`, since the last call."""

@@ -3,17 +3,21 @@
 Nothing is read back from the device inside an update, so that a GPU is never left waiting for Python.
 """
 
+import contextlib
 import copy
 import functools
+import logging
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from repertory.core.backends.all_reduce import AllReduce, share
 from repertory.core.backends.base import BaseTrainer
-from repertory.core.backends.device import Device, Graphed, Tensors
+from repertory.core.backends.device import Device, Tensors
+from repertory.core.backends.graphs import Graphed
 from repertory.core.backends.interface import Acting, Backend, Rates, Training
 from repertory.core.backends.optimizers import TorchOptimizer
 from repertory.core.data.columns import Array, Columns, Data, prefixed, unprefixed
@@ -21,6 +25,8 @@ from repertory.core.models import running_moments
 from repertory.core.models.modules import Model
 from repertory.core.models.weights import Weights
 from repertory.core.seeds import Seeds
+
+log = logging.getLogger(__name__)
 
 
 def _unflatten_into(flat: Tensor, tensors: Sequence[Tensor]) -> None:
@@ -33,24 +39,43 @@ def _unflatten_into(flat: Tensor, tensors: Sequence[Tensor]) -> None:
 
 
 class _Mirror:
-    """A copy of a module's state dict as `Weights` in CPU memory."""
+    """A copy of a module's state dict as `Weights` in CPU memory, which crosses to a GPU in one piece."""
 
-    def __init__(self, model: Model) -> None:
-        self.weights = Weights(model.fields())
+    def __init__(self, model: Model, device: Device) -> None:
         self._model = model
-        self._tensors = {name: torch.from_numpy(array) for name, array in self.weights.arrays.items()}
+        self._staged: Tensor | None = None  # the same bytes on the GPU
+        if not device.cuda:
+            self.weights = Weights(model.fields())
+            self._tensors = [torch.from_numpy(array) for array in self.weights.arrays.values()]
+            return
+        self.weights = weights = Weights(
+            model.fields(), lambda size: torch.zeros(size, dtype=torch.uint8, pin_memory=True).numpy()
+        )
+        self._staged = staged = torch.from_numpy(weights.bytes).to(device.where)
+        self._tensors = [
+            staged[start : start + field.nbytes].view(getattr(torch, field.dtype)).view(field.shape)
+            for start, field in zip(weights.starts.values(), weights.fields.values(), strict=True)
+        ]
 
     def upload(self) -> None:
         """Copies `weights` to the module."""
-        for name, tensor in self._model.state_dict().items():
-            tensor.copy_(self._tensors[name])
+        if self._staged is not None:
+            self._staged.copy_(torch.from_numpy(self.weights.bytes))
+        if self._tensors:
+            torch._foreach_copy_(self._state(), self._tensors)
 
     def download(self) -> Weights:
         """Copies the module to `weights`, and returns those."""
-        # The state dict is looked up each time, since a module may rebind its buffers.
-        for name, tensor in self._model.state_dict().items():
-            self._tensors[name].copy_(tensor)
+        if self._tensors:
+            torch._foreach_copy_(self._tensors, self._state())
+        if self._staged is not None:
+            torch.from_numpy(self.weights.bytes).copy_(self._staged)
         return self.weights
+
+    def _state(self) -> list[Tensor]:
+        """Returns the module's tensors, looked up anew since it may rebind its buffers."""
+        state = self._model.state_dict()
+        return [state[name] for name in self.weights.fields]
 
 
 class TorchNetwork:
@@ -59,14 +84,14 @@ class TorchNetwork:
     native = False
 
     def __init__(self, acting: Acting, backend: Backend) -> None:
-        self._functions = acting.functions
-        self._device = Device(backend)
-        self._graphs = backend.graphs
-        with self._device.computing():
-            self._model = Model(acting.spec, Seeds(0)).to(self._device.where).eval().requires_grad_(False)
-            self._mirror = _Mirror(self._model)
+        self._acting = acting
+        self._backend = backend
+        self._device = device = Device(backend, serving=True)
+        with device.computing():
+            self._model = Model(acting.spec, Seeds(0)).to(device.where).eval().requires_grad_(False)
+            self._mirror = _Mirror(self._model, device)
             self.weights = self._mirror.download()
-        self._runs: dict[Hashable, Callable[[Tensors], Tensors]] = {}
+        self._graphed: dict[Hashable, Graphed[Tensors]] = {}
 
     def pin(self, memory: Array) -> None:
         self._device.pin(memory)
@@ -77,21 +102,41 @@ class TorchNetwork:
 
     def _compute(self, function: Hashable, columns: Tensors) -> Tensors:
         with self._device.precision():
-            return self._functions[function].compute(self._model, columns)
+            return self._acting.functions[function].compute(self._model, columns)
+
+    def _compute_in_graph(self, function: Hashable, inputs: Mapping[str, Array]) -> Tensors:
+        if function not in self._graphed:
+            self._graphed[function] = Graphed(
+                "inference",
+                functools.partial(self._compute, function),
+                self._device,
+                roots=[self._acting.owner, self._model],
+                forced=self._backend.graphs_forced,
+                notify=log.warning,
+                pad=True,
+            )
+        outputs = self._graphed[function]({name: torch.from_numpy(array) for name, array in inputs.items()})
+        rows = len(next(iter(inputs.values())))
+        return {name: output[:rows] for name, output in outputs.items()}
 
     def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
-        if function not in self._runs:
-            compute = functools.partial(self._compute, function)
-            self._runs[function] = (
-                Graphed(compute, self._device.capture, pad=True) if self._graphs else compute
-            )
         with torch.inference_mode(), self._device.computing():
-            outputs = self._runs[function](self._device.put(inputs))
-            fields = self._functions[function].outputs
+            if self._backend.graphs:
+                outputs = self._compute_in_graph(function, inputs)
+            else:
+                outputs = self._compute(function, self._device.put(inputs))
             return {
                 name: outputs[name].cpu().numpy().astype(field.dtype, order="C")
-                for name, field in fields.items()
+                for name, field in self._acting.functions[function].outputs.items()
             }
+
+
+class _Outcome(NamedTuple):
+    """What a gradient step gives: the loss's scalars in the order of their names, and any priorities."""
+
+    names: tuple[str, ...]
+    metrics: Tensor
+    priority: Tensor | None
 
 
 class _MetricSums:
@@ -126,17 +171,17 @@ class TorchTrainer(BaseTrainer):
         super().__init__(training, seeds, all_reduce)
         self._spec = spec = training.spec
         self._settings = training.settings
-        self._graphs = backend.graphs
+        self._backend = backend
         self._device = device = Device(backend)
 
         with device.computing():
             self._model = model = Model(spec, seeds).to(device.where)
-            self._mirrors = {"weights/": _Mirror(model)}  # by their prefix in a saved state
+            self._mirrors = {"weights/": _Mirror(model, device)}  # by their prefix in a saved state
             if training.target:
                 with torch.no_grad():  # Otherwise a scripted module's copies would depend on their originals.
                     copied = copy.deepcopy(model).eval().requires_grad_(False)
                 vars(model)["target"] = copied  # A plain assignment would make it a submodule.
-                self._mirrors["target/"] = _Mirror(model.target)
+                self._mirrors["target/"] = _Mirror(model.target, device)
         self._scalars: Tensors = {}  # They are tensors, so that a captured graph sees them change.
 
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -150,9 +195,8 @@ class TorchTrainer(BaseTrainer):
                 if parameters
             }
 
-        # Each set of parameter groups that train together has its own step function, and its own metrics.
-        self._step_functions: dict[tuple[str, ...], Callable[[Tensors], Tensors]] = {}
-        self._metric_names: dict[tuple[str, ...], list[str]] = {}
+        # Each set of parameter groups that train together has its own step function.
+        self._step_functions: dict[tuple[str, ...], Callable[[Tensors], _Outcome]] = {}
         self._metric_sums = _MetricSums()
         self._kept_buffers: list[Tensor] = []  # as the last call of `gradient` left them
         self._share_weight = 1.0  # the weight of this learner's share of the batch
@@ -162,16 +206,23 @@ class TorchTrainer(BaseTrainer):
     def pin(self, memory: Array) -> None:
         self._device.pin(memory)
 
+    def computing(self) -> contextlib.AbstractContextManager[Any]:
+        return self._device.computing()
+
     def put(self, columns: Mapping[str, Array]) -> Data:
-        return self._device.put(columns)
+        with self._device.computing():
+            return self._device.put(columns)
+
+    def put_ahead(self, columns: Mapping[str, Array]) -> Callable[[], Data]:
+        return self._device.put_ahead(columns)
 
     def fetch(self, column: Tensor) -> Array:
         with self._device.computing():
             return column.cpu().numpy()
 
     def take(self, data: Data, rows: Array) -> Data:
-        index = self._device.put({"rows": rows})["rows"]
         with self._device.computing():
+            index = self._device.put({"rows": rows})["rows"]
             return {name: column.index_select(0, index) for name, column in data.items()}
 
     def predict(self, data: Data, heads: Sequence[str]) -> Columns:
@@ -202,10 +253,10 @@ class TorchTrainer(BaseTrainer):
             if groups not in self._step_functions:
                 self._step_functions[groups] = self._make_step_function(groups)
             batch = {name: column[rows] for name, column in data.items()}
-            outputs = self._step_functions[groups](batch)
-            if "priority" in outputs:
-                batch["priority"].copy_(outputs["priority"])
-            self._metric_sums.add(self._metric_names[groups], outputs["metrics"])
+            outcome = self._step_functions[groups](batch)
+            if outcome.priority is not None:
+                batch["priority"].copy_(outcome.priority)
+            self._metric_sums.add(outcome.names, outcome.metrics)
 
     def _set_scalars(self, scalars: Mapping[str, float]) -> None:
         for name, value in scalars.items():
@@ -221,26 +272,43 @@ class TorchTrainer(BaseTrainer):
         self._count(tuple(rates), 1)
         return tuple(rates)
 
-    def _make_step_function(self, groups: tuple[str, ...]) -> Callable[[Tensors], Tensors]:
+    def _make_step_function(self, groups: tuple[str, ...]) -> Callable[[Tensors], _Outcome]:
         function = functools.partial(self._step_on_device, groups)
-        return Graphed(function, self._device.capture, pad=False) if self._graphs else function
+        if not self._backend.graphs:
+            return function
+        optimizers = [each.optimizer.param_groups for each in self._optimizers.values()]
+        return Graphed(
+            "the update",
+            function,
+            self._device,
+            roots=[
+                self._training.owner,
+                self._model,
+                vars(self._model).get("target"),
+                self._scalars,
+                optimizers,
+            ],
+            forced=self._backend.graphs_forced,
+            notify=lambda text: self.notify(text),
+        )
 
-    def _step_on_device(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
-        """Does the part of a step that a graph can capture. Returns its `metrics` and any `priority`."""
+    def _step_on_device(self, groups: tuple[str, ...], columns: Tensors) -> _Outcome:
+        """Does the part of a step that a graph can capture."""
         results = self._backward(groups, columns)
         results["grad_norm"] = self._descend(groups)
-        outputs = {}
-        if "priority" in results:
-            outputs["priority"] = results.pop("priority").detach()
-        self._metric_names[groups] = list(results)
+        if self._backend.graphs:
+            self._drop_gradients()  # A graph's lie in memory that the next one overwrites.
+        priority = results.pop("priority").detach() if "priority" in results else None
         with torch.no_grad():
-            outputs["metrics"] = torch.stack(list(results.values()))
-        return outputs
+            return _Outcome(tuple(results), torch.stack(list(results.values())), priority)
+
+    def _drop_gradients(self) -> None:
+        for parameter in self._parameters.values():
+            parameter.grad = None
 
     def _backward(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
         """Runs the loss and leaves its gradient, summed over all learners, in the parameters."""
-        for parameter in self._parameters.values():
-            parameter.grad = None
+        self._drop_gradients()
         with self._device.precision():
             results = self._run_loss(self._model, columns, self._scalars, groups)
         if self._all_reduce:
@@ -330,9 +398,11 @@ class TorchTrainer(BaseTrainer):
 
     def weights(self) -> Weights:
         with self._device.computing(), torch.no_grad():
-            if not torch.nn.utils.get_total_norm(list(self._parameters.values())).isfinite():
+            finite = torch.nn.utils.get_total_norm(list(self._parameters.values())).isfinite()
+            weights = self._mirrors["weights/"].download()
+            if not finite:
                 raise FloatingPointError(f"the weights hold NaN or infinity after update {self.updates}")
-            return self._mirrors["weights/"].download()
+            return weights
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
         model_mirror = self._mirrors["weights/"]
@@ -349,9 +419,9 @@ class TorchTrainer(BaseTrainer):
 
     def _state(self) -> Columns:
         state: Columns = {}
-        if not self._device.cuda:
-            state["random/torch"] = torch.get_rng_state().numpy()
         with self._device.computing():
+            for name, generator in self._device.generators().items():
+                state[name] = generator.get_state().numpy()
             for prefix, mirror in self._mirrors.items():
                 state |= prefixed(prefix, mirror.download().copy())
             for optimizer in self._optimizers.values():
@@ -361,8 +431,10 @@ class TorchTrainer(BaseTrainer):
     def _load_state(self, state: Mapping[str, Array]) -> None:
         for prefix, mirror in self._mirrors.items():
             self._upload(mirror, unprefixed(prefix, state))
-        if "random/torch" in state:
-            torch.set_rng_state(torch.tensor(state["random/torch"]))
         with self._device.computing():
+            for name, generator in self._device.generators().items():
+                if name in state:
+                    generator.set_state(torch.tensor(state[name]))
+            self._step_functions.clear()  # A graph would go on with the optimizer's old tensors.
             for group, optimizer in self._optimizers.items():
                 optimizer.load_state(state, self._group_steps[group])

@@ -37,8 +37,8 @@ def make_trainer(training: Training, backend: Backend, seeds: Seeds, all_reduce:
 def default_torch_state() -> Iterator[None]:
     """Gives PyTorch its usual settings for a while, whatever the calling program has changed.
 
-    Gradients are on, and float32 is the default dtype. Afterwards those, and the number of threads, are as
-    they were before. It never imports PyTorch.
+    Gradients are on, and float32 is the default dtype. Afterwards those, the number of threads and the
+    current GPU are as they were before. It never imports PyTorch.
     """
     torch = sys.modules.get("torch")
     threads_before = torch.get_num_threads() if torch else None
@@ -49,6 +49,8 @@ def default_torch_state() -> Iterator[None]:
                 stack.enter_context(torch.enable_grad())
                 stack.callback(torch.set_default_dtype, torch.get_default_dtype())
                 torch.set_default_dtype(torch.float32)
+                if torch.cuda.is_initialized():
+                    stack.callback(torch.cuda.set_device, torch.cuda.current_device())
             yield
     finally:
         # Only `device` changes the threads, and PyTorch may have been imported in the meantime.

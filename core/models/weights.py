@@ -1,6 +1,6 @@
 """A model's weights as named views of one buffer, so that they are published with one copy."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from repertory.core.errors import CheckpointError
 class Weights:
     """Arrays with the given fields, which start as zeros.
 
+    Args:
+        zeros: Makes the buffer, given its size in bytes.
+
     Attributes:
         fields: The dtype and shape of each.
         starts: The byte at which each starts.
@@ -18,11 +21,11 @@ class Weights:
         arrays: A view of it for each field, under the names of the model's state dict.
     """
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, zeros: Callable[[int], Array] = aligned_zeros) -> None:
         starts, size = _layout(fields)
         self.fields = fields
         self.starts = dict(zip(fields, starts, strict=True))
-        self.bytes = aligned_zeros(size)
+        self.bytes = zeros(size)
         self.arrays: Columns = {
             name: self.bytes[start : start + field.nbytes].view(field.dtype).reshape(field.shape)
             for (name, field), start in zip(fields.items(), starts, strict=True)

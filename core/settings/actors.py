@@ -89,8 +89,8 @@ class LearnerSettings(Section):
     """The `learner` section says where and how the updates are computed."""
 
     device: str = "auto"
-    """The learner trains on this device: `cpu`, `cuda` or `cuda:N`. `auto` is `cuda` if PyTorch finds a
-    GPU and `learner.native` is not `true`."""
+    """The learner trains on this device: `cpu`, `cuda` or `cuda:N`. `auto` is `cuda` if PyTorch can use a
+    GPU, unless `learner.native` is `true` or the network is so small that the native kernels are faster."""
     count: Annotated[Count, Field(le=64)] = 1
     """This many learners share each batch. If there are GPUs, each learner takes one."""
     native: Flag | Auto = "auto"
@@ -109,8 +109,8 @@ class LearnerSettings(Section):
     """With inference in the learner, a batch of observations waits up to this many seconds for a slow
     collector."""
     cuda_graphs: Flag | Auto = "auto"
-    """This says whether work on a GPU is captured in CUDA graphs. `auto` captures the built-in models and
-    algorithms, and `true` captures yours too. A capture silently freezes Python values and branches."""
+    """This says whether work on a GPU is captured in CUDA graphs. `auto` captures it wherever a graph is
+    known to do the same. `true` captures more, and may silently freeze Python values of your code."""
     bf16: Flag = False
     """If true, the network runs under bfloat16 autocast, in PyTorch."""
     hooks: list[Hook] = Field(default_factory=list)

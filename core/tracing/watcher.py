@@ -76,7 +76,7 @@ class Watcher:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Watches the code that runs in the block, on this thread."""
-        with _profiled_by(None), _without_garbage_collection():
+        with _profiled_by(None), without_garbage_collection():
             if self._roots is None:
                 yield
                 return
@@ -189,7 +189,7 @@ def _profiled_by(function: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """Keeps other objects' finalizers out of the block, where they would seem to be part of the call."""
     enabled = gc.isenabled()
     gc.disable()

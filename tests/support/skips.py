@@ -1,4 +1,7 @@
-"""A pytest plugin. With `--forbid-skips`, whatever is skipped fails, unless it is for want of a GPU."""
+"""A pytest plugin. With `--forbid-skips`, whatever is skipped fails, unless it is for want of a GPU.
+
+A test that is marked `gpu` is skipped without one.
+"""
 
 import pytest
 
@@ -7,6 +10,18 @@ NO_GPU = "needs a CUDA GPU"
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail on any skip but a GPU's")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", f"gpu: {NO_GPU}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip(NO_GPU)
 
 
 def _judged(report, config):

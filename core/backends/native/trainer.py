@@ -1,9 +1,10 @@
 """Trains on the native kernels: a traced gradient and the optimizer's step, many steps to a call."""
 
 import collections
+import contextlib
 import functools
 import sys
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,6 +100,12 @@ class NativeTrainer(BaseTrainer):
 
     def pin(self, memory: Array) -> None:
         """Does nothing, since there is no device to copy to."""
+
+    def computing(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def put_ahead(self, columns: Mapping[str, Array]) -> Callable[[], Data]:
+        return lambda: self.put(columns)
 
     def put(self, columns: Mapping[str, Array]) -> Data:
         if self._training.tensors:

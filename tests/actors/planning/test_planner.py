@@ -1,8 +1,10 @@
 """What `auto` decides, on machines that the tests only imagine."""
 
 import dataclasses
+import os
 
 import pytest
+import torch
 
 from repertory.actors.monitoring.bottleneck import Load
 from repertory.actors.planning.plan_text import describe
@@ -42,15 +44,61 @@ def test_the_plan_says_why_pytorch_is_used(settings, kwargs, reason):
     assert chosen.inference == "learner" and f"({reason})" in describe(chosen)
 
 
-def test_a_gpu_is_used_when_there_is_one_and_only_our_code_is_captured():
+def test_a_gpu_is_used_when_there_is_one_and_what_can_be_is_captured():
     ours = plan({"collector.inference": "learner"}, gpus=1)
     assert (ours.groups, ours.envs) == (2, 8)
     (policy,) = ours.policies
     assert (policy.training.device, policy.serving.device, policy.acting.device) == ("cuda", "cuda", "cpu")
     assert policy.training.graphs and policy.acting.native
     custom = {"policy.model.encoder": "tests.support.models:CueEncoder"}
-    assert not plan(custom, gpus=1, env="Cue").policies[0].training.graphs
-    assert plan(custom | {"learner.cuda_graphs": True}, gpus=1, env="Cue").policies[0].serving.graphs
+    for settings, updates, inference, forced in [
+        ({}, True, True, False),
+        ({"learner.native": False}, True, False, False),  # Nothing has shown that its rows can be padded.
+        ({"learner.native": False, "learner.cuda_graphs": True}, True, True, True),
+        ({"learner.cuda_graphs": False}, False, False, False),
+        ({"policy.optimizer": "sgd", "learner.cuda_graphs": True}, False, True, True),
+    ]:
+        (policy,) = plan(custom | settings, gpus=1, env="Cue").policies
+        assert (policy.training.graphs, policy.serving.graphs) == (updates, inference)
+        assert policy.training.graphs_forced == policy.serving.graphs_forced == forced
+
+
+@pytest.fixture
+def listed_gpu(monkeypatch):
+    """The machine lists a GPU. Using it raises whatever is put in the list that this returns."""
+    errors, ones = [], torch.ones
+
+    def ones_anywhere(*args, device=None, **kwargs):
+        if str(device).startswith("cuda") and errors:
+            raise errors[0]
+        return ones(*args, **kwargs)
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("repertory.actors.planning.gpus._DEVICE_FILES", (os.devnull,))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", ones_anywhere)
+    return errors
+
+
+def probed(settings, **kwargs):
+    return probe(load_config({"env": {"factory": "tests.support.envs:Spaced", "kwargs": kwargs}, "policy": {"algorithm": "dqn"}}, settings).config)  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("settings", "observation", "gpus"),
+    [({}, "box", 0), ({}, "image", 1), ({"learner.native": True}, "image", 0), ({"learner.native": False}, "box", 1),
+     ({"learner.device": "cuda"}, "box", 1), ({"learner.cuda_graphs": True}, "box", 1)],
+)  # fmt: skip
+def test_auto_leaves_a_small_network_on_the_cpu(listed_gpu, settings, observation, gpus):
+    assert probed(settings, observation=observation).gpus == gpus
+
+
+def test_a_gpu_that_does_not_work_is_passed_over_with_a_warning_unless_it_was_asked_for(listed_gpu):
+    listed_gpu.append(RuntimeError("The NVIDIA driver on your system is too old\nand more"))
+    found = probed({"learner.native": False})
+    assert found.gpus == 0 and "is too old), so the learner runs on the CPU" in str(found.concerns[-1])
+    with pytest.raises(ConfigError, match="learner.device is cuda, but .* driver on your system is too old"):
+        probed({"learner.device": "cuda"})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the backends must agree on beyond `test_textbook.py`: metrics, encodings, saved state and the GPU."""
+"""What the backends must agree on beyond `test_textbook.py`: metrics, encodings, and saved state."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import torch
 
 from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.context import Batch
-from repertory.core.backends.device import Device, Graphed
 from repertory.core.backends.interface import Backend
 from repertory.core.backends.native.flat_model import weight_fields
 from repertory.core.backends.select import make_network
@@ -16,43 +15,12 @@ from repertory.core.errors import ConfigError
 from repertory.core.models import running_moments
 from repertory.core.models.modules import Model
 from repertory.core.seeds import Seeds
+from tests.support.backend_cases import CASES, DQN_, PPO_
 from tests.support.envs import SPACES, Cue
-from tests.support.skips import NO_GPU
 from tests.support.training import assert_same_state, assert_same_training, make, observations, update
 
 NATIVE, TORCH = Backend(native=True), Backend(native=False)
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason=NO_GPU)
-
-ODD = {"model": {"hidden": [19, 33]}, "batch_size": 13, "lr": 0.003}
-DQN_ = {"algorithm": "dqn", "target_every": 4, **ODD}
-PPO_ = {"algorithm": "ppo", "rollout_steps": 39, "epochs": 3, "entropy": 0.05, **ODD}
-SAC_ = {"algorithm": "sac", "tau": 0.3, "random_steps": 0, **ODD}
-CASES = {
-    "ppo masked": (PPO_ | {"normalize_observations": True, "normalize_rewards": True}, "masked", "discrete"),
-    "sac": (SAC_ | {"policy_delay": 2, "actor_lr": 0.001, "temperature_lr": 0.01}, "box", "bounded"),
-    "sac single": (
-        SAC_ | {"critics": 1, "tune_temperature": False, "normalize_observations": True},
-        "nested",
-        "box",
-    ),
-    "dqn": (DQN_, "box", "discrete"),
-    "dqn dueling": (
-        DQN_ | {"dueling": True, "weight_decay": 0.1, "max_grad_norm": 0.1},
-        "nested",
-        "discrete",
-    ),
-    "dqn single": (DQN_ | {"double": False, "model": {"hidden": []}}, "multi_discrete", "discrete"),
-    "ppo": (PPO_ | {"batch_size": 16, "clip": {"start": 0.1, "end": 0.01, "steps": 3}}, "tuple", "discrete"),
-    "ppo continuous": (PPO_ | {"value_clip": 0.01, "weight_decay": 0.01}, "bytes", "bounded"),
-}
-# On a CPU, the textbook's cases cover these.
-ON_GPU = CASES | {
-    "dqn masked": (DQN_ | {"normalize_observations": True}, "masked", "discrete"),
-    "dqn branched": (DQN_ | {"dueling": True, "huber": 2.5}, "box", "multi_discrete"),
-    "ppo hybrid": (PPO_, "box", "hybrid"),
-    "appo": (PPO_ | {"algorithm": "appo"}, "box", "multi_discrete"),
-    "impala": ({"algorithm": "impala", **ODD, "batch_size": 39}, "box", "bounded"),
-}
+gpu = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -227,59 +195,3 @@ def test_bf16_stays_near_float32(device):
             update(algorithm, algorithm.trainer(Backend(False, device, bf16=bf16), Seeds(0)), 0)
         )
     assert 0 < np.abs(priorities[0] - priorities[1]).max() < 0.02
-
-
-@pytest.fixture
-def captures(monkeypatch):
-    """Stands in for CUDA: capturing runs nothing, and each replay overwrites the same outputs."""
-    made = []
-
-    def capture(_, call):
-        outputs = {}
-        made.append(call)
-
-        def replay():
-            for name, value in call().items():
-                outputs.setdefault(name, torch.empty_like(value)).copy_(value)
-            return outputs
-
-        return replay
-
-    monkeypatch.setattr(Device, "capture", capture)
-    return made
-
-
-@pytest.mark.parametrize(("case", "graphs"), [("dqn", 1), ("ppo", 2), ("sac", 2)])
-def test_updates_through_graphs_equal_eager_ones(captures, case, graphs):
-    assert_same_training(make(*CASES[case]), Backend(False, graphs=True), TORCH, atol=1e-7)
-    assert len(captures) == graphs
-
-
-def test_inference_pads_to_few_graphs(captures):
-    graphed = Graphed(lambda inputs: {"y": 2 * inputs["x"]}, Device(TORCH).capture, pad=True)
-    for rows in [1, 3, 4, 5, 8, 7] * 5:
-        x = torch.rand(rows, 2)
-        assert torch.equal(graphed({"x": x})["y"], 2 * x)
-    assert len(captures) == 3
-
-
-@gpu
-@pytest.mark.parametrize("case", ON_GPU)
-@pytest.mark.parametrize("graphs", [False, True])
-def test_a_gpu_trains_as_the_cpu_does(case, graphs):
-    assert_same_training(make(*ON_GPU[case]), Backend(False, "cuda", graphs=graphs), TORCH, atol=2e-4)
-
-
-@gpu
-def test_captured_inference_follows_new_weights():
-    algorithm = make(DQN_)
-    networks = [
-        make_network(algorithm.wiring.acting(), backend)
-        for backend in (Backend(False, "cuda", graphs=True), TORCH)
-    ]
-    for seed, rows in enumerate([3, 4, 9] * 5):
-        for network in networks:
-            network.weights.assign(algorithm.trainer(NATIVE, Seeds(seed)).weights().arrays)
-            network.refresh()
-        batch = observations(algorithm.spaces.observation, rows, seed)
-        np.testing.assert_allclose(*(network(Way("outputs"), batch)["q"] for network in networks), atol=1e-4)
