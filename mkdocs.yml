@@ -17,6 +17,7 @@ nav:
       - guide/extending.md
       - guide/own-algorithm.md
       - guide/native.md
+      - guide/gpu.md
       - guide/python.md
       - guide/steering.md
       - guide/watching.md

@@ -121,6 +121,8 @@ class TorchOptimizer:
             raise ConfigError(
                 f"{_KEY} must return a torch.optim.Optimizer, not a {type(self.optimizer).__name__}", _KEY
             )
+        if self._device.type == "cuda":  # The calls before a capture are eager on purpose.
+            vars(self.optimizer)["_warned_capturable_if_run_uncaptured"] = True
         self._first_groups = [dict(group) for group in self.optimizer.param_groups]
         # A rate that the user's function chose keeps its ratio to `policy.lr`.
         self._factors = [float(group["lr"]) / first_rate for group in self._first_groups]
