@@ -81,7 +81,7 @@ class Graphed(Generic[Result]):
         key = (size, *((name, tensor.dtype, tensor.shape[1:]) for name, tensor in inputs.items()))
         if key not in self._graphs:
             if len(self._graphs) == _MOST_SHAPES:
-                return self._function(self._copied(inputs, rows))
+                return self._eagerly(self._copied(inputs, rows))
             self._graphs[key] = _Graph()
         graph = self._graphs[key]
         if graph.watcher and first_broken(graph.guards):
@@ -103,12 +103,17 @@ class Graphed(Generic[Result]):
             for name, tensor in copies.items()
         }
 
+    def _eagerly(self, inputs: Tensors) -> Result:
+        # A kept activation ties later backward passes to this stream, so it must be the one that captures.
+        with self._device.as_in_a_capture():
+            return self._function(inputs)
+
     def _warm_up(self, key: Hashable, inputs: Tensors) -> Result:
         """Makes a call eagerly. The last two before a capture are watched, and must do the same."""
         graph = self._graphs[key]
         graph.calls_left -= 1
         if graph.calls_left > 1:
-            return self._function(inputs)
+            return self._eagerly(inputs)
         watcher = Watcher(self._roots, rehearsing=False)
         operations = _Operations(self._device.where.type, watcher.refuse)
         with self._device.as_in_a_capture(), operations, watcher.watching():
@@ -158,6 +163,7 @@ class _Operations(TorchDispatchMode):
         self.made: list[str] = []
         self._device_type = device_type
         self._refuse = refuse
+        self._numbers: dict[int, Tensor] = {}  # made on the CPU from Python's, as `x[0] = 1` does, by id
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -171,8 +177,14 @@ class _Operations(TorchDispatchMode):
             leaves = tree_leaves((args, kwargs))
             tensors = [leaf for leaf in leaves + tree_leaves(result) if isinstance(leaf, Tensor)]
             self.made.append(repr([function, *(leaf for leaf in leaves if not isinstance(leaf, Tensor))]))
-            elsewhere = any(each.device.type != self._device_type and each.numel() for each in tensors)
-            if torch.Tag.data_dependent_output in function.tags:
+            elsewhere = [each for each in tensors if each.device.type != self._device_type and each.numel()]
+            if function._opname == "lift_fresh" and elsewhere and not result.ndim:
+                self._numbers[id(result)] = result
+                self.made.append(repr(result))
+                return result
+            if len(elsewhere) < len(tensors):
+                elsewhere = [each for each in elsewhere if id(each) not in self._numbers]
+            if torch.Tag.data_dependent_output in function.tags or function._opname == "is_nonzero":
                 self._refuse(f"reading a tensor's value, at {origins.running_line(sys._getframe(1))}")
             # Outside a capture, attention keeps the seed of its dropout on the CPU.
             elif elsewhere and "attention" not in function._opname:

@@ -27,5 +27,14 @@ class CueEncoder(nn.Embedding):
         return super().forward(observation["cue"] + 1)
 
 
+class NoisyCueEncoder(nn.Embedding):
+    def __init__(self, observation_space):
+        super().__init__(3, 8)
+
+    def forward(self, observation):
+        features = super().forward(observation["cue"] + 1)
+        return features + 0.01 * torch.randn_like(features) if self.training else features
+
+
 def wrong_width(observation_space, outputs):
     return nn.Linear(observation_space.shape[0], 7)

@@ -26,18 +26,21 @@ def test_memory_is_learned(train, algorithm, cell):
     assert train("Recall", settings, algorithm, "processes").status == "solved"
 
 
-def test_serial_runs_in_one_process_learn_the_same(train, caplog):
+def test_serial_runs_in_one_process_learn_the_same(train, caplog, capfd):
     settings = (
         QUICK["ppo"]
         | ON_GPU
-        | {"stop.env_steps": 2048, "policy.model.encoder": "tests.support.models:CueEncoder"}
+        | {"stop.env_steps": 2048, "policy.model.encoder": "tests.support.models:NoisyCueEncoder"}
     )
     weights = [
         repertory.load_policy(train("Cue", settings, "ppo").run_dir).module.state_dict() for _ in range(3)
     ]
     for name, first in weights[0].items():
         assert all(first.allclose(other[name], atol=1e-5) for other in weights[1:]), name
-    assert "could not pin" not in caplog.text and "CUDA graphs" not in caplog.text
+    assert (
+        "could not pin" not in caplog.text
+        and "without CUDA graphs" not in caplog.text + capfd.readouterr().err
+    )
 
 
 def test_a_killed_learner_comes_back_and_the_run_resumes_without_a_gpu(launch, monkeypatch):

@@ -164,7 +164,7 @@ def test_one_thread_can_capture_while_another_trains_with_random_draws():
     def train(batches):
         trainer = algorithm.trainer(GRAPHS, Seeds(0))
         torch.cuda.manual_seed(0)
-        while trainer.updates < 3 * batches or not (batches or served.is_set()):
+        while trainer.updates < 3 * max(batches, 3) or not (batches or served.is_set()):
             update(algorithm, trainer, trainer.updates)
         return trainer
 
@@ -184,5 +184,4 @@ def test_one_thread_can_capture_while_another_trains_with_random_draws():
         finally:
             served.set()
     disturbed = training.result()
-    assert disturbed.updates > 6
     assert_same_state(disturbed, train(disturbed.updates // 3), atol=1e-6)

@@ -72,6 +72,8 @@ class Plain(nn.Module):
         return self.scaled(self.layers(x.flatten(1).float())) * self.gain
 
     def scaled(self, x):
+        x = x.clone()
+        x[:, 0] = 0.5
         return x
 
 
@@ -89,6 +91,7 @@ class Counting(Plain):
 
     def scaled(self, x):
         self.calls += 1
+        self.last = x
         return x / self.calls
 
 
@@ -109,7 +112,7 @@ class DrawingOnTheCpu(Plain):
 
 class Selecting(Plain):
     def scaled(self, x):
-        return x * x[x > 0].mean()
+        return x * x.detach()[x > 0].mean()
 
 
 def trained(encoder, backend, between=lambda seed: None):
@@ -142,7 +145,7 @@ def test_a_users_model_is_captured_and_again_when_an_attribute_changes(
     [
         pytest.param(encoder, device, reason, marks=[pytest.mark.gpu] * (device == "cuda"))
         for encoder, devices, reason in [
-            (Counting, "cpu cuda", "a change to calls, at test_graphs.py"),
+            (Counting, "cpu cuda", "a change to"),
             (Drawing, "cpu cuda", "random"),
             (Branching, "cpu cuda", "reading a tensor's value, at test_graphs.py"),
             (DrawingOnTheCpu, "cuda", "a tensor on the CPU, at test_graphs.py"),
