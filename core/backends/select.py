@@ -19,7 +19,7 @@ def make_network(acting: Acting, backend: Backend) -> Network:
     """Builds a network that acts. Its weights are yet to be loaded."""
     if backend.native:
         return NativeNetwork(acting, Runtime(notify=log.warning), threads=backend.threads)
-    from repertory.core.backends.pytorch import TorchNetwork
+    from repertory.core.backends.torch_network import TorchNetwork
 
     return TorchNetwork(acting, backend)
 
@@ -28,7 +28,7 @@ def make_trainer(training: Training, backend: Backend, seeds: Seeds, all_reduce:
     """Builds a trainer, whose first weights come from `seeds`."""
     if backend.native:
         return NativeTrainer(training, seeds, backend, all_reduce)
-    from repertory.core.backends.pytorch import TorchTrainer
+    from repertory.core.backends.torch_trainer import TorchTrainer
 
     return TorchTrainer(training, seeds, backend, all_reduce)
 

@@ -1,4 +1,4 @@
-"""The PyTorch backend, which can run every model.
+"""Training under PyTorch, which can run every model.
 
 Nothing is read back from the device inside an update, so that a GPU is never left waiting for Python.
 """
@@ -6,9 +6,8 @@ Nothing is read back from the device inside an update, so that a GPU is never le
 import contextlib
 import copy
 import functools
-import logging
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,15 +17,14 @@ from repertory.core.backends.all_reduce import AllReduce, share
 from repertory.core.backends.base import BaseTrainer
 from repertory.core.backends.device import Device, Tensors
 from repertory.core.backends.graphs import Graphed
-from repertory.core.backends.interface import Acting, Backend, Rates, Training
+from repertory.core.backends.interface import Backend, Rates, Training
+from repertory.core.backends.mirror import Mirror
 from repertory.core.backends.optimizers import TorchOptimizer
 from repertory.core.data.columns import Array, Columns, Data, prefixed, unprefixed
 from repertory.core.models import running_moments
 from repertory.core.models.modules import Model
 from repertory.core.models.weights import Weights
 from repertory.core.seeds import Seeds
-
-log = logging.getLogger(__name__)
 
 
 def _unflatten_into(flat: Tensor, tensors: Sequence[Tensor]) -> None:
@@ -36,99 +34,6 @@ def _unflatten_into(flat: Tensor, tensors: Sequence[Tensor]) -> None:
         stop = start + tensor.numel()
         tensor.copy_(flat[start:stop].view(tensor.shape))
         start = stop
-
-
-class _Mirror:
-    """A copy of a module's state dict as `Weights` in CPU memory, which crosses to a GPU in one piece."""
-
-    def __init__(self, model: Model, device: Device) -> None:
-        self._model = model
-        self._staged: Tensor | None = None  # the same bytes on the GPU
-        if not device.cuda:
-            self.weights = Weights(model.fields())
-            self._tensors = [torch.from_numpy(array) for array in self.weights.arrays.values()]
-            return
-        self.weights = weights = Weights(
-            model.fields(), lambda size: torch.zeros(size, dtype=torch.uint8, pin_memory=True).numpy()
-        )
-        self._staged = staged = torch.from_numpy(weights.bytes).to(device.where)
-        self._tensors = [
-            staged[start : start + field.nbytes].view(getattr(torch, field.dtype)).view(field.shape)
-            for start, field in zip(weights.starts.values(), weights.fields.values(), strict=True)
-        ]
-
-    def upload(self) -> None:
-        """Copies `weights` to the module."""
-        if self._staged is not None:
-            self._staged.copy_(torch.from_numpy(self.weights.bytes))
-        if self._tensors:
-            torch._foreach_copy_(self._state(), self._tensors)
-
-    def download(self) -> Weights:
-        """Copies the module to `weights`, and returns those."""
-        if self._tensors:
-            torch._foreach_copy_(self._tensors, self._state())
-        if self._staged is not None:
-            torch.from_numpy(self.weights.bytes).copy_(self._staged)
-        return self.weights
-
-    def _state(self) -> list[Tensor]:
-        """Returns the module's tensors, looked up anew since it may rebind its buffers."""
-        state = self._model.state_dict()
-        return [state[name] for name in self.weights.fields]
-
-
-class TorchNetwork:
-    """The `Network` of the PyTorch backend."""
-
-    native = False
-
-    def __init__(self, acting: Acting, backend: Backend) -> None:
-        self._acting = acting
-        self._backend = backend
-        self._device = device = Device(backend, serving=True)
-        with device.computing():
-            self._model = Model(acting.spec, Seeds(0)).to(device.where).eval().requires_grad_(False)
-            self._mirror = _Mirror(self._model, device)
-            self.weights = self._mirror.download()
-        self._graphed: dict[Hashable, Graphed[Tensors]] = {}
-
-    def pin(self, memory: Array) -> None:
-        self._device.pin(memory)
-
-    def refresh(self) -> None:
-        with self._device.computing():
-            self._mirror.upload()
-
-    def _compute(self, function: Hashable, columns: Tensors) -> Tensors:
-        with self._device.precision():
-            return self._acting.functions[function].compute(self._model, columns)
-
-    def _compute_in_graph(self, function: Hashable, inputs: Mapping[str, Array]) -> Tensors:
-        if function not in self._graphed:
-            self._graphed[function] = Graphed(
-                "inference",
-                functools.partial(self._compute, function),
-                self._device,
-                roots=[self._acting.owner, self._model],
-                forced=self._backend.graphs_forced,
-                notify=log.warning,
-                pad=True,
-            )
-        outputs = self._graphed[function]({name: torch.from_numpy(array) for name, array in inputs.items()})
-        rows = len(next(iter(inputs.values())))
-        return {name: output[:rows] for name, output in outputs.items()}
-
-    def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
-        with torch.inference_mode(), self._device.computing():
-            if self._backend.graphs:
-                outputs = self._compute_in_graph(function, inputs)
-            else:
-                outputs = self._compute(function, self._device.put(inputs))
-            return {
-                name: outputs[name].cpu().numpy().astype(field.dtype, order="C")
-                for name, field in self._acting.functions[function].outputs.items()
-            }
 
 
 class _Outcome(NamedTuple):
@@ -176,12 +81,12 @@ class TorchTrainer(BaseTrainer):
 
         with device.computing():
             self._model = model = Model(spec, seeds).to(device.where)
-            self._mirrors = {"weights/": _Mirror(model, device)}  # by their prefix in a saved state
+            self._mirrors = {"weights/": Mirror(model, device)}  # by their prefix in a saved state
             if training.target:
                 with torch.no_grad():  # Otherwise a scripted module's copies would depend on their originals.
                     copied = copy.deepcopy(model).eval().requires_grad_(False)
                 vars(model)["target"] = copied  # A plain assignment would make it a submodule.
-                self._mirrors["target/"] = _Mirror(model.target, device)
+                self._mirrors["target/"] = Mirror(model.target, device)
         self._scalars: Tensors = {}  # They are tensors, so that a captured graph sees them change.
 
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -412,7 +317,7 @@ class TorchTrainer(BaseTrainer):
         for mirror in self._mirrors.values():
             self._upload(mirror, weights)
 
-    def _upload(self, mirror: _Mirror, weights: Mapping[str, Array]) -> None:
+    def _upload(self, mirror: Mirror, weights: Mapping[str, Array]) -> None:
         mirror.weights.assign(weights)
         with self._device.computing():
             mirror.upload()
