@@ -68,6 +68,12 @@ def encode(instruction: Instruction) -> Loops:
     return _shared(instruction, loops)
 
 
+def shared_nanoseconds(loops: Loops, threads: int) -> float:
+    """Estimates an instruction's time when so many threads may share it."""
+    parts = min(loops.parts, threads)
+    return loops.nanoseconds / parts + (parts > 1) * _THREADS_SHARE / 2
+
+
 def _merged(axes: list[Axis], leader: int) -> list[Axis]:
     """Sorts loops by the strides of the operand `leader`, and joins those that every operand runs through."""
     merged: list[Axis] = []

@@ -1,10 +1,11 @@
 """A schedule on memory of its own, ready to run."""
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from repertory.core.data.columns import Array, aligned_zeros
 from repertory.core.programs.schedule import ARENA, Schedule
+from repertory.core.programs.strands import Fork
 from repertory.native.machine.runner import Routine, run
 
 
@@ -17,11 +18,11 @@ class Executable:
         for start, data in schedule.constants.items():
             self._arena[start : start + len(data)] = data
         run((self._routine(schedule.once),))
-        self.routine = self._routine(schedule.main)
+        self.routine = self._routine(schedule.main, schedule.forks)
         self._restoring = self._routine(schedule.restoring)
 
-    def _routine(self, instructions: list[tuple[object, ...]]) -> Routine:
-        routine = Routine(instructions, 1 + len(self.schedule.carried) + len(self.schedule.slots))
+    def _routine(self, instructions: list[tuple[object, ...]], forks: Sequence[Fork] = ()) -> Routine:
+        routine = Routine(instructions, 1 + len(self.schedule.carried) + len(self.schedule.slots), forks)
         for slot, array in {ARENA: self._arena, **self.schedule.carried}.items():
             routine.bind(slot, array)
         return routine

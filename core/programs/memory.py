@@ -3,10 +3,11 @@
 from repertory.core.data.columns import CACHE_LINE
 from repertory.core.programs.instructions import PRODUCT, Instruction
 from repertory.core.programs.program import Buffer
+from repertory.core.programs.strands import Fork
 
 
 def plan_memory(
-    buffers: list[Buffer], lasting: list[Instruction], main: list[Instruction]
+    buffers: list[Buffer], lasting: list[Instruction], main: list[Instruction], forks: list[Fork]
 ) -> tuple[dict[int, int], int]:
     """Returns the byte at which each buffer starts in the arena, by its number, and the size of the arena.
 
@@ -15,6 +16,7 @@ def plan_memory(
         lasting: Instructions that run apart from the main ones. Their buffers keep their places to
             themselves.
         main: The instructions of one run.
+        forks: Its strands, which must share no place that either writes.
     """
     arena = _Arena()
     places: dict[int, int] = {}
@@ -30,7 +32,17 @@ def plan_memory(
         view.buffer: position for position, instruction in enumerate(main) for view in instruction.operands
     }
     passing = {number for number in last_use if buffers[number].temporary and number not in places}
+    for start, middle, end, _ in forks:
+        # Either strand may be the last to read what both of them do, so that keeps its place.
+        both = _touched(main[start:middle]) & _touched(main[middle:end])
+        last_use |= {number: len(main) for number in both if last_use[number] < end}
+    held: list[int] = []  # the blocks that a first strand has freed, which the second must leave alone
     for position, instruction in enumerate(main):
+        for fork in forks:
+            if position == fork.end:
+                arena.release(held)
+            if position == fork.middle:
+                held = arena.withhold({places.get(each) for each in _touched(main[fork.start : position])})
         numbers = [
             number
             for number in dict.fromkeys(view.buffer for view in instruction.operands)
@@ -56,6 +68,10 @@ def plan_memory(
         for number in ending:
             arena.give_back(places[number])
     return places, arena.size
+
+
+def _touched(instructions: list[Instruction]) -> set[int]:
+    return {view.buffer for instruction in instructions for view in instruction.operands}
 
 
 def _can_overwrite(instruction: Instruction, result: int, donor: int, buffers: list[Buffer]) -> bool:
@@ -91,3 +107,12 @@ class _Arena:
 
     def give_back(self, start: int) -> None:
         self._free.append(start)
+
+    def withhold(self, starts: set[int | None]) -> list[int]:
+        """Hands out none of these blocks until they are released. Returns those of them that were free."""
+        held = [start for start in self._free if start in starts]
+        self._free = [start for start in self._free if start not in starts]
+        return held
+
+    def release(self, held: list[int]) -> None:
+        self._free[:0] = held

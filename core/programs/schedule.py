@@ -6,6 +6,7 @@ from repertory.core.programs.instructions import INDEXED, Instruction
 from repertory.core.programs.memory import plan_memory
 from repertory.core.programs.program import View
 from repertory.core.programs.simplify import simplify
+from repertory.core.programs.strands import Fork, with_forks
 from repertory.core.programs.values import Builder, Value
 
 ARENA = 0  # the number of the arena's slot
@@ -16,6 +17,7 @@ class Schedule:
 
     Attributes:
         main: The instructions of one run.
+        forks: The strands among them, which two threads may run at once.
         once: Those that compute constants, before the first run.
         restoring: Those that take back a run whose check failed.
         loops: Each of the main instructions, with how its loops are arranged.
@@ -29,9 +31,11 @@ class Schedule:
     def __init__(self, builder: Builder) -> None:
         self._buffers = buffers = builder.buffers
         once, main = simplify(buffers, builder.instructions)
-        saving, restoring = _backups(builder, main)
+        main, forks = with_forks(buffers, main)
+        saving, restoring = _backups(builder, main, forks)
+        self.forks = [fork.moved(len(saving)) for fork in forks]
         main = saving + main
-        self._places, self.arena_size = plan_memory(buffers, once + restoring, main)
+        self._places, self.arena_size = plan_memory(buffers, once + restoring, main, self.forks)
         self.constants = {
             start: data
             for number, start in self._places.items()
@@ -83,7 +87,9 @@ class Schedule:
         )
 
 
-def _backups(builder: Builder, main: list[Instruction]) -> tuple[list[Instruction], list[Instruction]]:
+def _backups(
+    builder: Builder, main: list[Instruction], forks: list[Fork]
+) -> tuple[list[Instruction], list[Instruction]]:
     """Returns the instructions that save, and that restore, what a run updates before its last check.
 
     After a failed check the same call is made in PyTorch, which must find things as they were.
@@ -91,7 +97,9 @@ def _backups(builder: Builder, main: list[Instruction]) -> tuple[list[Instructio
     checks = [
         position for position, instruction in enumerate(main) if instruction.kernel in ("expect", *INDEXED)
     ]
-    before = main[: max(checks, default=0)]
+    last = max(checks, default=-1)
+    # While one strand makes a check, the other may run to its end.
+    before = main[: next((fork.end for fork in forks if fork.start <= last < fork.end), max(last, 0))]
     read = {view.buffer for instruction in before for view in instruction.reads}
     updated = {view.buffer for instruction in before for view in instruction.writes if view.buffer in read}
     pairs = []

@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ class Crew:
 
 class Routine:
     seconds: NDArray[Any]
-    def __init__(self, instructions: list[tuple[Any, ...]], slots: int) -> None: ...
+    def __init__(
+        self, instructions: list[tuple[Any, ...]], slots: int, forks: Sequence[tuple[int, int, int, int]] = ()
+    ) -> None: ...
     def bind(self, slot: int, array: NDArray[Any]) -> None: ...
     def bind_rows(self, wanted: tuple[Any, ...], columns: dict[str, Any], start: int, rows: int) -> bool: ...
 
@@ -33,6 +35,9 @@ class RowCall:
         timed: bool,
     ) -> None: ...
     def __call__(self, columns: Any) -> dict[str, NDArray[Any]] | None: ...
+    def into(
+        self, columns: dict[str, NDArray[Any]], results: dict[str, NDArray[Any]]
+    ) -> Callable[[], bool] | None: ...
 
 def run(
     routines: tuple[Routine, ...], runs: int = 1, crew: Crew | None = None, timed: bool = False

@@ -52,10 +52,16 @@ cdef extern from "threads.h" nogil:
     ctypedef struct CrewState "Crew":
         int size
 
+    ctypedef struct Strand:
+        const Instruction* first
+        ptrdiff_t count
+        double* seconds
+
     double seconds_now()
     void start_crew(CrewState*, int)
     void end_crew(CrewState*)
     int run_instruction(const Instruction*, CrewState*)
+    int run_fork(Strand*, CrewState*)
 
 DTYPES = ("float32", "float64", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8", "bool")
 MOST_AXES = AXES
@@ -129,6 +135,9 @@ ctypedef struct Link:  # an operand that lies in a slot
     char** pointer
     Py_ssize_t slot, offset
 
+ctypedef struct Fork:
+    Py_ssize_t start, middle, end, most_threads
+
 ctypedef struct Slot:
     char* data
     Py_ssize_t needed, step  # the bytes that the instructions reach, and by which each run moves on
@@ -146,6 +155,8 @@ cdef class Routine:
             offset is in bytes, its strides are in elements, and `reach` is how many elements an index may
             add. Threads may cut the axis `split` into as many as `parts`.
         slots: The number of slots.
+        forks: In order, `(start, middle, end, most_threads)` for each two ranges of instructions that are
+            independent. A crew of up to `most_threads` runs them at once.
 
     Attributes:
         seconds: float64 [instructions], the time that each has taken in runs that were timed.
@@ -154,18 +165,26 @@ cdef class Routine:
     cdef Instruction* instructions
     cdef Link* links
     cdef Slot* slots
+    cdef Fork* forks  # The last starts past the instructions.
     cdef Py_ssize_t count, link_count, slot_count
     cdef list arrays  # what each slot is bound to, which is kept alive here
     cdef bint moved  # whether the operands' pointers are out of date
     cdef readonly cnp.ndarray seconds
 
-    def __cinit__(self, list instructions, Py_ssize_t slots):
+    def __cinit__(self, list instructions, Py_ssize_t slots, forks=()):
         self.count, self.slot_count = len(instructions), slots
         self.instructions = <Instruction*>calloc(self.count + 1, sizeof(Instruction))
         self.links = <Link*>calloc(self.count * OPERANDS + 1, sizeof(Link))
         self.slots = <Slot*>calloc(slots + 1, sizeof(Slot))
-        if self.instructions == NULL or self.links == NULL or self.slots == NULL:
+        self.forks = <Fork*>calloc(len(forks) + 1, sizeof(Fork))
+        if self.instructions == NULL or self.links == NULL or self.slots == NULL or self.forks == NULL:
             raise MemoryError
+        end = 0
+        for index, fork in enumerate(forks):
+            if not end <= fork[0] < fork[1] < fork[2] <= self.count:
+                raise ValueError(f"the fork {fork} is out of order")
+            self.forks[<Py_ssize_t>index], end = Fork(fork[0], fork[1], fork[2], fork[3]), fork[2]
+        self.forks[len(forks)].start = self.count
         self.arrays = [None] * slots
         self.seconds = np.zeros(self.count)
         for index in range(self.count):
@@ -175,6 +194,7 @@ cdef class Routine:
         free(self.instructions)
         free(self.links)
         free(self.slots)
+        free(self.forks)
 
     cdef int decode(self, Instruction* op, tuple instruction) except -1:
         kernel, dtype, shape, operands, settings, split, parts = instruction
@@ -268,14 +288,35 @@ cdef class Routine:
                 self.links[i].pointer[0] = slot.data + run * slot.step + self.links[i].offset
             self.moved = run != 0
         cdef double began = seconds_now() if timed else 0, ended
-        for i in range(self.count):
+        cdef double* seconds = <double*>cnp.PyArray_DATA(self.seconds)
+        cdef const Fork* fork = self.forks
+        i = 0
+        while i < self.count:
+            if i == fork.start and crew != NULL and 2 <= crew.size <= fork.most_threads:
+                if self.run_strands(fork, crew, seconds if timed else NULL):
+                    return False
+                i, began = fork.end, seconds_now() if timed else 0
+                fork += 1
+                continue
+            fork += i == fork.start
             if run_instruction(self.instructions + i, crew):
                 return False
             if timed:
                 ended = seconds_now()
-                (<double*>cnp.PyArray_DATA(self.seconds))[i] += ended - began
+                seconds[i] += ended - began
                 began = ended
+            i += 1
         return True
+
+    cdef int run_strands(self, const Fork* fork, CrewState* crew, double* seconds) noexcept nogil:
+        cdef Strand strands[2]
+        cdef Py_ssize_t s, first
+        for s in range(2):
+            first = fork.middle if s else fork.start
+            strands[s].first = self.instructions + first
+            strands[s].count = (fork.end if s else fork.middle) - first
+            strands[s].seconds = seconds + first if seconds != NULL else NULL
+        return run_fork(strands, crew)
 
 
 cdef enum:
@@ -359,9 +400,29 @@ cdef class RowCall:
             results[name] = array = empty(shape, dtype)
             self.routine.place(slot, array, 0, 0)
         self.routine.require_bound(1)
+        return results if self.run_bound() else None
+
+    def into(self, dict columns, dict results):
+        """Binds these very arrays, and returns a function without arguments that makes a call on them.
+
+        That function returns whether it gave results, and lasts until the routine is bound in any other way.
+        If the arrays are not of the kind that is wanted, there is no function.
+        """
+        written = tuple([(slot, name, dtype, shape[1:]) for slot, name, dtype, shape in self.results])
+        for wanted, arrays in ((self.inputs, columns), (written, results)):
+            if not self.routine.bind_rows(wanted, arrays, 0, self.rows):
+                return None
+        self.routine.require_bound(1)
+        return self.again
+
+    def again(self):
+        """Makes a call on the arrays that were bound last. Returns whether the guards and the checks held."""
+        return not (self.guards and first_broken(self.guards) is not None) and self.run_bound()
+
+    cdef bint run_bound(self) except -1:
         cdef CrewState* state = NULL if self.crew is None else self.crew.state
         cdef bint held
         with nogil:
             held = self.routine.run_once(state, 0, self.timed)
         self.runs += held
-        return results if held else None
+        return held

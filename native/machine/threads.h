@@ -136,3 +136,29 @@ static inline int run_instruction(const Instruction *op, Crew *crew) {
     for (int spins = 0; crew->unfinished; spins++) relax(spins);
     return atomic_exchange(&crew->failed, 0) | failed;
 }
+
+/* Instructions that one thread runs in order, while another runs some that are independent of them. */
+typedef struct {
+    const Instruction *first;
+    Size count;
+    double *seconds; /* where to add each one's time, or NULL */
+} Strand;
+
+static int run_strands(const Instruction *op, const Size *n, char *const *p) {
+    for (const Strand *strand = (const Strand *)p[0], *end = strand + n[0]; strand < end; strand++)
+        for (Size i = 0; i < strand->count; i++) {
+            const double began = strand->seconds ? seconds_now() : 0;
+            if (run_part(strand->first + i, 0, 1)) return 1;
+            if (strand->seconds) strand->seconds[i] += seconds_now() - began;
+        }
+    return 0;
+}
+
+/* Runs two strands as the two parts of one instruction. Returns 1 if a check failed. */
+static int run_fork(Strand strands[2], Crew *crew) {
+    const Instruction fork = {
+        .kernel = run_strands, .axes = 1, .inner = 1, .operands = 1, .parts = 2, .shape = {2},
+        .operand = {{.data = (char *)strands, .itemsize = sizeof(Strand), .stride = {1}}},
+    };
+    return run_instruction(&fork, crew);
+}

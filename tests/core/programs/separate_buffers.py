@@ -8,7 +8,7 @@ from repertory.core.programs import schedule
 
 @pytest.fixture(autouse=True)
 def _separate_buffers(request, monkeypatch):
-    def plan_memory(buffers, lasting, main):
+    def plan_memory(buffers, lasting, main, forks):
         for number, buffer in enumerate(buffers):
             if buffer.temporary:
                 buffers[number] = buffer._replace(data=np.full(buffer.nbytes, 0xFF, np.uint8))

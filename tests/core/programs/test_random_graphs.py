@@ -79,8 +79,9 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS))
-def test_a_random_graph(seed):
+def random_graph(seed):
+    """Returns a function of tensors, and what makes its inputs."""
+
     def graph(*inputs):
         rng, values = random.Random(seed), list(inputs)
         for _ in range(25):
@@ -92,5 +93,10 @@ def test_a_random_graph(seed):
         return values[-3:] + rng.sample(values, 2)
 
     rng = random.Random(-seed)
-    inputs = [normal(rng.choice(SIZES), rng.choice(SIZES)) for _ in range(3)]
+    return graph, [normal(rng.choice(SIZES), rng.choice(SIZES)) for _ in range(3)]
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_a_random_graph(seed):
+    graph, inputs = random_graph(seed)
     assert_native_equals_eager(graph, *inputs, seed=seed, threads=1 + seed % 2, tolerance=1e-4, nudged=True)
