@@ -3,6 +3,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*) noexcept nogil
@@ -13,6 +14,11 @@ cdef enum:  # the marks, as in native/__init__.py
     TRUNCATED = 2
     CUT = 3
     LOST = 4
+
+cdef enum:  # which call of an environment is running, in a heartbeat's `activity`
+    OUTSIDE = 0
+    STEPPING = 1
+    RESETTING = 2
 
 cdef enum:
     ANY = -1  # a length that the caller does not fix
@@ -76,6 +82,21 @@ cdef inline Py_ssize_t row_bytes(cnp.ndarray array) noexcept:
     for axis in range(1, cnp.PyArray_NDIM(array)):
         size *= cnp.PyArray_DIM(array, axis)
     return size
+
+
+cdef inline void copy_row(char* to, const char* source, Py_ssize_t size) noexcept nogil:
+    """Copies `size` bytes."""
+    # A memcpy of constant size is one instruction; a call costs more than these rows do.
+    if size == 4:
+        memcpy(to, source, 4)
+    elif size == 8:
+        memcpy(to, source, 8)
+    elif size == 16:
+        memcpy(to, source, 16)
+    elif size == 32:
+        memcpy(to, source, 32)
+    else:
+        memcpy(to, source, size)
 
 
 cdef inline int same_rows(cnp.ndarray a, cnp.ndarray b) except -1:

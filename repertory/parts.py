@@ -1,8 +1,8 @@
-"""What an algorithm of your own is made from.
+"""What an algorithm or a batch of environments of your own is made from.
 
-Subclass a built-in algorithm to change its loss or its update, or `Algorithm` to write a whole one. `Batch`,
-`Explorer`, `Learning`, `Rows`, `Spaces`, `Store` and `Trainer` are what your code is given, and serve as
-annotations.
+Subclass a built-in algorithm to change its loss or its update, or `Algorithm` to write a whole one. Subclass
+`BatchEnv` to step many environments in place. `Batch`, `BatchArrays`, `Explorer`, `Learning`, `Rows`,
+`Spaces`, `Store` and `Trainer` are what your code is given, and serve as annotations.
 """
 
 from repertory.actors.learning.hooks import Learning
@@ -19,6 +19,7 @@ from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Field
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.data.rows import RoundRows, Rows, SequenceRows, TransitionRows
+from repertory.core.envs.batch_env import BatchArrays, BatchEnv
 from repertory.core.models.spec import ModelSpec
 from repertory.core.replay.batches import Rounds, Sequences, Transitions
 from repertory.core.replay.interface import BatchSpec
@@ -34,6 +35,8 @@ __all__ = [
     "SAC",
     "Algorithm",
     "Batch",
+    "BatchArrays",
+    "BatchEnv",
     "BatchSpec",
     "Explorer",
     "Field",

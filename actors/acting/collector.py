@@ -9,6 +9,7 @@ import numpy as np
 from repertory.actors.acting.fragment_writer import FragmentWriter, GradientWriter
 from repertory.actors.acting.opponent_pool import OpponentPool
 from repertory.actors.acting.subprocess_envs import SubprocessEnvs
+from repertory.actors.acting.tick_loop import Prepared, run_ticks
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.planning.shared_layout import InferenceSlot, Subscription
 from repertory.actors.protocol.messages import Fragment, Grant, Infer, Outputs
@@ -20,7 +21,7 @@ from repertory.core.data.columns import Columns
 from repertory.core.envs import calls
 from repertory.core.envs.build import build
 from repertory.core.envs.factory import EnvFactory
-from repertory.core.envs.interface import EnvGroup, Episode
+from repertory.core.envs.interface import EnvGroup
 from repertory.core.playing.opponents import OpponentLanes, scripted_policies
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,11 @@ class _Group:
         self.sequence = 0
         self.ticks = 0
         self.env_steps = 0
+
+    @property
+    def ticks_left(self) -> int:
+        """The ticks that the oldest grant still allows, which are at least one."""
+        return max(self.grants[0].ticks - self.ticks, 1)
 
 
 class Collector(PlannedActor):
@@ -86,7 +92,8 @@ class Collector(PlannedActor):
         models = []
         for algorithm, policy in zip(self._algorithms, self.plan.policies, strict=True):
             network = make_network(algorithm.wiring.acting(), policy.acting)
-            models.append(Subscription(network, self.shared.buffer("weights", policy.name)))
+            buffer = self.shared.buffer("weights", policy.name)
+            models.append(Subscription(network, buffer, policy.acting_bytes))
         return models
 
     def _add_group(self, index: int) -> None:
@@ -221,9 +228,27 @@ class Collector(PlannedActor):
                 # A gradient is of one set of weights, so those change only between its fragments.
                 if not (group.ticks and isinstance(writer, GradientWriter)):
                     self._versions[index] = model.refresh()
-            outputs = [model.network(*writer.prepare(self._explorer)) for model, writer in pairs]
-            if self._tick(group, outputs, self._versions):
+            policies = [
+                Prepared(writer, model.network, version, writer.prepare(self._explorer, group.ticks_left))
+                for (model, writer), version in zip(pairs, self._versions, strict=True)
+            ]
+            if not (group.opponent_lanes or group.outdated) and self._run_ticks(group, policies):
                 return
+            if self._tick(group, [each.network(*each.call) for each in policies], self._versions):
+                return
+
+    def _run_ticks(self, group: _Group, policies: list[Prepared]) -> bool:
+        """Takes as many ticks as it can natively. Returns whether that took up the turn or the fragment."""
+        most = min(group.ticks_left, self.port.turn_length)
+        ticked = run_ticks(policies, group.envs, most, self.port.turn_seconds)
+        self.port.charge("environments", ticked.env_seconds)
+        group.ticks += ticked.ticks
+        group.env_steps += ticked.env_steps
+        self.has_worked |= ticked.ticks > 0
+        full = any(writer.recorder.full for writer in group.writers)
+        if not ticked.stuck and (group.ticks >= group.grants[0].ticks or full):
+            self._send_fragment(group, group.grants.popleft().slot)
+        return not ticked.stuck
 
     # With inference in the learner.
 
@@ -232,7 +257,7 @@ class Collector(PlannedActor):
         if not self._inference or not group.grants or group.awaiting_outputs:
             return
         for writer, slot in zip(group.writers, group.inference_slots, strict=True):
-            for name, column in writer.prepare(self._explorer)[1].items():
+            for name, column in writer.prepare(self._explorer, group.ticks_left)[1].items():
                 np.copyto(slot.observation[name], column)
         group.awaiting_outputs = True
         last = len(group.grants) == 1 and group.ticks + 1 >= group.grants[0].ticks
@@ -258,7 +283,6 @@ class Collector(PlannedActor):
             opponent_lanes.act(actions)
         self.port.charge("acting")
 
-        ended_before = len(group.envs.finished)
         if group.outdated:
             group.outdated = False
             group.envs.rebuild()
@@ -267,8 +291,8 @@ class Collector(PlannedActor):
         if opponent_lanes:
             opponent_lanes.stepped()
             if self._pool:  # without a league, scripts keep their lanes from one episode to the next
-                just_ended = group.envs.finished[ended_before:]
-                self._assign_opponents(group, [env for env, _, _, _ in just_ended])
+                self._assign_opponents(group, [env for env, _, _, _ in group.envs.finished])
+                self._measure_episodes(group)
         self.port.charge("environments")
 
         self.has_worked = True
@@ -295,18 +319,13 @@ class Collector(PlannedActor):
         group.sequence += 1
         group.ticks = 0
         group.env_steps = 0
-        if group.envs.finished:
-            self._measure_episodes(group.envs.finished)
-            group.envs.finished.clear()
+        self._measure_episodes(group)
 
-    def _measure_episodes(self, episodes: list[Episode]) -> None:
-        _, returns, lengths, other_measures = zip(*episodes, strict=True)
-        count = len(episodes)
-        self.measure("collector/return", sum(returns) / count, count)
-        self.measure("collector/length", sum(lengths) / count, count)
-        for measures in filter(None, other_measures):
-            for name, value in measures.items():
-                self.measure(f"collector/{name}", value)
+    def _measure_episodes(self, group: _Group) -> None:
+        if finished := group.envs.finished:
+            for name, (mean, count) in finished.means().items():
+                self.measure(f"collector/{name}", mean, count)
+            finished.clear()
 
     def gauges(self) -> Mapping[str, float]:
         return {

@@ -9,13 +9,13 @@ from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.algorithms.context import Batch, Explorer
 from repertory.core.backends.interface import Backend, Network
-from repertory.core.data import columns
+from repertory.core.data import columns, frame_stacks
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.episode_function import EpisodeFunction
 from repertory.core.data.fragments import RUNNING_RETURN, step_fields
 from repertory.core.envs.interface import Lanes
 from repertory.core.playing.opponents import NOBODY
-from repertory.core.playing.policy import BatchPolicy
+from repertory.core.playing.policy import BatchPolicy, Calls
 from repertory.core.seeds import Seeds
 from repertory.native import STEP, TERMINATED
 from repertory.native.steps.recorder import Recorder, running_returns
@@ -27,6 +27,10 @@ class FragmentWriter:
     Args:
         owners: In a league, the array of `OpponentLanes.owners` that says which lanes an opponent has.
             Those are not logged.
+
+    Attributes:
+        after_step: What `record` does before it logs a tick.
+        version: The version of the weights at the last tick.
     """
 
     def __init__(self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes, owners: Array | None) -> None:
@@ -44,36 +48,39 @@ class FragmentWriter:
             end=lanes.end,
             acting=self._logged,
             capacity=plan.log_rows,
+            stacked=plan.stacked,
         )
         self._running_returns = np.zeros(lanes.count)  # [lanes] float64, carried between fragments
-        self._version = 0  # of the weights at the last tick
+        self.version = 0
+        self.after_step: Calls = list(self.batch_policy.after_step)
+        if limit := plan.reward_clip:
+            self.after_step.append(functools.partial(np.minimum, lanes.reward, limit, out=lanes.reward))
+            self.after_step.append(functools.partial(np.maximum, lanes.reward, -limit, out=lanes.reward))
         self._on_episode: EpisodeFunction | None = None
         if plan.settings.on_episode:
             fields = step_fields(lanes.spaces.seen, algorithm.recorded)
             self._on_episode = EpisodeFunction(plan.settings.on_episode, fields)
 
-    def prepare(self, explorer: Explorer) -> tuple[Way, Columns]:
+    def prepare(self, explorer: Explorer, ticks: int) -> tuple[Way, Columns]:
         """Returns the function that the network must run for this tick, and its inputs.
 
-        A frozen policy explores as at the end of every schedule.
+        The fragment has `ticks` left, with this one. A frozen policy explores as when all schedules end.
         """
-        return self.batch_policy.prepare(Explorer.settled(explorer.rng) if self.plan.frozen else explorer)
+        return self.batch_policy.prepare(
+            Explorer.settled(explorer.rng) if self.plan.frozen else explorer, ticks
+        )
 
     def record(self, version: int) -> bool:
         """Logs the lanes as they stand, under this version of the weights. Returns whether the log is full.
 
         Call it before the first step, and after each.
         """
-        self.batch_policy.stepped()
-        if limit := self.plan.reward_clip:
-            reward = self.batch_policy.lanes.reward
-            np.minimum(reward, limit, out=reward)
-            np.maximum(reward, -limit, out=reward)
+        for call in self.after_step:
+            call()
         if self._owners is not None and not self.plan.frozen:
             np.logical_and(self.batch_policy.lanes.acting, self._owners == NOBODY, out=self._logged)
-        self.recorder.record(version)
-        self._version = version
-        return self.recorder.full
+        self.version = version
+        return self.recorder.record(version)
 
     def flush(self, out: Columns, env_steps: int) -> tuple[int, int]:
         """Moves the logged steps to `out`, as a fragment.
@@ -85,10 +92,11 @@ class FragmentWriter:
         Returns:
             The rows written, and the agent steps that they stand for.
         """
+        self.batch_policy.drop_noise()
         steps_before = self.recorder.steps
         rows = self.recorder.flush(out, self.plan.held)
         if self._on_episode:
-            self._on_episode.apply(columns.first(out, rows))
+            self._on_episode.apply(frame_stacks.unpacked(columns.first(out, rows)))
         if RUNNING_RETURN in out:
             running_returns(
                 reward=out["reward"][:rows],
@@ -100,7 +108,7 @@ class FragmentWriter:
             )
         if self.plan.held and self.plan.table.wants.most_lag is not None:
             # An episode that was held back is dated by its end, or a round would drop its start as stale.
-            out["version"][:rows] = self._version
+            out["version"][:rows] = self.version
         return rows, steps_before - self.recorder.steps
 
     def metrics(self) -> dict[str, float]:

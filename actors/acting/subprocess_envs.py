@@ -199,7 +199,7 @@ class SubprocessEnvs(EnvGroup):
             return None
         steps, finished, scalars = answer
         LOGGED.update(scalars)
-        self.finished += [(index, total, length, measures) for _, total, length, measures in finished]
+        self.finished.singles += [(index, total, length, measures) for _, total, length, measures in finished]
         for name, rows in simulator.rows.items():
             for key, column in self._outcomes[name].items():
                 column[rows] = simulator.shared[name][key]
@@ -271,7 +271,7 @@ def _serve(pipe: Connection, envs: EnvGroup, settings: EnvSettings, shared: dict
         for name, outcome in outcomes.items():
             for key, column in outcome.items():
                 shared[name][key][:] = column
-        pipe.send((steps, envs.finished, LOGGED.take()))
+        pipe.send((steps, list(envs.finished), LOGGED.take()))
         envs.finished.clear()
         order = pipe.recv_bytes()
         if order == _CLOSE:

@@ -9,7 +9,7 @@ from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import SLOTS, Counters
 from repertory.actors.protocol.messages import Grant
 from repertory.actors.runtime.messages import Address
-from repertory.core.replay.table import Table
+from repertory.core.replay.base_table import BaseTable
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Pacer:
         promised: The ticks of all the grants that have not been answered.
     """
 
-    def __init__(self, plan: Plan, tables: Sequence[Table], counters: Counters) -> None:
+    def __init__(self, plan: Plan, tables: Sequence[BaseTable], counters: Counters) -> None:
         self._plan = plan
         self._tables = tables
         self._counters = counters

@@ -29,8 +29,10 @@ from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
 from repertory.core.errors import CheckpointError
 from repertory.core.replay import saving
+from repertory.core.replay.base_table import BaseTable, Draw
+from repertory.core.replay.round_table import RoundTable
 from repertory.core.replay.store import no_tails
-from repertory.core.replay.table import Draw, Table
+from repertory.core.replay.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -78,9 +80,12 @@ class Replay(PlannedActor):
 
     def _make_tables(self) -> None:
         self._rng = self.seeds.generator()
-        self._tables: list[Table] = []
+        self._tables: list[BaseTable] = []
         self._saved_tables: dict[str, Table] = {}  # by policy, those that go into saved replay
         for policy in self.plan.policies:
+            if policy.table.ringless:
+                self._tables.append(RoundTable(policy.table))
+                continue
             table = Table(policy.table, self._rng)
             self._tables.append(table)
             # A round is not saved, since it would be stale by the time it was restored.
@@ -201,16 +206,20 @@ class Replay(PlannedActor):
 
         pacer = self._pacer
         # Grants go first, since sampling takes longer. Sampling may then make room for more.
-        for address, grant in pacer.grants():
-            self.port.send(address, grant)
+        self._send_grants()
         if self._learner:
             self._send_batches(self._learner)
-            for address, grant in pacer.grants():
-                self.port.send(address, grant)
+            self._send_grants()
         if self._budget_reached or pacer.promised or pacer.budget() > 0:
             return
         if not any(table.training_owed for table in self._tables):
             self._report_end_of_budget()
+
+    def _send_grants(self) -> None:
+        for address, grant in self._pacer.grants():
+            for table in self._tables:
+                table.let_go()  # The grant may name a slot that a table still reads.
+            self.port.send(address, grant)
 
     def _send_batches(self, learner: Address) -> None:
         """Fills each free batch slot whose table has something to serve, and hands it to the learner."""

@@ -113,7 +113,7 @@ def _collector_advice(plan: Plan, *, crowded: bool, mostly_in_environment: bool)
         scale_up = "raise collector.count"
 
     if mostly_in_environment:
-        vector = ", or try env.vector=true" if plan.vectorisable else ""
+        vector = f", or try env.vector={plan.better_vector}" if plan.better_vector else ""
         return f"most of its time is in the environment; {scale_up}{vector}"
     return f"most of its time is in acting; raise collector.envs, or {scale_up}"
 

@@ -184,12 +184,10 @@ class BackendChooser:
 
     def _parameter_count(self, policy: str, *, acting: bool = False) -> int:
         """Counts a network's parameters. With `acting`, the heads that only training uses are left out."""
-        model = self._algorithms[policy].model
-        left_out: tuple[str, ...] = ()
+        fields = self._weights[policy]
         if acting:
-            left_out = tuple(f"heads.{head}." for head in model.heads if head not in model.acting)
-        fields = self._weights[policy].items()
-        return sum(math.prod(field.shape) for name, field in fields if not name.startswith(left_out))
+            fields = self._algorithms[policy].model.acting_weights(fields)
+        return sum(math.prod(field.shape) for field in fields.values())
 
 
 def _choose_device(config: Config, gpus: int) -> str:

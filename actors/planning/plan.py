@@ -39,6 +39,7 @@ class PolicyPlan:
         frozen: Whether it only acts, and is never trained.
         lanes: How many lanes it has in one group of environments.
         weights: The shapes of its network's weights.
+        acting_bytes: The parts of those that acting can read, which are all that collectors are given.
         inputs: What its network takes to explore, for each lane.
         outputs: What its network then gives, for each lane.
         logged: What a collector records in each row.
@@ -63,6 +64,7 @@ class PolicyPlan:
     spaces: Spaces
     lanes: int
     weights: Fields
+    acting_bytes: tuple[slice, ...]
     inputs: Fields
     outputs: Fields
     logged: Fields
@@ -88,7 +90,7 @@ class PolicyPlan:
     @property
     def fragment(self) -> Fields:
         """The fields of a fragment that is sent to replay."""
-        return fragments.fragment_fields(self.table.step)
+        return fragments.fragment_fields(self.table.step, self.stacked)
 
     @property
     def fragment_rows(self) -> int:
@@ -127,7 +129,7 @@ class Plan:
         cores: How many cores the run may use.
         max_attached: For how many attached collectors channels are kept.
         source: A digest of the environment's code, by which a host can tell that its own differs.
-        vectorisable: Whether `env.vector` could be turned on.
+        better_vector: A value of `env.vector` that would step the environments faster, if there is one.
         notes: Remarks that are printed with the plan.
         warnings: Remarks that even a quiet run shows.
         run_dir: The run directory as it was at the launch. It can be moved, so write to `current_run_dir()`.
@@ -157,7 +159,7 @@ class Plan:
     cores: int
     max_attached: int = 0
     source: str | None = None
-    vectorisable: bool = False
+    better_vector: str | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     # The session fills these in, as it starts the run.

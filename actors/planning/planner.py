@@ -14,8 +14,8 @@ from repertory.actors.runtime.system.resource_limits import Machine
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.data import fragments
-from repertory.core.envs.env_info import is_atari
 from repertory.core.errors import ConfigError
+from repertory.core.models.weights import byte_spans
 from repertory.core.replay.batches import Transitions
 from repertory.core.replay.spec import TableSpec, table_spec
 from repertory.core.settings.config import Config
@@ -289,7 +289,7 @@ class _Planner:
             cores=self._cores,
             max_attached=sizes.max_attached,
             source=self._probed.env.source,
-            vectorisable=self._probed.env.vectorisable,
+            better_vector=self._probed.env.better_vector,
         )
 
     def _policy_plan(self, name: str, sizes: _Sizes, inference: str) -> PolicyPlan:
@@ -308,9 +308,14 @@ class _Planner:
         sends_gradients = algorithm.wants.writer and not entry.frozen
         stacked = () if sends_gradients else self._probed.env.stacked(algorithm.spaces)
 
+        weights = self._probed.weights[name]
+        # A user's own `act` may call any part of the model.
+        needs_all = algorithm.wants.writer or algorithm.wiring.overrides("act")
+        acting_weights = weights if needs_all else algorithm.model.acting_weights(weights)
+
         reward_clip = entry.settings.reward_clip
         if reward_clip == "auto":
-            reward_clip = 1 if is_atari(self._config.env.id) else None
+            reward_clip = 1 if self._probed.env.atari else None
 
         return PolicyPlan(
             name=name,
@@ -319,7 +324,8 @@ class _Planner:
             frozen=entry.frozen,
             spaces=algorithm.spaces,
             lanes=lanes,
-            weights=self._probed.weights[name],
+            weights=weights,
+            acting_bytes=byte_spans(weights, acting_weights),
             inputs=exploring.inputs,
             outputs=exploring.outputs,
             logged=fragments.fragment_fields(self._probed.steps[name]),

@@ -1,6 +1,7 @@
 """Everything that a run keeps in shared memory, and who may write each part."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from repertory.actors.planning.plan import Plan
 from repertory.actors.runtime.system.arena import Arena, Regions
 from repertory.actors.runtime.system.heartbeat import Heartbeat
-from repertory.actors.runtime.system.versioned_buffer import VersionedBuffer
+from repertory.actors.runtime.system.versioned_buffer import WHOLE, VersionedBuffer
 from repertory.core.backends.interface import Network
 from repertory.core.data import columns
 from repertory.core.data.columns import Columns, Fields
@@ -89,16 +90,17 @@ class InferenceSlot(NamedTuple):
 
 
 class Subscription:
-    """A network that takes its weights from a versioned buffer."""
+    """A network that takes its weights from a versioned buffer, or only those `parts` of them."""
 
-    def __init__(self, network: Network, buffer: VersionedBuffer) -> None:
+    def __init__(self, network: Network, buffer: VersionedBuffer, parts: Sequence[slice] = WHOLE) -> None:
         self.network = network
+        self._parts = parts
         self._buffer = buffer
         self._version = -1
 
     def refresh(self) -> int:
         """Takes the newest weights, and returns their version."""
-        version = self._buffer.read(self.network.weights.bytes, self._version)
+        version = self._buffer.read(self.network.weights.bytes, self._version, self._parts)
         if version != self._version:
             self._version = version
             self.network.refresh()
@@ -126,6 +128,12 @@ def collector_buffers(plan: Plan) -> dict[tuple[str, str], int]:
     if plan.inference == "collector":
         sizes = {("weights", policy.name): weights_nbytes(policy.weights) for policy in plan.policies}
     return sizes | league_buffers(plan) | {("changes", ""): CHANGES_BYTES}
+
+
+def collector_parts(plan: Plan) -> list[tuple[slice, ...]]:
+    """Returns, for each of `collector_buffers`, the bytes that collectors read."""
+    acting = {("weights", policy.name): policy.acting_bytes for policy in plan.policies}
+    return [acting.get(key, WHOLE) for key in collector_buffers(plan)]
 
 
 def regions(plan: Plan) -> Regions:

@@ -166,6 +166,12 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
             reason="only a Gymnasium id has a vector form",
             fatal=True,
         ),
+        _Rule(
+            "env.vector",
+            unused=config.env.vector == "envpool" and not env.vector,
+            reason="EnvPool has only its own environments, which env.id must name",
+            fatal=True,
+        ),
         _Rule("preset", unused=not preset_holds(config), reason="it has no key that the config leaves to it"),
         _Rule("env.player_kwargs", unused=not config.env.player, reason="there is no env.player"),
         _variants_rule(plan),

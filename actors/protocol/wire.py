@@ -116,7 +116,7 @@ class Weights(Packet, frozen=True):
 
     buffer: Whole  # its index in `collector_buffers`
     version: Whole
-    data: bytes
+    data: bytes  # its `collector_parts` end to end, or all of it
 
 
 class Work(Packet, frozen=True):

@@ -9,6 +9,7 @@ from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.probe import ProbeResult
 from repertory.actors.protocol.wire import Offer
 from repertory.core.config.load import load_config
+from repertory.core.data.fragments import fragment_fields
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.errors import ConfigError, UsageError
 from repertory.core.settings.config import Config
@@ -31,7 +32,8 @@ def layout(plan: Plan) -> str:
     Hosts and heads of different releases compare it, so these values and their `repr` must never change.
     """
     shapes = [
-        (p.name, p.lanes, p.fragment, p.fragment_rows, p.stacked, p.weights, p.inputs) for p in plan.policies
+        (p.name, p.lanes, fragment_fields(p.table.step), p.fragment_rows, p.stacked, p.weights, p.inputs)
+        for p in plan.policies
     ]
     return hashlib.sha256(repr(shapes).encode()).hexdigest()
 

@@ -1,8 +1,8 @@
 """Turns columns into blocks of bytes for the network, and back.
 
 A block has the bytes of each column in turn, and is compressed where that pays. A column of stacked frames
-travels as a flag for each row, and then only the frames that do not repeat others. The flag says that the
-row has *moved on*: it is the previous row with the oldest frame dropped and a new one added.
+travels as a flag for each row that has moved on, and then only its fresh frames (see `frame_stacks`). A
+fragment holds them so already. In an inference slot, a row moves on from what it held in the previous block.
 """
 
 from collections.abc import Collection
@@ -13,6 +13,7 @@ import numpy as np
 from repertory.actors.protocol.wire import Block, WireError
 from repertory.core.data import frame_stacks
 from repertory.core.data.columns import Array, Columns
+from repertory.native.steps.recorder import MOVED
 
 _LEAST_BYTES_TO_COMPRESS = 2048  # A smaller block fits a packet or two either way.
 _USEFUL_RATIO = 0.8  # A block is sent compressed only if it shrinks below this share of its size.
@@ -23,15 +24,12 @@ class Packer:
     """Packs one stream of blocks.
 
     Args:
-        stacked: The names of the columns that hold stacks of frames.
-        in_place: Whether a row moves on from what it held in the previous block, as in an inference slot.
-            Otherwise it moves on from the row above it, as in a fragment.
+        stacked: The columns that hold whole stacks of frames, as those of an inference slot do.
     """
 
-    def __init__(self, stacked: Collection[str] = (), *, in_place: bool = False) -> None:
+    def __init__(self, stacked: Collection[str] = ()) -> None:
         self._stacked = stacked
-        self._in_place = in_place
-        self._previous: Columns = {}  # the stacked columns of the previous block, if `in_place`
+        self._previous: Columns = {}  # those columns in the previous block
         self._blocks_to_skip = 0
 
     def pack(self, columns: Columns, rows: int) -> Block:
@@ -40,7 +38,10 @@ class Packer:
         for name, column in columns.items():
             if name in self._stacked:
                 parts += self._unstack(name, column[:rows])
-            else:
+            elif MOVED + name in columns:
+                moved = columns[MOVED + name][:rows]
+                parts += [moved, frame_stacks.packed_frames(column, moved)]
+            elif not name.startswith(MOVED):
                 parts.append(column[:rows])
         raw = b"".join(part.reshape(-1).view(np.uint8).data for part in parts)
         size = len(raw)
@@ -57,15 +58,11 @@ class Packer:
 
     def _unstack(self, name: str, stacks: Array) -> list[Array]:
         """Returns the two parts of a stacked column: which rows have moved on, and the fresh frames."""
-        if self._in_place:
-            previous = self._previous.get(name)
-            if previous is None:
-                moved = np.zeros(len(stacks), np.bool_)
-            else:
-                moved = frame_stacks.moved_on(stacks, previous)
-            self._previous[name] = stacks.copy()
-        else:
-            moved = frame_stacks.follows(stacks)
+        previous = self._previous.get(name)
+        moved = (
+            np.zeros(len(stacks), np.bool_) if previous is None else frame_stacks.moved_on(stacks, previous)
+        )
+        self._previous[name] = stacks.copy()
         fresh = frame_stacks.fresh(moved, depth=stacks.shape[1])
         return [moved, stacks[fresh]]
 
@@ -75,35 +72,36 @@ def most_bytes(columns: Columns) -> int:
     return sum(column.nbytes + len(column) for column in columns.values())
 
 
-def unpack(block: Block, out: Columns, stacked: Collection[str] = (), *, in_place: bool = False) -> None:
+def unpack(block: Block, out: Columns, stacked: Collection[str] = ()) -> None:
     """Writes a block to the first `block.rows` rows of `out`.
 
-    `stacked` and `in_place` must be those of the `Packer`. With `in_place`, `out` must still hold the
-    previous block.
+    `stacked` must be that of the `Packer`. With such columns, `out` must still hold the previous block.
 
     Raises:
         WireError: The block does not match `out`. Those rows may then hold anything.
     """
     rows = block.rows
     room = len(next(iter(out.values())))
-    if rows > room or (in_place and rows != room) or block.size > most_bytes(out):
+    if rows > room or (stacked and rows != room) or block.size > most_bytes(out):
         raise WireError(f"a block of {rows} rows and {block.size} bytes does not fit {room} rows")
     reader = _BlockReader(block)
     for name, column in out.items():
-        if name not in stacked:
+        if name.startswith(MOVED):
+            continue
+        if name not in stacked and MOVED + name not in out:
             column[:rows] = reader.take(column.dtype, rows, column.shape[1:])
             continue
         moved = reader.take(np.dtype(np.uint8), rows, ()) != 0
         fresh = frame_stacks.fresh(moved, depth=column.shape[1])
         frames = reader.take(column.dtype, int(fresh.sum()), column.shape[2:])
-        if in_place:
+        if name in stacked:
             column[moved, :-1] = column[moved, 1:]
             column[fresh] = frames
         elif moved[:1].any():
             raise WireError(f"the first row of {name} follows no other")
         else:
-            aligned = np.require(frames, requirements="A")
-            frame_stacks.restack(aligned, moved, column[:rows])
+            out[MOVED + name][:rows] = moved
+            frame_stacks.packed_frames(column, moved)[:] = frames
     if reader.position != block.size:
         raise WireError("a block is longer than its rows")
 

@@ -20,8 +20,6 @@ Callback: TypeAlias = Callable[[], None]
 JobDone: TypeAlias = Callable[[BaseException | None], None]  # It is given what the job raised, if anything.
 _Handler = TypeVar("_Handler", bound=Callable[..., None])
 
-_TURN_SECONDS = 0.02
-
 
 class Timers:
     """Holds callbacks until they fall due on a clock.
@@ -70,9 +68,11 @@ class Port(ABC):
         spent: The seconds for which the actor has been busy, by activity.
         charged_until: The time up to which `spent` is complete. A driver moves it past the time it waits.
         turn_length: The most units of work between two looks at the mailbox.
+        turn_seconds: The time after which no more of them are begun.
     """
 
-    turn_length = 512
+    turn_length = 1 << 20
+    turn_seconds = 0.02
 
     def __init__(self, address: Address, timers: Timers, chores: Timers) -> None:
         self.address = address
@@ -104,9 +104,9 @@ class Port(ABC):
         """Wakes the actor whenever a source outside the run has input for it. Call it from `start`."""
         raise NotImplementedError("this driver has no way to wait for the outside world")
 
-    def charge(self, activity: str) -> None:
-        """Counts the time since the last charge as spent on `activity`."""
-        now = time.monotonic()
+    def charge(self, activity: str, seconds: float | None = None) -> None:
+        """Counts the time since the last charge as spent on `activity`, or only so many `seconds` of it."""
+        now = time.monotonic() if seconds is None else self.charged_until + seconds
         self.spent[activity] += now - self.charged_until
         self.charged_until = now
 
@@ -125,7 +125,7 @@ class Port(ABC):
         The count ends when it is time to look at the mailbox again.
         """
         clock = self.timers.clock
-        deadline = clock() + _TURN_SECONDS
+        deadline = clock() + self.turn_seconds
         for unit in range(self.turn_length):
             yield unit
             if clock() > deadline:

@@ -30,6 +30,9 @@ class _SerialPort(Port):
     """This is the port of one actor under the serial driver. It also holds the actor's mailbox."""
 
     actor: Actor
+    # Only a count ends a turn here, so that a run repeats.
+    turn_length = 512
+    turn_seconds = math.inf
 
     def __init__(self, driver: "SerialDriver", address: Address, unit: str) -> None:
         super().__init__(address, timers=Timers(lambda: driver.now), chores=Timers(driver.wall))

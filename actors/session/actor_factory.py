@@ -50,7 +50,8 @@ class PlannedActorFactory:
             algorithm = policy.algorithm()
             network = make_network(algorithm.wiring.acting(), policy.serving)
             network.pin(self._shared.memory("observations", policy.name))
-            subscription = Subscription(network, self._shared.buffer("weights", policy.name))
+            buffer = self._shared.buffer("weights", policy.name)
+            subscription = Subscription(network, buffer, policy.acting_bytes)
             served.append(
                 ServedPolicy(
                     subscription,

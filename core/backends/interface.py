@@ -146,6 +146,12 @@ class Network(Protocol):
     def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
         """Runs one of its row functions on C-contiguous inputs, and returns new arrays."""
 
+    def bound(self, function: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
+        """Returns a native function that makes that call on these very arrays, if it has one ready.
+
+        The function returns whether it could. It lasts until the network is next used in any other way.
+        """
+
 
 class UpdateListener(Protocol):
     """An object that a trainer calls around each of its gradient steps, which are numbered from 1."""

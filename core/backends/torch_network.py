@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import torch
 
@@ -38,6 +38,9 @@ class TorchNetwork:
     def refresh(self) -> None:
         with self._device.computing():
             self._mirror.upload()
+
+    def bound(self, function: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
+        return None
 
     def _compute(self, function: Hashable, columns: Tensors) -> Tensors:
         with self._device.precision():

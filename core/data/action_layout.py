@@ -2,15 +2,18 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from repertory.core.data.columns import Array, Field, Limits
+from repertory.core.data.columns import Array, Columns, Field, Limits
 from repertory.core.data.spaces import Space
 from repertory.native import FORBIDDEN
+from repertory.native.steps.actions import scale, take_leaf
 
 _UNBOUNDED = 1e30  # A bound this large stands for no bound, as the largest float32 often does.
+_NATIVE_DTYPES = tuple(map(np.dtype, ("float32", "int64", "float64")))
 
 
 class ActionLayout:
@@ -167,6 +170,10 @@ class ActionLayout:
         result: Array = self._middle + self._half_width * chosen
         return result
 
+    def scaler(self, out: Array) -> Callable[[Array], None]:
+        """Returns a native function that writes `scaled` of its argument, which is `as_rows`, to `out`."""
+        return functools.partial(scale, self._middle, self._half_width, out)
+
     def chosen(self, action: Any) -> Array:
         """Converts one action from the environment's form to a chosen action. It is the inverse of `each`.
 
@@ -250,13 +257,37 @@ class ActionLayout:
 
     def _by_leaf(self, chosen: Array) -> dict[str, Array]:
         """Splits chosen actions into a new array for each leaf, in that leaf's shape, dtype and range."""
-        rows = chosen.reshape(len(chosen), -1)
+        rows = self.as_rows(chosen, len(chosen))
         by_leaf = {}
-        for name, _, leaf in self._leaves:
-            values = rows[:, self.spans[name]].reshape(-1, *leaf.shape).astype(leaf.dtype)
-            low, high = leaf.bounds
-            if leaf.kind == "Box":
-                by_leaf[name] = np.minimum(np.maximum(values, low), high)
-            else:
-                by_leaf[name] = values + low
+        for (name, _, leaf), arguments in zip(self._leaves, self._takings, strict=True):
+            by_leaf[name] = np.empty((len(rows), *leaf.shape), leaf.dtype)
+            take_leaf(*arguments, by_leaf[name], rows)
         return by_leaf
+
+    @staticmethod
+    def as_rows(chosen: Array, rows: int) -> Array:
+        """Returns so many chosen actions in a form that the native functions take."""
+        dtype = chosen.dtype if chosen.dtype in _NATIVE_DTYPES else np.float64
+        return np.ascontiguousarray(chosen, dtype).reshape(rows, -1)
+
+    def writers(self, out: Columns) -> list[Callable[[Array], object]]:
+        """Returns functions that together write `batched` of their argument, which is `as_rows`, to `out`.
+
+        Args:
+            out: A column for each leaf.
+        """
+        pairs = zip(self._leaves, self._takings, strict=True)
+        return [functools.partial(take_leaf, *arguments, out[leaf.name]) for leaf, arguments in pairs]
+
+    @functools.cached_property
+    def _takings(self) -> list[tuple[int, Array, Array | None]]:
+        """For each leaf, the first arguments of `take_leaf`."""
+        takings: list[tuple[int, Array, Array | None]] = []
+        for name, _, leaf in self._leaves:
+            first = self.spans[name].start
+            if leaf.kind == "Box":
+                low, high = (bound.ravel().astype(np.float64) for bound in leaf.bounds)
+                takings.append((first, low, high))
+            else:
+                takings.append((first, leaf.bounds[0].ravel().astype(np.int64), None))
+        return takings

@@ -9,8 +9,10 @@ Each step also records the `version` of the weights that chose its action.
 """
 
 import math
+from collections.abc import Collection
 
 from repertory.core.data.columns import Field, Fields, merged
+from repertory.core.data.frame_stacks import flag_fields
 
 RUNNING_RETURN = "running_return"  # a column: the episode's discounted rewards so far, if they are normalised
 
@@ -30,9 +32,12 @@ def gradient_fields(weights: Fields) -> Fields:
     return {"gradient": Field("float32", (size,))} | _VERSION
 
 
-def fragment_fields(step: Fields) -> Fields:
-    """Returns the fields of a fragment's row: those of a step, with its mark and its lane."""
-    return merged(step, {"mark": Field("int8"), "lane": Field("int64")})
+def fragment_fields(step: Fields, stacked: Collection[str] = ()) -> Fields:
+    """Returns the fields of a fragment's row: those of a step, with its mark and its lane.
+
+    The `stacked` columns are packed, as `frame_stacks` describes.
+    """
+    return merged(step, {"mark": Field("int8"), "lane": Field("int64")}, flag_fields(stacked))
 
 
 def fragment_rows(lanes: int, ticks: int, held: int = 0) -> int:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,6 +57,15 @@ class AgentMapping:
         return {
             policy: Lanes(self.spaces[policy], envs * len(agents)) for policy, agents in self.agents.items()
         }
+
+    def positions(self, names: Sequence[str]) -> dict[str, Array]:
+        """Returns where each policy's agents are among these names of all agents."""
+        position_of = {name: position for position, name in enumerate(names)}
+        return {policy: np.array([position_of[each] for each in own]) for policy, own in self.agents.items()}
+
+    def with_critic(self, kind: str) -> list[str]:
+        """Returns the policies whose centralised critic is of this kind."""
+        return [policy for policy, critic in self.critics.items() if critic == kind]
 
     def team_of(self, policy: str) -> Array:
         """Returns the team of each of a policy's agents. Without `env.sides`, all agents are team 0."""

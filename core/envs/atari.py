@@ -10,8 +10,8 @@ import numpy as np
 
 from repertory.core.data.columns import Array
 from repertory.core.envs import wrappers
+from repertory.core.envs.envpool import Pool
 from repertory.core.envs.interface import Lanes
-from repertory.core.envs.seeded_envpool import SeededEnvPool
 from repertory.native import TERMINATED
 
 # Machado et al., 2018. Rewards stay whole, so that returns are scores; `policy.reward_clip` is for learning.
@@ -68,7 +68,7 @@ def without_life_endings(env: Any) -> tuple[Any, bool]:
     for index, member in enumerate(members):
         members[index], found = without_life_endings(member)
     for layer in wrappers.layers(env):
-        if isinstance(layer, SeededEnvPool) and layer.setting("episodic_life"):
+        if isinstance(layer, Pool) and layer.setting("episodic_life"):
             layer.reconfigure(episodic_life=False)
             found = True
         if wrappers.own_attributes(layer).get("terminal_on_life_loss"):

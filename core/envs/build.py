@@ -18,14 +18,18 @@ from repertory.core.envs import atari, mask_detection, wrappers
 from repertory.core.envs.adapters.game import SOLE_AGENT, Game
 from repertory.core.envs.adapters.gymnasium_single import SingleEnvs
 from repertory.core.envs.adapters.gymnasium_vector import VectorEnvs
+from repertory.core.envs.adapters.in_place import InPlaceEnvs
 from repertory.core.envs.adapters.multi_agent_arrays import ArrayEnvs, has_arrays
 from repertory.core.envs.adapters.multi_agent_base import flat_state
 from repertory.core.envs.adapters.multi_agent_turns import TurnEnvs
 from repertory.core.envs.agent_mapping import AgentMapping
+from repertory.core.envs.batch_env import BatchEnv
 from repertory.core.envs.concerns import find_concerns
-from repertory.core.envs.env_info import EnvInfo
+from repertory.core.envs.env_info import EnvInfo, is_atari
+from repertory.core.envs.envpool import pool_in
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.envs.interface import Envs, calling
+from repertory.core.envs.shipped import COMPILED
 from repertory.core.errors import ConfigError
 from repertory.core.seeds import Seeds
 from repertory.core.settings.env import EnvSettings
@@ -56,6 +60,8 @@ def build(source: EnvFactory, agent_mapping: AgentMapping, activity: Array | Non
     envs = _make_all(source, agent_mapping, activity)
     if isinstance(envs[0], Game):
         return TurnEnvs(source, envs, agent_mapping, activity)
+    if isinstance(envs[0], BatchEnv):
+        return InPlaceEnvs(source, envs[0], agent_mapping, activity)
     if has_arrays(envs[0]):
         return ArrayEnvs(source, envs, agent_mapping, activity)
     ((policy, spaces),) = agent_mapping.spaces.items()
@@ -77,7 +83,7 @@ def _make_all(source: EnvFactory, agent_mapping: AgentMapping, activity: Array) 
             raise ConfigError(problem, "env")
         _require_new(env, earlier=envs[-1:] + Envs.first_members())
         envs.append(env)
-        if isinstance(envs[0], VectorEnv):
+        if isinstance(envs[0], VectorEnv | BatchEnv):
             break
     return envs
 
@@ -94,28 +100,46 @@ def _require_new(env: Any, earlier: list[Any]) -> None:
 def _inspect(env: Any, source: EnvFactory) -> EnvInfo:
     """Finds out what a run must know about an environment, which may be reset, stepped and unwrapped."""
     settings = source.settings
-    vector = isinstance(env, VectorEnv)
+    vector = isinstance(env, VectorEnv | BatchEnv)
     if vector and settings.variants:
         raise ConfigError("env.variants cannot reach inside a vector environment", "env.variants")
     fixed_size = env.num_envs if vector and not source.sizable else None
-    spec = None if vector else gymnasium.registry.get(str(settings.id).rpartition(":")[2])
     agents = mask_detection.with_masks(env, _declared_spaces(env))
+    pool = pool_in(env)
     env_info = EnvInfo(
         agents=agents,
         fixed_size=fixed_size,
         depth=_stack_depth(env),
         source=_source_digest(source.factory, env),
         vector=vector,
-        vectorisable=bool(spec and spec.vector_entry_point),
-        concerns=find_concerns(env, agents),
+        better_vector=_better_vector(settings, vector=vector),
+        atari=is_atari(settings.id) or bool(settings.vector == "envpool" and pool and pool.is_atari),
+        concerns=() if isinstance(env, BatchEnv) else find_concerns(env, agents),
     )
     if isinstance(env, Game):
         seats = {str(agent): env.seat_of(agent) for agent in env.spaces}
-    elif has_arrays(env):
+    elif _agent_names(env):
         seats = {agent: agent for agent in agents}
     else:
         return env_info
     return dataclasses.replace(env_info, seats=seats, state_size=_state_size(env))
+
+
+def _better_vector(settings: EnvSettings, *, vector: bool) -> str | None:
+    """Returns a value of `env.vector` that would step these environments faster, if there is one."""
+    if (
+        settings.id in COMPILED
+        and settings.vector != "compiled"
+        and not (settings.wrappers or settings.variants)
+    ):
+        return "compiled"
+    spec = None if vector else gymnasium.registry.get(str(settings.id).rpartition(":")[2])
+    return "true" if spec and spec.vector_entry_point else None
+
+
+def _agent_names(env: Any) -> list[str]:
+    """Returns the agents of an environment whose arrays have an axis for them, and otherwise none."""
+    return list(map(str, env.agent_names)) if has_arrays(env) or isinstance(env, BatchEnv) else []
 
 
 def _declared_spaces(env: Any) -> dict[str, Spaces]:
@@ -132,16 +156,17 @@ def _declared_spaces(env: Any) -> dict[str, Spaces]:
         }
     if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
         raise ConfigError(f"env.factory returned a {type(env).__name__} without spaces", "env.factory")
-    names = map(str, env.agent_names) if has_arrays(env) else [SOLE_AGENT]
-    return dict.fromkeys(names, convert(env.observation_space, env.action_space))
+    return dict.fromkeys(_agent_names(env) or [SOLE_AGENT], convert(env.observation_space, env.action_space))
 
 
 def _stack_depth(env: Any) -> int | None:
     """Returns how many frames the environment stacks, or None if it does not say that it stacks any.
 
-    Gymnasium's `FrameStackObservation` says so with a `stack_size`, and ale-py's vector environment with
-    its observation's shape.
+    Gymnasium's `FrameStackObservation` says so with a `stack_size`, ale-py's vector environment with its
+    observation's shape, and EnvPool with its settings.
     """
+    if (pool := pool_in(env)) and pool.is_atari and pool.setting("gray_scale"):
+        return pool.setting("stack_num") if pool.setting("stack_num") > 1 else None
     if atari.is_vector(env):
         return int(env.unwrapped.single_observation_space.shape[0])
     for layer in wrappers.layers(env):
@@ -163,6 +188,8 @@ def _source_digest(factory: Any, env: Any) -> str:
 
 def _state_size(env: Any) -> int | None:
     """Returns how many numbers the environment's `state()` gives, or None if it has no usable one."""
+    if isinstance(env, BatchEnv):
+        return env.state_size or None
     if not hasattr(wrappers.unwrapped(env), "state"):
         return None
     mask_detection.first_turn(env)  # There may be no state before a reset.

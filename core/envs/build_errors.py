@@ -6,10 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.wrappers.vector import DictInfoToList
 
 from repertory.core import optional_packages
 from repertory.core.envs import wrappers
+from repertory.core.envs.batch_env import BatchEnv
+from repertory.core.envs.envpool import pool_in
 from repertory.core.errors import ConfigError
 
 _EXTRAS = {"MuJoCo": "mujoco", "Box2D": "box2d"}  # by what Gymnasium says is not installed
@@ -103,6 +106,28 @@ def _inside_users_code(error: Exception) -> bool:
     return False
 
 
+def _require_whole_batch(env: BatchEnv) -> None:
+    """Refuses a `BatchEnv` that lacks something which all must have."""
+    has = {
+        name: getattr(type(env), name) is not vars(BatchEnv)[name]
+        for name in ("seed", "reset", "step", "bind")
+    }
+    names = list(map(str, env.agent_names))
+    lacks = {
+        "set num_envs to its number of copies": not isinstance(
+            getattr(env, "num_envs", None), int | np.integer
+        )
+        or env.num_envs < 1,
+        "have seed(self, seeds)": not has["seed"],
+        "have reset(self, arrays) and step(self, arrays), or bind": not (
+            has["bind"] or (has["reset"] and has["step"])
+        ),
+        "give its agents different names": len(set(names)) < len(names),
+    }
+    if missing := next((what for what, lacking in lacks.items() if lacking), None):
+        raise ConfigError(f"{type(env).__name__} is a BatchEnv, so it must {missing}", "env.factory")
+
+
 def require_servable(env: Any) -> None:
     """Raises a `ConfigError` for an object that is not an environment, or is one that no adapter can step."""
     kind = type(env).__name__
@@ -111,11 +136,18 @@ def require_servable(env: Any) -> None:
     if isinstance(env, gymnasium.vector.VectorEnv):
         if any(isinstance(layer, DictInfoToList) for layer in wrappers.layers(env)):
             raise ConfigError("a vector environment's info must be a dict; remove DictInfoToList", "env")
-        config = getattr(env.unwrapped, "config", None)  # EnvPool's
-        size = config.get("batch_size") if isinstance(config, dict) else getattr(env, "batch_size", None)
+        pool = pool_in(env)
+        if pool and pool.asynchronous and pool is not env:
+            message = (
+                "a wrapper cannot go around an asynchronous EnvPool, whose rows are not all new at a step"
+            )
+            raise ConfigError(f"{message}; remove the wrapper, or batch_size", "env")
+        size = None if pool else getattr(env, "batch_size", None)
         if isinstance(size, int) and 0 < size < env.num_envs:
             message = f"{kind} steps {size} of its {env.num_envs} environments at a time; remove batch_size"
             raise ConfigError(message, "env.kwargs")
+    elif isinstance(env, BatchEnv):
+        _require_whole_batch(env)
     elif hasattr(type(env), "step_async") or getattr(type(env), "is_vector_env", False):
         raise ConfigError(
             f"env.factory returned a {kind}, which is a vector environment of old Gym. Return one"

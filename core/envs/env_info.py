@@ -16,8 +16,9 @@ class EnvInfo:
         fixed_size: The size of a vector environment that cannot be asked for another.
         depth: The number of frames in a stack, if the environment says that it stacks frames.
         source: A digest of the files that define the environment.
-        vector: Whether it is a vector environment.
-        vectorisable: Whether its id has a vector implementation, which is not in use.
+        vector: Whether it is a vector environment or a `BatchEnv`.
+        better_vector: A value of `env.vector` that would step it faster, if there is one.
+        atari: Whether its id names an Atari game.
         seats: The seat of each agent. It is empty for a Gymnasium environment without a player.
         state_size: How many numbers its global state has, if it has one.
         concerns: What the plan should warn of.
@@ -28,7 +29,8 @@ class EnvInfo:
     depth: int | None = None
     source: str | None = None
     vector: bool = False
-    vectorisable: bool = False
+    better_vector: str | None = None
+    atari: bool = False
     seats: dict[str, str] = field(default_factory=dict)
     state_size: int | None = None
     concerns: tuple[Concern, ...] = ()

@@ -17,10 +17,12 @@ from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
 from repertory.core.envs.adapters.multi_agent_dicts import as_game
 from repertory.core.envs.adapters.old_gym import OldStyleEnv, is_old_style
 from repertory.core.envs.adapters.players import PlayerGame
+from repertory.core.envs.batch_env import BatchEnv
 from repertory.core.envs.env_info import is_atari
+from repertory.core.envs.envpool import make_pool, with_pool_wrapper
+from repertory.core.envs.foreign_arrays import AsNumpy
 from repertory.core.envs.sb3_vector import SB3VectorEnv, is_sb3_vector
-from repertory.core.envs.seeded_envpool import with_seeded_envpool
-from repertory.core.envs.shipped import SHIPPED
+from repertory.core.envs.shipped import COMPILED, SHIPPED
 from repertory.core.errors import ConfigError
 from repertory.core.seeds import Seeds
 from repertory.core.settings import env_kwargs
@@ -81,8 +83,15 @@ class EnvFactory:
     @property
     def factory(self) -> Any:
         """The function or class that returns an environment, or None for Gymnasium's and PettingZoo's ids."""
-        registered = (SHIPPED | registry.NAMES["env"]).get(str(self.settings.id))
-        return user_code.resolve(self.settings.factory or registered, "env.factory")
+        settings = self.settings
+        registered = (SHIPPED | registry.NAMES["env"]).get(str(settings.id))
+        if settings.vector == "compiled":
+            if settings.id not in COMPILED:
+                message = f"env.vector is compiled, which serves the ids {', '.join(COMPILED)}"
+                raise ConfigError(f"{message}; a BatchEnv of your own needs only env.factory", "env.vector")
+            if not self.rendering:  # The Python version plays the same episodes, and can draw them.
+                registered = COMPILED[settings.id]
+        return user_code.resolve(settings.factory or registered, "env.factory")
 
     @property
     def sizable(self) -> bool:
@@ -103,7 +112,8 @@ class EnvFactory:
     def make(self, index: int) -> Any:
         """Makes one environment, with its wrappers and its players.
 
-        The result is a Gymnasium environment, a vector one, one with the array interface, or a `Game`.
+        The result is a Gymnasium environment, a vector one, a `BatchEnv`, one with the array interface, or a
+        `Game`.
         """
         env = self._make_playable(index)
         if self.role == "collector":
@@ -113,9 +123,13 @@ class EnvFactory:
 
     def _make_playable(self, index: int) -> Any:
         env = self._make_wrapped(index)
-        batched = isinstance(env, gymnasium.vector.VectorEnv) or has_arrays(env)
+        batched = isinstance(env, gymnasium.vector.VectorEnv | BatchEnv) or has_arrays(env)
         game = None if batched else as_game(env)
         if self.settings.player is None:
+            if isinstance(env, BatchEnv):
+                return env
+            if isinstance(env, gymnasium.vector.VectorEnv):
+                env = AsNumpy(env)
             return with_masks_in_info(env) if game is None else game
         if batched:
             raise ConfigError("env.player cannot take a seat in a vector or array environment", "env.player")
@@ -128,8 +142,10 @@ class EnvFactory:
         env, lives_by_arguments = self._make_bare(index)
         if is_sb3_vector(env):
             env = SB3VectorEnv(env, scoring=self.role == "evaluator")
+        env = with_pool_wrapper(env, training=self.role == "collector")
         build_errors.require_servable(env)
-        env = OldStyleEnv(env) if is_old_style(env) else with_seeded_envpool(env)
+        if not isinstance(env, BatchEnv) and is_old_style(env):
+            env = OldStyleEnv(env)
         for entry in self.settings.wrappers:
             name = user_code.name_of(entry.wrapper)
             with build_errors.explained(name, "env.wrappers", {"env.wrappers": entry.kwargs}):
@@ -186,7 +202,7 @@ class EnvFactory:
             user_code.import_module(module, "env.imports")
         rendering = {"render_mode": "rgb_array"} if self.rendering else {}
         if self.factory is None:
-            if not is_atari(settings.id):
+            if settings.vector == "envpool" or not is_atari(settings.id):
                 kwargs = kwargs | rendering
             return self._construct_by_id(str(settings.id), kwargs)
         context = Context(role=self.role, index=self.first + index, seed=self.seed(index))
@@ -197,6 +213,8 @@ class EnvFactory:
     def _construct_by_id(self, name: str, kwargs: dict[str, Any]) -> Any:
         """Makes an environment that is registered with Gymnasium or PettingZoo."""
         vector = self.settings.vector
+        if vector == "envpool":
+            return make_pool(name, self.count, kwargs, training=self.role == "collector")
         if is_atari(name):
             optional_packages.require("ale_py", name, "atari")
             vector = vector is not False

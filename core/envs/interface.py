@@ -5,27 +5,25 @@ A *lane* is one agent in one environment. At each *tick*, the caller reads the o
 """
 
 import contextlib
+import functools
 import logging
 import traceback
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import Spaces
+from repertory.core.envs.finished import Episode, Finished
 from repertory.core.settings.env import Call, EnvSettings
 from repertory.native import LOST
 from repertory.native.steps.stepper import OUTSIDE, RESETTING
 
 log = logging.getLogger(__name__)
-
-
-# The environment's number, the return, the length, and other measures by name.
-Episode: TypeAlias = tuple[int, float, int, dict[str, float]]
 
 
 class EnvError(RuntimeError):
@@ -91,7 +89,7 @@ class EnvGroup(ABC):
     Attributes:
         count: The number of environments.
         lanes: Each policy's lanes.
-        finished: The episodes that have ended since the caller last cleared this list.
+        finished: The episodes that have ended since the caller last cleared it.
         on_fault: A function that is given the description of each failure.
         has_worked: Whether any step has succeeded.
     """
@@ -100,7 +98,7 @@ class EnvGroup(ABC):
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.finished: list[Episode] = []
+        self.finished = Finished()
         self.on_fault: Callable[[str], None] | None = None
         self.has_worked = False
 
@@ -111,6 +109,10 @@ class EnvGroup(ABC):
     @abstractmethod
     def step(self, chosen: Mapping[str, Array]) -> int:
         """Takes one tick, given each policy's actions for all its lanes. Returns the env steps taken."""
+
+    def bound_step(self, chosen: Mapping[str, Array]) -> Callable[[], int]:
+        """Returns a function that takes a tick with whatever these arrays then hold, as quickly as it can."""
+        return functools.partial(self.step, chosen)
 
     @abstractmethod
     def follow(self, settings: EnvSettings, calls: Sequence[Call]) -> None:
@@ -196,7 +198,7 @@ class Envs(EnvGroup):
             self._replace(member)
         finished = list(self.finished)
         self.reset()
-        self.finished += finished
+        self.finished.singles += finished
         for lanes in self.lanes.values():
             lanes.end[:] = LOST
 

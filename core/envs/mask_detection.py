@@ -13,6 +13,7 @@ from repertory.core.data.policy_spaces import Spaces
 from repertory.core.data.spaces import MASK
 from repertory.core.envs.adapters.game import SOLE_AGENT, Game, Turn
 from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
+from repertory.core.envs.batch_env import BatchEnv
 from repertory.core.errors import ConfigError
 
 _MOST_TURNS = 50  # that are played in order to see every agent act
@@ -27,6 +28,8 @@ def with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
         ConfigError: A mask does not fit its action space.
     """
     declared = {agent: _with_declared_mask(spaces) for agent, spaces in agents.items()}
+    if isinstance(env, BatchEnv):
+        return {agent: _with_batch_mask(spaces, masked=env.masked) for agent, spaces in declared.items()}
     played = _play_for_masks(env, declared)
     alike: dict[Spaces, Spaces] = {}
     for agent, spaces in played.items():
@@ -100,6 +103,17 @@ def _with_declared_mask(spaces: Spaces) -> Spaces:
     _require_fit(spaces, mask.tree(upper_bounds.__getitem__), "observation")
     is_flags = not mask.parts and mask.size == sum(spaces.action.groups)
     return spaces if is_flags else spaces.with_flags()
+
+
+def _with_batch_mask(spaces: Spaces, *, masked: bool) -> Spaces:
+    """Adds the column that a `masked` `BatchEnv` writes."""
+    if masked and not spaces.action.groups:
+        raise ConfigError(f"the environment is masked, but {spaces.action} has no choices", "env")
+    if spaces.info or (masked and spaces.mask):
+        raise ConfigError(
+            f"a BatchEnv has one mask: be masked, or have a flat {MASK} in the observation", "env"
+        )
+    return spaces.with_flags() if masked else spaces
 
 
 def _with_given_mask(spaces: Spaces, observation: Any, info: Any) -> Spaces:

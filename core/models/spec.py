@@ -238,6 +238,15 @@ class ModelSpec:
         widths = {"observation": sum(leaf.space.size for leaf in self.standardized), "returns": 1}
         return {name: Field("float32", (3, widths[name])) for name in self.moments if widths[name]}
 
+    def acting_weights(self, weights: Fields) -> Fields:
+        """Returns a model's weights without those of the heads that are not among `acting`.
+
+        Args:
+            weights: The fields of all its weights.
+        """
+        left_out = tuple(f"heads.{head}." for head in self.heads if head not in self.acting)
+        return {name: field for name, field in weights.items() if not name.startswith(left_out)}
+
     def head_fields(self, inputs: int) -> Fields:
         """Returns the fields of the weights after an encoding `inputs` wide.
 

@@ -1,6 +1,6 @@
 """A model's weights as named views of one buffer, so that they are published with one copy."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -64,6 +64,16 @@ def weights_nbytes(fields: Fields) -> int:
     """Returns the size of the buffer that holds weights with these fields."""
     _, size = _layout(fields)
     return size
+
+
+def byte_spans(fields: Fields, names: Collection[str]) -> tuple[slice, ...]:
+    """Returns where the named weights lie in the buffer of all `fields`, with neighbours joined."""
+    starts, size = _layout(fields)
+    spans: list[slice] = []
+    for name, start, stop in zip(fields, starts, [*starts[1:], size], strict=False):
+        if name in names:
+            spans.append(slice(spans.pop().start if spans and spans[-1].stop == start else start, stop))
+    return tuple(spans)
 
 
 def _layout(fields: Fields) -> tuple[list[int], int]:

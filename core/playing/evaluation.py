@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from repertory.core.envs.agent_mapping import AgentMapping
-from repertory.core.envs.interface import Envs, Episode
+from repertory.core.envs.finished import Episode
+from repertory.core.envs.interface import Envs
 from repertory.core.errors import ConfigError
 from repertory.core.playing.confidence import half_interval
 from repertory.core.playing.opponents import Mixture, OpponentLanes, PolicyByAgent
@@ -184,7 +185,7 @@ class Evaluation:
         self._opponent_lanes.stepped()
         self._ticks += 1
         if self._ticks == self._max_steps:
-            envs.finished += [envs.running_episode(index, self._ticks) for index in self._playing]
+            envs.finished.singles += [envs.running_episode(index, self._ticks) for index in self._playing]
         for episode in envs.finished:
             index = episode[0]
             if index in self._playing:

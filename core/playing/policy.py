@@ -3,10 +3,11 @@
 import bisect
 import contextlib
 import functools
+import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,15 @@ from repertory.core.backends.interface import Backend, Network
 from repertory.core.backends.native.flat_model import FlatModel
 from repertory.core.backends.select import make_network
 from repertory.core.data import columns
-from repertory.core.data.columns import Array, Columns
+from repertory.core.data.columns import Array, Columns, Fields
 from repertory.core.envs.interface import Lanes
 from repertory.core.models.spec import STATE
 from repertory.core.seeds import Seeds
 from repertory.native import FORBIDDEN
+from repertory.native.steps.ticks import Feed, all_zero
+
+Calls = list[Callable[[], object]]
+_copy = inspect.unwrap(np.copyto)  # without its Python function that looks for other kinds of array
 
 
 def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
@@ -31,6 +36,32 @@ def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
         return 0
     totals = list(itertools.accumulate(shares))
     return min(bisect.bisect(totals, rng.random() * totals[-1]), len(totals) - 1)
+
+
+class _Call(NamedTuple):
+    """A function for the network to run, its inputs, and what writes their noise for a tick."""
+
+    way: Way
+    inputs: Columns
+    noise: Feed
+    updates: Calls
+
+
+class InPlace(NamedTuple):
+    """A `BatchPolicy`'s part in a tick, as `take_ticks` wants it.
+
+    Attributes:
+        prepare: They do what `BatchPolicy.prepare` does.
+        results: Where the network must write its results.
+        valid: It says whether those can be acted on as they are.
+        act: They do what `BatchPolicy.act` does, and leave its result in `actions`.
+    """
+
+    prepare: Calls
+    results: Columns
+    valid: Callable[[], bool]
+    act: Calls
+    actions: Array
 
 
 class BatchPolicy:
@@ -43,6 +74,7 @@ class BatchPolicy:
         choice: The columns that are recorded with each step, such as the action, a row for each lane.
         seen: What the network is given of each lane: its observation, and any recurrent state.
         mask: The flags of the choices that each lane allows, or None if there is no mask.
+        after_step: What `stepped` calls.
     """
 
     def __init__(self, algorithm: Algorithm, lanes: Lanes, *, whole: bool = True) -> None:
@@ -69,42 +101,109 @@ class BatchPolicy:
         )
         self._custom_model = model.settings.custom
         self.mask = lanes.mask
-        self._calls: dict[
-            tuple[bool, bool], tuple[Way, Columns]
-        ] = {}  # by whether it explores and has a mask
+        self._calls: dict[tuple[bool, bool], _Call] = {}  # by whether it explores and has a mask
+        self._user_draws = algorithm.wiring.overrides("draw_noise")
+        self.after_step: Calls = []
+        if self._state is not None:
+            ended = np.zeros((lanes.count, 1), np.bool_)
+            self.after_step = [
+                functools.partial(np.not_equal, lanes.end[:, None], 0, out=ended),
+                functools.partial(_copy, self._state, 0, where=ended),
+            ]
         self._no_faults = np.zeros(lanes.count, np.float32).tobytes()
         self._explorer: Explorer | None = None  # of this tick
         self._in_numpy = False  # whether this tick's actions are chosen from the network's outputs
 
-    def prepare(self, explorer: Explorer | None) -> tuple[Way, Columns]:
+    def prepare(self, explorer: Explorer | None, ticks: int = 1) -> tuple[Way, Columns]:
         """Returns the function that the network must run for this tick, and its inputs, a row for each lane.
 
-        Without an explorer, the actions will be greedy.
+        Without an explorer, the actions will be greedy. Noise is drawn ahead, for so many `ticks`.
         """
         key = (explorer is not None, self.mask is not None)
-        way, inputs = self._calls.get(key) or self._first_call(*key)
+        way, inputs, noise, updates = self._calls.get(key) or self._first_call(*key)
         self._explorer, self._in_numpy = explorer, way.kind == "outputs"
+        if way.kind == "exploring" and noise.left < ticks and not self._user_draws:
+            self._draw(noise, ticks)
         if way.masked:
-            assert self.mask is not None
-            np.not_equal(self.mask.reshape(len(self.mask), -1), 0, out=inputs[MASK])
-        if explorer and not self._in_numpy:
-            for name, values in self.algorithm.draw_noise(explorer, self.lanes.count).items():
-                inputs[NOISE + name][:] = values
+            self._flagging(inputs)()
+        for update in updates:
+            update()
         return way, inputs
 
-    def _first_call(self, exploring: bool, masked: bool) -> tuple[Way, Columns]:
+    def _draw(self, noise: Feed, ticks: int) -> None:
+        assert self._explorer
+        rows = ticks * self.lanes.count
+        drawn = self.algorithm.draw_noise(self._explorer, rows)
+        blocks = columns.allocate(self._noise_fields, rows)
+        for name, values in drawn.items():
+            blocks[name][:] = values
+        noise.fill(blocks.values(), ticks)
+
+    @functools.cached_property
+    def _noise_fields(self) -> Fields:
+        inputs = self.algorithm.wiring.acting().functions[Way("exploring", self.mask is not None)].inputs
+        return {name.removeprefix(NOISE): field for name, field in inputs.items() if name.startswith(NOISE)}
+
+    def drop_noise(self) -> None:
+        """Throws away any noise that was drawn ahead, which may follow a schedule."""
+        for call in self._calls.values():
+            call.noise.left = 0
+
+    def _first_call(self, exploring: bool, masked: bool) -> _Call:
         way = self.algorithm.wiring.way(exploring=exploring, masked=masked, whole=self._whole)
         if masked:
             self.algorithm.wiring.require_maskable()
         fields = self.algorithm.wiring.acting().functions[way].inputs
         others = {name: field for name, field in fields.items() if name not in self.seen}
-        self._calls[exploring, masked] = way, self.seen | columns.allocate(others, self.lanes.count)
+        inputs = self.seen | columns.allocate(others, self.lanes.count)
+        noise = Feed(columns.unprefixed(NOISE, inputs).values())
+        updates: Calls = []
+        if way.kind == "exploring":
+            # A user's noise may depend on the lane, or on the tick before, so it is drawn a tick at a time.
+            updates += [functools.partial(self._draw, noise, 1), noise] if self._user_draws else [noise]
+        self._calls[exploring, masked] = _Call(way, inputs, noise, updates)
         return self._calls[exploring, masked]
+
+    def _flagging(self, inputs: Columns) -> Callable[[], object]:
+        """Returns a function that writes the mask to the network's inputs."""
+        assert self.mask is not None
+        return functools.partial(np.not_equal, self.mask.reshape(len(self.mask), -1), 0, out=inputs[MASK])
+
+    @functools.cached_property
+    def in_place(self) -> InPlace | None:
+        """What exploring does at each tick, as native functions, or None if actions are chosen in NumPy.
+
+        Read it after `prepare`.
+        """
+        way, inputs, _, updates = self._calls[True, self.mask is not None]
+        if way.kind == "outputs":
+            return None
+        algorithm, count = self.algorithm, self.lanes.count
+        results = columns.allocate(algorithm.wiring.acting().functions[way].outputs, count) | self._chosen
+        actions = results["action"]
+        act = self._keeping(results)
+        if algorithm.scales_actions:
+            actions = np.zeros(actions.shape)
+            act.append(functools.partial(algorithm.actions.scaler(actions), results["action"]))
+        if self.mask is not None and self._user_chooses:
+            act.insert(0, functools.partial(self._require_allowed, results["action"], self.mask))
+        prepare = [self._flagging(inputs), *updates] if way.masked else updates
+        return InPlace(prepare, results, functools.partial(all_zero, results[FAULT]), act, actions)
+
+    def _keeping(self, outputs: Columns) -> Calls:
+        """Returns the functions that keep what is recorded of these outputs, and move the state on."""
+        kept = self._kept_outputs.items() if self._explorer else ()
+        calls: Calls = [functools.partial(_copy, column, outputs[name]) for name, column in kept]
+        if self._state is not None:
+            calls.append(functools.partial(_copy, self.choice[STATE], self._state))
+            calls.append(
+                functools.partial(_copy, self._state, outputs[STATE], where=self.lanes.acting[:, None])
+            )
+        return calls
 
     def act(self, outputs: Columns) -> Array:
         """Returns actions for `Envs.step`, given what the network made of this tick's inputs."""
         algorithm = self.algorithm
-        acting = self.lanes.acting
         if self._in_numpy:
             chosen, outputs = self._choose_in_numpy(outputs)
         else:
@@ -114,14 +213,10 @@ class BatchPolicy:
             if self._explorer:
                 for name, column in self._chosen.items():
                     column[:] = outputs[name]
-        if self._explorer:
-            for name, column in self._kept_outputs.items():
-                column[:] = outputs[name]
         if self.mask is not None and self._user_chooses:
             self._require_allowed(chosen, self.mask)
-        if self._state is not None:
-            self.choice[STATE][:] = self._state
-            np.copyto(self._state, outputs[STATE], where=acting[:, None])
+        for keep in self._keeping(outputs):
+            keep()
         return algorithm.actions.scaled(chosen) if algorithm.scales_actions else chosen
 
     def _without_idle_faults(self, outputs: Columns) -> Columns:
@@ -177,8 +272,8 @@ class BatchPolicy:
 
     def stepped(self) -> None:
         """Clears the recurrent state of the lanes whose episode has ended. Call it after `Envs.step`."""
-        if self._state is not None:
-            self._state[self.lanes.end != 0] = 0
+        for call in self.after_step:
+            call()
 
     def forget(self, lanes: Array) -> None:
         """Clears the recurrent state of the lanes that are flagged."""

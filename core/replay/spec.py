@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from repertory.core.data import columns
 from repertory.core.data.columns import Fields
 from repertory.core.errors import ConfigError
+from repertory.core.replay.batches import Rounds
 from repertory.core.replay.interface import BatchSpec
 from repertory.core.replay.limiters import Backlog, Limiter, Queue, Ratio, Turns
 from repertory.core.replay.store import store_nbytes
@@ -45,8 +46,15 @@ class TableSpec:
     stacked: tuple[str, ...] = ()
 
     @property
+    def ringless(self) -> bool:
+        """Whether it serves plain `Rounds`, which need no store. A user's subclass may read one."""
+        return type(self.wants) is Rounds
+
+    @property
     def nbytes(self) -> int:
         """The memory that the table takes."""
+        if self.ringless:  # At worst, it has copies of all its steps, and each has a closing row.
+            return columns.nbytes(self.step, self.rows // 2)
         return store_nbytes(self.step, self.rows, self.stacked) + _BOOKKEEPING_BYTES * self.rows
 
 

@@ -4,7 +4,6 @@ A column of stacked frames would hold each frame several times. So its frames go
 and the column holds their keys.
 """
 
-import itertools
 from collections.abc import Collection
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from repertory.core.data import columns, frame_stacks
 from repertory.core.data.columns import Array, Columns, Field, Fields
 from repertory.native import STEP
+from repertory.native.steps.recorder import MOVED
 from repertory.native.steps.ring import Ring
 from repertory.native.steps.rows import gather, scatter
 
@@ -43,6 +43,7 @@ class Store:
         Returns:
             The rows whose live step was overwritten, and the rows that became live.
         """
+        fragment = frame_stacks.unpacked(fragment, but=self.frame_rings)
         if self.frame_rings and len(fragment["mark"]):
             fragment = fragment | self._store_frames(fragment, tails)
         places, evicted, newly_live = self.ring.append(fragment["mark"], fragment["lane"], tails)
@@ -64,7 +65,13 @@ class Store:
         keys = {}
         for name, frame_ring in self.frame_rings.items():
             known = {row: self.columns[name][tail_row] for row, tail_row in tail_rows.items()}
-            keys[name] = frame_ring.add(fragment[name], continues, known)
+            column, moved = fragment[name], fragment[MOVED + name]
+            frames = frame_stacks.packed_frames(column, moved)
+            if (moved & ~continues).any():  # A segment that shared another's frames could outlast them.
+                stacks = frames[frame_stacks.frame_numbers(moved, column.shape[1])]
+                moved = moved & continues
+                frames = stacks[frame_stacks.fresh(moved, column.shape[1])]
+            keys[name] = frame_ring.add(frames, moved, column.shape[1], known)
         return keys
 
     def gather(self, name: str, rows: Array, out: Array) -> None:
@@ -114,39 +121,28 @@ class FrameRing:
         """The oldest key that has not been overwritten."""
         return self.head - len(self.ring)
 
-    def add(self, stacks: Array, continues: Array, known: dict[int, Array]) -> Array:
+    def add(self, frames: Array, moved: Array, depth: int, known: dict[int, Array]) -> Array:
         """Stores the frames that are new, and returns the keys of every stack as int64 [rows, depth].
 
         Args:
-            stacks: [rows, depth, *frame].
-            continues: bool [rows], true where a row follows the row before it in one episode.
-            known: For some rows, the keys of a stored stack that they may be equal to.
+            frames: The fresh frames of a packed column.
+            moved: Its flags.
+            depth: The number of frames in a stack.
+            known: For some rows that have not moved on, the keys of a stored stack that they may be equal to.
         """
-        depth = stacks.shape[1]
-        moved = frame_stacks.follows(stacks) & continues
-        fresh = frame_stacks.fresh(moved, depth)
-        keys = np.empty(stacks.shape[:2], np.int64)
-        first = head = self.head
-        # Each run of rows opens with a whole stack, and every later row in it adds one frame.
-        for start, stop in itertools.pairwise([*np.flatnonzero(~moved).tolist(), len(stacks)]):
-            opening = known.get(start)
-            if (
-                opening is not None
-                and opening[0] >= first - len(self.ring) // 2  # Older frames would soon be overwritten.
-                and np.array_equal(self.ring[opening % len(self.ring)], stacks[start])
-            ):
-                fresh[start] = False
-            else:
-                opening = np.arange(head, head + depth)
-                head += depth
-            added = stop - start - 1
-            run = np.append(opening, np.arange(head, head + added))
-            head += added
-            keys[start:stop] = np.lib.stride_tricks.sliding_window_view(run, depth)
+        numbers = frame_stacks.frame_numbers(moved, depth)
+        keys = np.full(len(frames), -1)  # of each fresh frame
+        for row, stored in known.items():
+            recent = stored[0] >= self.head - len(self.ring) // 2  # Older frames would soon be overwritten.
+            if recent and np.array_equal(self.ring[stored % len(self.ring)], frames[numbers[row]]):
+                keys[numbers[row]] = stored
+        new = keys < 0
+        first = self.head
         # The head moves before the frames are written, since another thread may be saving them.
-        self.head = head
-        scatter(stacks[fresh], np.arange(first, head) % len(self.ring), self.ring)
-        return keys
+        self.head += int(np.count_nonzero(new))
+        keys[new] = np.arange(first, self.head)
+        scatter(frames, np.where(new, keys % len(self.ring), -1), self.ring)
+        return keys[numbers]
 
     def gather(self, keys: Array, out: Array) -> None:
         """Copies the stacks that have these `keys` to the start of `out`."""

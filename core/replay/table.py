@@ -1,55 +1,30 @@
-"""One policy's replay table, which takes fragments from collectors and serves batches to the learner."""
+"""The table that keeps its steps in a ring, and draws them with a sampler."""
 
-import collections
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from repertory.core.data.columns import Array, Columns, prefixed, unprefixed
 from repertory.core.data.fragments import lineage_start
-from repertory.core.replay.limiters import Ratio, TableCounts, Turns
+from repertory.core.replay.base_table import BaseTable, Draw
 from repertory.core.replay.removers import Reuse, Staleness
 from repertory.core.replay.samplers import make_sampler
 from repertory.core.replay.spec import TableSpec
 from repertory.core.replay.store import Store, live_rows
-from repertory.native import CUT, STEP, TERMINATED, TRUNCATED
+from repertory.native import CUT
 
 
-class Draw(NamedTuple):
-    """What one call of `Table.sample` drew, which is handed back to `Table.trained`."""
-
-    keys: Array  # int64 [steps drawn]: their keys in the ring, which outlast their rows
-    rows: int  # the number of rows that were written for the learner
-    batches: int
-
-
-class Table:
+class Table(BaseTable):
     """A store of steps, with a sampler, removers and a limiter.
 
-    A step is *live* while it may be drawn: from when enough of what follows it has arrived, until it is
-    removed or overwritten. A table cannot deadlock, since it holds collectors back only while a batch can
-    be served or is being trained on.
-
-    Attributes:
-        counts: What the limiter decides by.
-        version: The version of the learner's weights, which rises by one for each batch trained on.
-        beta: The schedule of the importance weights' exponent, which a live run may replace.
-        dropped: The numbers of `stale` steps and of `late_priorities` that were discarded.
-        lag: The mean age of the steps in the last fragment, in versions.
+    A step is live from when enough of what follows it has arrived, until it is removed or overwritten.
     """
 
     def __init__(self, spec: TableSpec, rng: np.random.Generator) -> None:
+        super().__init__(spec)
         settings = spec.settings
-        self.spec = spec
         self.store = Store(spec.step, spec.rows, spec.wants.window, spec.stacked)
-        self.counts = TableCounts()
-        self.version = 0
-        self.beta = settings.beta
-        self.dropped: collections.Counter[str] = collections.Counter()
-        self.lag = 0.0
         self._ring = self.store.ring
-        self._batch_steps = spec.wants.steps
         self._sampler = make_sampler(settings, self._ring, rng)
         self._reuse = Reuse(spec.rows, settings.max_reuse) if settings.max_reuse else None
         self._staleness = None if settings.max_staleness is None else Staleness(self.store.columns["version"])
@@ -58,71 +33,32 @@ class Table:
 
     @property
     def size(self) -> int:
-        """The number of live steps."""
         return self._ring.size
 
     # The collectors' side.
 
-    def admits(self, promised: int, wanted: int) -> int:
-        """Returns how many of `wanted` steps may be collected now, beyond those already `promised`."""
-        if room := self.spec.limiter.inserts(self.counts, self.size, promised, wanted):
-            return room
-        if promised or self.counts.untrained or self.servable():
-            return 0
-        return wanted  # Nothing else can happen, so waiting would be a deadlock.
-
-    def insert(self, fragment: Columns, tails: Array) -> int:
-        """Stores a fragment, and returns its number of steps.
-
-        `tails` says where each of the sender's lanes left off. It starts as `no_tails`, and is updated here.
-        """
+    def _store(self, fragment: Columns, tails: Array) -> None:
         evicted, newly_live = self.store.append(fragment, tails)
         self._untrack(evicted)
         self._track(newly_live)
         self._drop_frameless()
-        versions = fragment["version"][fragment["mark"] == STEP]
-        if len(versions) and versions.min() >= lineage_start(self.version):
-            self.lag = max(float((self.version - versions).mean()), 0)
-        limiter = self.spec.limiter
-        if isinstance(limiter, Turns) and self.counts.inserted >= limiter.warmup:
-            self.counts.episodes += int(np.isin(fragment["mark"], (TERMINATED, TRUNCATED)).sum())
-        self.counts.inserted += len(versions)
-        return len(versions)
+
+    def let_go(self) -> None:
+        """Does nothing, since the store has its own copy."""
 
     def close(self, tails: Array) -> None:
-        """Ends the lanes of a sender that is gone. Its unfinished episodes count as truncated."""
         self._track(self._ring.close(tails))
         self._drop_frameless()
 
     # The learner's side.
 
-    @property
-    def training_owed(self) -> bool:
-        """Whether training has yet to catch up with what was inserted.
+    def _drop_older_than(self, version: int) -> int:
+        assert self._staleness
+        stale = self._staleness.older_than(version)
+        self._remove(stale)
+        return len(stale)
 
-        Without a ratio there is no amount to catch up with, so nothing is owed.
-        """
-        unlimited = isinstance(self.spec.limiter, Ratio) and self.spec.limiter.ratio is None
-        return not unlimited and bool(self.counts.untrained or self.servable())
-
-    def servable(self) -> int:
-        """Returns how many batches `sample` could give now, first dropping steps too stale for them."""
-        batches = int(min(self.spec.limiter.samples(self.counts) / self._batch_steps, self.spec.batches))
-        if batches <= 0:
-            return 0
-        if self._staleness:
-            # This is the version that would train on the last of these batches.
-            trained_by = self.version + self.counts.untrained // self._batch_steps + batches - 1
-            floor = max(trained_by - (self.spec.settings.max_staleness or 0), lineage_start(self.version))
-            stale = self._staleness.older_than(floor)
-            self._remove(stale)
-            self.dropped["stale"] += len(stale)
-        if self._reuse:
-            return min(batches, self.size // self._batch_steps)
-        return batches if self.size else 0
-
-    def sample(self, batches: int, env_steps: int, out: Columns) -> Draw:
-        """Draws this many batches, and lays them out in `out`. `env_steps` is for the schedule of beta."""
+    def _draw(self, batches: int, env_steps: int, out: Columns) -> Draw:
         updates = self.version - lineage_start(self.version)
         beta = self.beta.at(env_steps, updates)
         weights: Array | None
@@ -131,11 +67,9 @@ class Table:
             rows, weights = map(np.concatenate, zip(*drawn, strict=True))
         else:
             rows, weights = self._sampler.draw(self._batch_steps, batches, beta)
-        self.counts.sampled += len(rows)
-        self.counts.untrained += len(rows)
         keys = self._ring.keys(rows)
         written = self.spec.wants.fill(self.store, rows, weights, out)
-        return Draw(keys, written, batches)
+        return Draw(written, batches, keys)
 
     def _draw_within(self, reuse: Reuse, beta: float) -> tuple[Array, Array]:
         """Draws one batch's rows and weights, drawing again for any step that goes over its limit of uses."""
@@ -154,10 +88,8 @@ class Table:
         return np.concatenate(rows), np.concatenate(weights)
 
     def trained(self, draw: Draw, priorities: Array | None) -> None:
-        """Records that the learner has trained on `draw`, and gives its steps their new priorities."""
-        self.counts.untrained -= len(draw.keys)
-        self.version += draw.batches
-        if priorities is None:
+        super().trained(draw, priorities)
+        if priorities is None or draw.keys is None:
             return
         rows, positions = self._ring.find(draw.keys, were_live=True)
         gone = len(draw.keys) - len(rows)  # These were removed or overwritten while the learner had them.
@@ -165,17 +97,12 @@ class Table:
         self.dropped["late_priorities"] += gone
 
     def switch_learner(self, version: int) -> None:
-        """Starts serving a new learner, whose weights have this version.
-
-        The batches that the learner before it had not answered are written off.
-        """
-        self.counts.untrained = 0
         if self._staleness and self.spec.wants.most_lag is None:
             # Replayed steps keep their age. A round does not: it must come from the weights that train on it.
             self.store.columns["version"] += version - self.version
             self._staleness = Staleness(self.store.columns["version"])
             self._staleness.add(live_rows(self._ring))
-        self.version = version
+        super().switch_learner(version)
 
     # Keeping the sampler and the removers in step with the ring.
 

@@ -1,7 +1,7 @@
 """The `env` section of a config."""
 
 import itertools
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
@@ -9,7 +9,6 @@ from repertory.core.settings import env_kwargs
 from repertory.core.settings.types import (
     UNSET,
     Arguments,
-    Auto,
     Count,
     Flag,
     Number,
@@ -100,9 +99,9 @@ class EnvSettings(Section):
     """Every process imports these modules first, for example so that they can register an environment."""
     wrappers: list[Wrapper] = Field(default_factory=list)
     """These wrappers are applied to each environment in order, so the first is the innermost."""
-    vector: Flag | Auto = "auto"
-    """If true, the environments are built by the Gymnasium id's own vector implementation. `auto` does so
-    only for Atari."""
+    vector: Flag | Literal["auto", "compiled", "envpool"] = "auto"
+    """This says what steps an id's environments together. With true it is the id's own vector implementation,
+    which `auto` takes only for Atari. With `compiled` it is Repertory's, and with `envpool` it is EnvPool."""
     player: Reference | None = None
     """This `module:Class` plays each seat of the environment with several agents, as in a hierarchy."""
     player_kwargs: Arguments = UNSET

@@ -1,10 +1,12 @@
 # The types of recorder.pyx, which has the docstrings.
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
+
+MOVED: Final[str]
 
 class Recorder:
     def __init__(
@@ -16,6 +18,7 @@ class Recorder:
         end: NDArray[np.int8],
         acting: NDArray[np.bool_],
         capacity: int,
+        stacked: Collection[str] = (),
     ) -> None: ...
     @property
     def capacity(self) -> int: ...
@@ -25,7 +28,7 @@ class Recorder:
     def steps(self) -> int: ...
     @property
     def full(self) -> bool: ...
-    def record(self, version: int) -> None: ...
+    def record(self, version: int) -> bool: ...
     def flush(self, out: Mapping[str, NDArray[Any]], hold: int = 0) -> int: ...
 
 def running_returns(

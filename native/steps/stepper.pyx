@@ -8,14 +8,12 @@ from libc.math cimport isfinite
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memcmp, memcpy
 
+cimport _arrays
 from _arrays cimport TERMINATED, TRUNCATED, floats, plain, row_bytes, start, vector
 
 cnp.import_array()
 
-cpdef enum:  # which call of an environment is running, in `activity`
-    OUTSIDE = 0
-    STEPPING = 1
-    RESETTING = 2
+OUTSIDE, STEPPING, RESETTING = _arrays.OUTSIDE, _arrays.STEPPING, _arrays.RESETTING
 
 ONE_REWARD = (
     "not one number. Add up the rewards of several objectives in a wrapper;"
@@ -113,12 +111,37 @@ cdef class Writer:
             observation = self.missing
         if self.from_info and type(observation) is tuple:
             observation = np.hstack(observation)
-        cdef int dtype = cnp.PyArray_TYPE(self.column)
-        cdef cnp.ndarray leaf = as_array(observation, dtype)
+        cdef cnp.ndarray leaf = as_array(observation, cnp.PyArray_TYPE(self.column))
         # A bare number is a common way to give a Box of shape (1,).
         if not (self.fits(leaf) or self.count == cnp.PyArray_SIZE(leaf) == 1):
             wanted = (<object>self.column).shape[1:]
             raise ValueError(f"{self.name} has shape {(<object>leaf).shape}, but its space says {wanted}")
+        self.check_values(observation, leaf)
+        memcpy(<char*>start(self.column) + row * self.size, start(leaf), self.size)
+
+    def write_rows(self, observations, rows):
+        """Writes these rows from a vector environment's `final_obs`.
+
+        That has an observation for each environment, or else is laid out like a batch of observations.
+        """
+        for row in rows:
+            if isinstance(observations, (dict, tuple)) and self.path:
+                leaf = observations
+                for key in self.path:
+                    leaf = leaf[key]
+                observation = leaf[row]
+                for key in reversed(self.path):
+                    observation = {key: observation}
+            else:
+                observation = observations[row]
+            self.write(observation, row)
+
+    def check(self):
+        """Checks the column's first row, which has been written in place."""
+        self.check_values(self.column, self.column)
+
+    cdef int check_values(self, observation, cnp.ndarray leaf) except -1:
+        cdef int dtype = cnp.PyArray_TYPE(self.column)
         cdef Py_ssize_t i
         cdef bint finite = True
         if dtype == cnp.NPY_FLOAT32:
@@ -135,7 +158,7 @@ cdef class Writer:
             self.check_integers(observation, leaf)
         if not finite:
             raise ValueError(f"{self.name} holds NaN or infinity")
-        memcpy(<char*>start(self.column) + row * self.size, start(leaf), self.size)
+        return 0
 
 
 cpdef double checked_reward(reward) except? -1:
@@ -230,11 +253,11 @@ cdef class Stepper:
         if not 0 <= index < self.count:
             raise IndexError(f"no environment {index}")
         self.total[index], self.length[index] = 0, 0
-        self.announce(RESETTING, index)
+        self.announce(_arrays.RESETTING, index)
         try:
             result = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
         finally:
-            self.activity[1] = OUTSIDE
+            self.activity[1] = _arrays.OUTSIDE
         if not isinstance(result, tuple) or len(result) != 2:
             raise ValueError("reset() must return (observation, info)")
         self.write(self.observation, result[0], index, result[1])
@@ -249,11 +272,11 @@ cdef class Stepper:
             if not self.acting[i]:
                 continue
             self.index = i
-            self.announce(STEPPING, i)
+            self.announce(_arrays.STEPPING, i)
             try:
                 result = self.envs[i].step(actions[i])
             finally:
-                self.activity[1] = OUTSIDE
+                self.activity[1] = _arrays.OUTSIDE
             if len(result) != 5:
                 raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
             observation, reward, terminated, truncated, info = result

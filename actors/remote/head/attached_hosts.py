@@ -153,7 +153,7 @@ class RemoteEnvGroup:
         slot = self.grants[0].slot
         for index, (policy, block) in enumerate(zip(plan.policies, steps.blocks, strict=True)):
             slot_columns = self._fragment_slots[slot][index]
-            unpack(block, slot_columns, policy.stacked)
+            unpack(block, slot_columns)
             fragment = columns.first(slot_columns, block.rows)
             newest = self._weights[index].version
             check_values(fragment, policy.limits)
@@ -173,7 +173,7 @@ class RemoteEnvGroup:
             raise WireError("it asked for inference out of turn")
         by_policy = zip(self._plan.policies, ask.blocks, self._observations, strict=True)
         for policy, block, observation in by_policy:
-            unpack(block, observation, policy.stacked, in_place=True)
+            unpack(block, observation, policy.stacked)
             check_values(observation, policy.limits)
         self.asking = True
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from repertory.actors.planning.plan import Plan
-from repertory.actors.planning.shared_layout import SharedViews, collector_buffers
+from repertory.actors.planning.shared_layout import SharedViews, collector_buffers, collector_parts
 from repertory.actors.protocol import wire
 from repertory.actors.remote.head.attached_hosts import AttachedHost
 
@@ -17,6 +17,7 @@ class BufferCopies:
         sizes = collector_buffers(plan)
         self._buffers = [shared.buffer(kind, name) for kind, name in sizes]
         self._sizes = list(sizes.values())
+        self._parts = collector_parts(plan)
         self._scratch = np.zeros(max(self._sizes, default=0), np.uint8)
         # For each buffer, the version that was last read, and the frame that carries it.
         self._versions = [_NO_VERSION] * len(sizes)
@@ -43,9 +44,10 @@ class BufferCopies:
         for index in reversed(range(len(self._buffers))):
             if self._buffers[index].version > self._versions[index]:
                 data = self._scratch[: self._sizes[index]]
-                version = self._buffers[index].read(data)
+                version = self._buffers[index].read(data, parts=self._parts[index])
+                sent = b"".join(data[part].data for part in self._parts[index])
                 self._versions[index] = version
-                self._frames[index] = wire.encode(wire.Weights(index, version, data.tobytes()))
+                self._frames[index] = wire.encode(wire.Weights(index, version, sent))
             if self._versions[index] > host.sent_versions.get(index, _NO_VERSION):
                 host.sent_versions[index] = self._versions[index]
                 frames.append(self._frames[index])

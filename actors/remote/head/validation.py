@@ -3,6 +3,7 @@
 import numpy as np
 
 from repertory.actors.protocol.wire import WireError
+from repertory.core.data import frame_stacks
 from repertory.core.data.columns import Columns, Limits
 from repertory.native import CUT, STEP
 
@@ -11,7 +12,8 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 def check_values(columns: Columns, limits: Limits) -> None:
     """Raises `WireError` unless all floats are finite, all flags are 0 or 1, and all are within `limits`."""
-    for name, column in columns.items():
+    unlimited = [name for name, column in columns.items() if column.dtype.kind in "iu" and name not in limits]
+    for name, column in frame_stacks.unpacked(columns, but=unlimited).items():
         if not column.size:
             continue
         kind = column.dtype.kind

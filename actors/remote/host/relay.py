@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from repertory.actors.planning.planned_actor import PlannedActor
-from repertory.actors.planning.shared_layout import InferenceSlot, collector_buffers
+from repertory.actors.planning.shared_layout import InferenceSlot, collector_buffers, collector_parts
 from repertory.actors.protocol import wire
 from repertory.actors.protocol.messages import (
     Fragment,
@@ -26,6 +26,7 @@ from repertory.actors.remote.packing import Packer, unpack
 from repertory.actors.remote.sockets import ClientSocket
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import SUPERVISOR, Address
+from repertory.actors.runtime.system.versioned_buffer import WHOLE
 from repertory.core.data.columns import Columns
 
 _JOIN_SECONDS = 5  # After that a new socket tries, since one that was turned away never tries again.
@@ -64,6 +65,8 @@ class Relay(PlannedActor):
         self._by_channel: dict[int, _LocalGroup] = {}
         self._by_ticket: dict[int, _LocalGroup] = {}
         self._buffers = [self.shared.buffer(kind, name) for kind, name in collector_buffers(plan)]
+        self._parts = collector_parts(plan)
+        self._contents = [np.zeros(size, np.uint8) for size in collector_buffers(plan).values()]
         self._join_sent = False
         self._admitted = False
         self._unlinked = False
@@ -144,8 +147,8 @@ class Relay(PlannedActor):
                 channel=channel,
                 fragment_slots=self.shared.fragments(channel),
                 inference_slots=self.shared.inference_slots(channel) if plan.inference == "learner" else [],
-                fragment_packers=[Packer(policy.stacked) for policy in plan.policies],
-                observation_packers=[Packer(policy.stacked, in_place=True) for policy in plan.policies],
+                fragment_packers=[Packer() for _ in plan.policies],
+                observation_packers=[Packer(policy.stacked) for policy in plan.policies],
             )
             self._by_channel[channel] = group
             self._by_ticket[group.ticket] = group
@@ -214,7 +217,7 @@ class Relay(PlannedActor):
                     unpack(block, slot.outputs)
                 self.port.send(group.collector, Outputs(group.channel, packet.versions))
             case wire.Weights():
-                self._buffers[packet.buffer].publish(packet.version, np.frombuffer(packet.data, np.uint8))
+                self._publish(packet)
             case wire.Admit():
                 self._admitted = True
                 self.port.send(SUPERVISOR, Linked())
@@ -224,6 +227,14 @@ class Relay(PlannedActor):
                 self.port.send(SUPERVISOR, NoticesShown(packet.noticed))
             case wire.Dismiss():
                 self._unlink(packet)
+
+    def _publish(self, packet: wire.Weights) -> None:
+        """Publishes a version, of which the head has sent the parts that collectors read, or else all."""
+        contents, data = self._contents[packet.buffer], np.frombuffer(packet.data, np.uint8)
+        for part in WHOLE if len(data) == len(contents) else self._parts[packet.buffer]:
+            size = len(contents[part])
+            contents[part], data = data[:size], data[size:]
+        self._buffers[packet.buffer].publish(packet.version, contents)
 
 
 def _host_name() -> str:

@@ -1,10 +1,13 @@
 """Passes immutable versions of some bytes from one writer to any number of readers, without a lock."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from repertory.native.steps.rows import fence
 
+WHOLE = (slice(None),)  # the parts of a version that are all of it
 _SLOTS = 3
 _HEADER_BYTES = 64
 _NO_VERSION = -1
@@ -46,12 +49,13 @@ class VersionedBuffer:
         fence()
         self._header[0] = slot
 
-    def read(self, into: NDArray[np.uint8], held: int = _NO_VERSION) -> int:
+    def read(self, into: NDArray[np.uint8], held: int = _NO_VERSION, parts: Sequence[slice] = WHOLE) -> int:
         """Copies the newest version, and returns its number.
 
         Args:
             into: Where to copy it.
             held: The version that `into` already holds. If that is the newest, nothing is copied.
+            parts: The bytes to copy. The rest of `into` is left as it is.
 
         Raises:
             LookupError: Nothing has been published.
@@ -67,7 +71,8 @@ class VersionedBuffer:
                     raise LookupError("nothing has been published")
                 continue  # The writer has come round to this slot again.
             fence()
-            into[:] = self._slots[slot]
+            for part in parts:
+                into[part] = self._slots[slot, part]
             fence()
             if self._header[1 + slot] - 1 == version:
                 return version

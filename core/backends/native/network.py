@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,6 +98,13 @@ class RowRunner:
         self._shortcuts[signature] = self.traced.shortcut(signature, rows) if complete else None
         return results
 
+    def bound(self, signature: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
+        """Returns a native function that repeats the last call on these arrays, if that had a program."""
+        if self._shared_with:
+            self.notice_sharing()
+        shortcut = self._shortcuts.get(signature)
+        return shortcut.into(inputs, results) if shortcut else None
+
 
 def with_results(inputs: Mapping[str, Array], outputs: Fields, rows: int) -> tuple[Columns, Columns]:
     """Returns all the columns of a call, and among them the new ones for its results."""
@@ -137,3 +144,6 @@ class NativeNetwork:
 
     def __call__(self, function: Hashable, inputs: Mapping[str, Array]) -> Columns:
         return self.runner(function, inputs)
+
+    def bound(self, function: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
+        return self.runner.bound(function, inputs, results)

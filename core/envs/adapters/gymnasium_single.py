@@ -32,7 +32,7 @@ class SingleEnvs(Envs):
             acting=lanes.acting,
             totals=self.totals,
             activity=activity,
-            finished=self.finished,
+            finished=self.finished.singles,
         )
 
     def _reset(self, member: int, seed: int | None) -> None:

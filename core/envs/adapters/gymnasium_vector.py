@@ -10,9 +10,10 @@ from repertory.core.data import masks
 from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import Spaces
 from repertory.core.envs.atari import LifeCounter
+from repertory.core.envs.envpool import ANSWERED, RAW_REWARD
 from repertory.core.envs.interface import Envs, Lanes, Source, calling
 from repertory.native import LOST, TERMINATED, TRUNCATED
-from repertory.native.steps.stepper import ONE_REWARD, RESETTING, STEPPING, numbers_in
+from repertory.native.steps.stepper import ONE_REWARD, RESETTING, STEPPING
 
 
 class VectorEnvs(Envs):
@@ -23,6 +24,8 @@ class VectorEnvs(Envs):
     - `NEXT_STEP`: the next step only resets that environment, so its lane does not act at that tick.
     - `SAME_STEP`: the environment has already been reset, and its last observation is in `info`.
     - `DISABLED`: this class resets it.
+
+    In an asynchronous EnvPool, only the lanes whose environment has answered act.
     """
 
     def __init__(self, source: Source, env: Any, policy: str, spaces: Spaces, activity: Array) -> None:
@@ -31,7 +34,10 @@ class VectorEnvs(Envs):
         self._lanes = lanes = Lanes(spaces, env.num_envs)
         self.lanes = {policy: lanes}
         self._observation_writers = spaces.writers(lanes.observation, batched=True)
-        self._final_writers = spaces.writers(lanes.final, final=True)
+        self._final_writers = spaces.observation.writers(lanes.final)
+        # A batch of `info` is written whole, since `final` counts only where an episode has ended.
+        self._final_info_writers = spaces.writers(lanes.final, batched=True)[len(self._final_writers) :]
+        self._in_episode = np.zeros(env.num_envs, np.bool_)  # whose next answer is a step, and not a reset
         self._needs_mask = spaces.mask_in_info
         self._life_counter = LifeCounter(lanes) if source.by_lives else None
         self._lengths = np.zeros(env.num_envs, np.int64)
@@ -50,7 +56,7 @@ class VectorEnvs(Envs):
         with calling(self._activity, RESETTING, 0):
             observations, info = self._members[0].reset(seed=seed)
         self._observe(observations, info, to_act=True)
-        self._lanes.acting[:] = True
+        self._lanes.acting[:] = self._in_episode[:] = info.get(ANSWERED, True)
         self.totals[:] = self._lengths[:] = 0
 
     def rest(self, index: int) -> None:
@@ -74,17 +80,19 @@ class VectorEnvs(Envs):
             observations, rewards, terminated, truncated, info = env.step(actions)
         if np.ndim(rewards) > 1:
             raise ValueError(f"each environment's reward has shape {np.shape(rewards)[1:]}, {ONE_REWARD}")
-        stepped = lanes.acting.copy()  # Under NEXT_STEP, the others were only reset.
+        answered = info.get(ANSWERED, True)
+        stepped = self._in_episode & answered  # Under NEXT_STEP, the others were only reset.
         ended = np.logical_or(terminated, truncated) & stepped
         to_act = True if self._mode is AutoresetMode.SAME_STEP else ~ended
         self._observe(observations, info, to_act)
         lanes.reward[:] = rewards
         if not np.isfinite(lanes.reward).all():
             raise ValueError("a reward is NaN or infinite")
-        self.totals += np.where(stepped, rewards, 0)
+        self.totals += np.where(stepped, info.get(RAW_REWARD, rewards), 0)
         self._lengths += stepped
         lanes.end[:] = 0
-        lanes.acting[:] = ~ended if self._mode is AutoresetMode.NEXT_STEP else True
+        lanes.acting[:] = ~ended & answered if self._mode is AutoresetMode.NEXT_STEP else True
+        np.copyto(self._in_episode, lanes.acting, where=answered)
         if ended.any():
             lanes.end[ended] = np.where(terminated, TERMINATED, TRUNCATED)[ended]
             self._end_episodes(ended, info)
@@ -95,13 +103,15 @@ class VectorEnvs(Envs):
     def _end_episodes(self, ended: Array, info: Mapping[str, Any]) -> None:
         """Writes the last observations of the episodes that `ended`, and adds those to `finished`."""
         lanes = self._lanes
-        indices = np.flatnonzero(ended).tolist()
+        indices = np.flatnonzero(ended)
         final_info = info.get("final_info", info)
-        last_infos = {index: masks.row_of(final_info, index) for index in indices}
         if self._mode is AutoresetMode.SAME_STEP:
-            for index in indices:
-                for writer in self._final_writers:
-                    writer.write(info["final_obs"][index], index, last_infos[index])
+            if "final_obs" not in info:
+                raise ValueError("with the autoreset mode SAME_STEP, info must have an episode's final_obs")
+            for writer in self._final_writers:
+                writer.write_rows(info["final_obs"], indices.tolist())
+            for writer in self._final_info_writers:
+                writer.write(lanes.spaces.observation.tree(lanes.final.__getitem__), 0, final_info)
         else:
             for name, column in lanes.observation.items():
                 lanes.final[name][ended] = column[ended]
@@ -113,8 +123,24 @@ class VectorEnvs(Envs):
             self._observe(observations, reset_info, to_act=ended)
             for name, rows in continuing.items():
                 lanes.observation[name][~ended] = rows
-        self.finished += [
-            (index, float(self.totals[index]), int(self._lengths[index]), numbers_in(last_infos[index]))
-            for index in indices
-        ]
+        numbers = _numbers_in(final_info, indices, self.count)
+        table = np.stack([indices, self.totals[indices], self._lengths[indices], *numbers.values()], 1)
+        self.finished.tables(list(numbers)).append(table)
         self.totals[ended] = self._lengths[ended] = 0
+
+
+def _numbers_in(info: Mapping[str, Any], rows: Array, count: int) -> dict[str, Array]:
+    """Returns some rows of the numbers at the top of an `info`, as {"info/name": values}.
+
+    A value is NaN where its environment did not give it.
+    """
+    numbers = {}
+    for key, column in info.items():
+        if isinstance(column, list) and all(map(np.isscalar, column)):
+            column = np.array(column)
+        is_numbers = (
+            isinstance(column, np.ndarray) and column.shape == (count,) and column.dtype.kind in "biuf"
+        )
+        if is_numbers and not str(key).startswith("_"):
+            numbers[f"info/{key}"] = np.where(info.get(f"_{key}", True), column, np.nan)[rows]
+    return numbers

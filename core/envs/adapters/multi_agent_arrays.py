@@ -15,6 +15,7 @@ from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import CENTRAL
 from repertory.core.envs.adapters.multi_agent_base import MultiAgentEnvs
 from repertory.core.envs.agent_mapping import AgentMapping
+from repertory.core.envs.batch_env import BatchEnv
 from repertory.core.envs.interface import Source, calling
 from repertory.native import TERMINATED, TRUNCATED
 from repertory.native.steps.stepper import RESETTING, STEPPING, numbers_in
@@ -22,7 +23,20 @@ from repertory.native.steps.stepper import RESETTING, STEPPING, numbers_in
 
 def has_arrays(env: Any) -> bool:
     """Whether an environment has the array interface."""
-    return hasattr(env, "agent_names") and not hasattr(env, "possible_agents")
+    return (
+        hasattr(env, "agent_names") and not hasattr(env, "possible_agents") and not isinstance(env, BatchEnv)
+    )
+
+
+def joined_actions(chosen: Mapping[str, Array], positions: Mapping[str, Array], envs: int) -> Array:
+    """Joins all the policies' chosen actions into one array of shape [environments, agents, ...]."""
+    by_policy = {policy: rows.reshape(envs, -1, *rows.shape[1:]) for policy, rows in chosen.items()}
+    action_shape = next(iter(by_policy.values())).shape[2:]
+    agents = sum(map(len, positions.values()))
+    joined = np.empty((envs, agents, *action_shape), np.result_type(*by_policy.values()))
+    for policy, actions in by_policy.items():
+        joined[:, positions[policy]] = actions
+    return joined
 
 
 class ArrayEnvs(MultiAgentEnvs):
@@ -31,10 +45,7 @@ class ArrayEnvs(MultiAgentEnvs):
     def __init__(self, source: Source, envs: list[Any], agent_mapping: AgentMapping, activity: Array) -> None:
         super().__init__(source, envs, agent_mapping, activity)
         self._names = [str(name) for name in envs[0].agent_names]
-        position_of = {name: position for position, name in enumerate(self._names)}
-        self._positions: dict[str, Array] = {}  # of each policy's agents, in the environment's arrays
-        for policy, agents in agent_mapping.agents.items():
-            self._positions[policy] = np.array([position_of[agent] for agent in agents])
+        self._positions = agent_mapping.positions(self._names)
 
         # One environment's observations are checked into these columns, and then dealt out to the lanes.
         spaces = next(iter(agent_mapping.spaces.values()))  # All the agents have the same spaces.
@@ -64,14 +75,7 @@ class ArrayEnvs(MultiAgentEnvs):
         return np.broadcast_to(np.asarray(flags, np.bool_), len(self._names))
 
     def _actions(self, chosen: Mapping[str, Array]) -> Array:
-        """Joins all the policies' chosen actions into one array of shape [environments, agents, ...]."""
-        by_policy = {policy: rows.reshape(self.count, -1, *rows.shape[1:]) for policy, rows in chosen.items()}
-        action_shape = next(iter(by_policy.values())).shape[2:]
-        dtype = np.result_type(*by_policy.values())
-        joined = np.empty((self.count, len(self._names), *action_shape), dtype)
-        for policy, actions in by_policy.items():
-            joined[:, self._positions[policy]] = actions
-        return joined
+        return joined_actions(chosen, self._positions, self.count)
 
     def _advance(self, index: int, actions: Array) -> tuple[int, dict[str, float] | None]:
         layout = next(iter(self.lanes.values())).actions

@@ -8,9 +8,10 @@ import numpy as np
 
 from repertory.core.data.columns import Array
 from repertory.core.data.policy_spaces import CENTRAL
+from repertory.core.envs.adapters.team_views import TeamViews
 from repertory.core.envs.agent_mapping import AgentMapping
-from repertory.core.envs.interface import Envs, Episode, Source
-from repertory.core.models.features import Features
+from repertory.core.envs.finished import Episode
+from repertory.core.envs.interface import Envs, Source
 from repertory.native import LOST
 
 
@@ -40,12 +41,8 @@ class MultiAgentEnvs(Envs):
         # The lanes whose agent has acted, or is to act, and has not ended.
         self._present = {policy: np.zeros(lanes.count, np.bool_) for policy, lanes in self.lanes.items()}
         self._restarted = np.zeros(len(members), np.bool_)  # the environments that were reset at this tick
-        critics = agent_mapping.critics
-        self._seeing_state = [policy for policy, critic in critics.items() if critic == "state"]
-        self._seeing_team = [policy for policy, critic in critics.items() if critic == "team"]
-        self._features = {
-            policy: Features(agent_mapping.team_view(policy)) for policy in agent_mapping.spaces
-        }
+        self._seeing_state = agent_mapping.with_critic("state")
+        self._team_views = TeamViews(agent_mapping, self.lanes)
 
     @abstractmethod
     def _begin(self, index: int, seed: int | None) -> None:
@@ -81,7 +78,7 @@ class MultiAgentEnvs(Envs):
 
     def reset(self, seeds: Sequence[int | None] | None = None) -> None:
         super().reset(seeds)
-        self._write_teams()
+        self._team_views.write(self._present, self._restarted)
 
     def _reset(self, member: int, seed: int | None) -> None:
         self.rest(member)  # This clears its lanes.
@@ -107,14 +104,14 @@ class MultiAgentEnvs(Envs):
                 self._write_state(index, final=True)
                 if last_numbers is not None:
                     _, total, length, measures = self.running_episode(index, 0)
-                    self.finished.append((index, total, length, measures | last_numbers))
+                    self.finished.singles.append((index, total, length, measures | last_numbers))
                     self._reset(index, None)
                 steps += taken
             except Exception as error:
                 self._recover(index, error)
                 for policy, lanes in self.lanes.items():
                     lanes.end[self._rows(policy, index)] = LOST
-        self._write_teams()
+        self._team_views.write(self._present, self._restarted)
         self.has_worked = True
         return steps
 
@@ -152,32 +149,3 @@ class MultiAgentEnvs(Envs):
             lanes.observation[CENTRAL][rows] = state
             if final:
                 lanes.final[CENTRAL][rows] = state
-
-    def _write_teams(self) -> None:
-        """Writes what the `team` critics see: every agent's latest observation, side by side.
-
-        There are zeros in place of an absent agent, and of an agent of the other team.
-        """
-        if not self._seeing_team:
-            return
-        current_parts = []  # for each policy, [environments, its agents * their features]
-        final_parts = []
-        feature_teams = []  # for each policy, the team that each of those features belongs to
-        for policy, lanes in self.lanes.items():
-            features = self._features[policy]
-            current = features(lanes.observation) * self._present[policy][:, None]
-            # After a reset, `current` is of a new episode, and has no place in the last view of the old one.
-            same_episode = np.repeat(~self._restarted, lanes.count // self.count)[:, None]
-            ended = lanes.end[:, None] != 0
-            final = np.where(ended, features(lanes.final), current * same_episode)
-            current_parts.append(current.reshape(self.count, -1))
-            final_parts.append(final.reshape(self.count, -1))
-            feature_teams.append(np.repeat(self._agent_mapping.team_of(policy), current.shape[1]))
-        all_current = np.concatenate(current_parts, axis=1)[:, None]  # [environments, 1, all features]
-        all_final = np.concatenate(final_parts, axis=1)[:, None]
-        all_teams = np.concatenate(feature_teams)
-        for policy in self._seeing_team:
-            lanes = self.lanes[policy]
-            visible = self._agent_mapping.team_of(policy)[:, None] == all_teams  # [agents, all features]
-            lanes.observation[CENTRAL][:] = (all_current * visible).reshape(lanes.count, -1)
-            lanes.final[CENTRAL][:] = (all_final * visible).reshape(lanes.count, -1)

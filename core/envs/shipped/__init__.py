@@ -5,3 +5,10 @@ SHIPPED = {
     "repertory/Berth-v0": "repertory.core.envs.shipped.berth:Berth",
     "repertory/Meadow-v0": "repertory.core.envs.shipped.meadow:Meadow",
 }
+
+# The ids that `env.vector: compiled` has a `BatchEnv` for.
+COMPILED = {
+    "CartPole-v1": "repertory.core.envs.shipped.compiled:CartPole",
+    "Pendulum-v1": "repertory.core.envs.shipped.compiled:Pendulum",
+    "repertory/Berth-v0": "repertory.core.envs.shipped.compiled:Berths",
+}

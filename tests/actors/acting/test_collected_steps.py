@@ -50,6 +50,19 @@ def test_a_vector_environments_reset_step_is_neither_stored_nor_counted(mode, lo
     assert len(rows) == result.env_steps == result.agent_steps in (600, 601)
 
 
+@pytest.mark.parametrize("settings", [QUEUE, ROUNDS], ids=["dqn", "ppo"])
+def test_a_batch_environments_steps_arrive_once_and_exact(mode, log, settings):
+    algorithm = audit.AuditedDQN if settings is QUEUE else audit.AuditedPPO
+    config = {
+        "env": {"factory": "tests.support.batches:Traces"},
+        "policy": {"algorithm": algorithm, "log": log},
+    }
+    repertory.train(config, settings | {"cluster.mode": mode, "stop.env_steps": 640}, quiet=True)
+    rows = audit.read(log)
+    audit.check(rows, 3 if settings is QUEUE else 1, once=True)
+    assert len(rows) > 620 and np.abs(rows["drift"]).max() < 1e-5
+
+
 @pytest.mark.parametrize("inference", ["collector", "learner"])
 def test_at_lag_zero_ppos_first_ratio_is_one(train, mode, log, inference):
     settings = ROUNDS | {

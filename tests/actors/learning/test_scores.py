@@ -192,7 +192,7 @@ def test_a_lost_life_ends_an_episode_for_learning_only(env):
             steps += envs.step({"p": np.ones(1, np.int64)})  # only serves
             ends += int(envs.lanes["p"].end[0] == TERMINATED)
         envs.close()
-        assert (ends, envs.finished[0][2]) == (expected, steps)
+        assert (ends, next(iter(envs.finished))[2]) == (expected, steps)
 
 
 class Greedy(Constant):

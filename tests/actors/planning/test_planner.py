@@ -172,18 +172,21 @@ def test_the_limiting_stage_is_named_with_what_to_change(settings, busy, stage, 
 @pytest.mark.parametrize(
     ("env", "advised"),
     [
-        ({"id": "CartPole-v1"}, True),
-        ({"id": "CartPole-v1", "vector": True}, False),
-        ({"id": "Acrobot-v1"}, False),
-        ({"id": "repertory/Kuhn-v0"}, False),
-        ({"factory": "tests.support.envs:Spaced"}, False),
+        ({"id": "CartPole-v1"}, ["compiled"]),
+        ({"id": "CartPole-v1", "vector": True}, ["compiled"]),
+        ({"id": "CartPole-v1", "vector": "compiled"}, []),
+        ({"id": "CartPole-v0"}, ["true"]),
+        ({"id": "CartPole-v0", "vector": True}, []),
+        ({"id": "Acrobot-v1"}, []),
+        ({"id": "repertory/Kuhn-v0"}, []),
+        ({"factory": "tests.support.envs:Spaced"}, []),
     ],
 )
 def test_a_vector_implementation_is_advised_only_where_one_is_unused(env, advised):
     load = Load()
     load.add("collector-0", Report(1, 0.9, {"environments": 0.9}, None, {}))
     _, text = load.bottleneck(plan({"env": {"factory": None} | env}, cores=8))
-    assert ("env.vector=true" in text) == advised
+    assert text.split("env.vector=")[1:] == advised
 
 
 def test_the_plan_says_that_psro_is_scored_at_each_snapshot():

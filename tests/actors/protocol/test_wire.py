@@ -1,6 +1,7 @@
 """Packets keep their encoding, and the decoder and its checks either refuse bytes or give sound data."""
 
 import contextlib
+import itertools
 import random
 
 import hypothesis.extra.numpy as arrays
@@ -15,7 +16,7 @@ from repertory.actors.protocol.wire import Block, WireError
 from repertory.actors.remote.head.validation import check_segments, check_values
 from repertory.actors.remote.key import Key
 from repertory.actors.remote.packing import Packer, unpack
-from repertory.core.data import columns
+from repertory.core.data import columns, frame_stacks
 from repertory.core.data.columns import Field
 from repertory.core.errors import UsageError
 from repertory.core.replay.store import Store, no_tails
@@ -101,6 +102,21 @@ def fragment():
     rows["lane"][5:] = 1
     for name in STACKED:
         rows[name].T[:] = np.add.outer(np.arange(4), np.arange(9))
+    return packed(rows, STACKED)
+
+
+def packed(rows, stacked):
+    """Packs whole stacks as the first release did on the wire, without regard to segments."""
+    for name in stacked:
+        stacks = rows[name].copy()
+        moved = np.array(
+            [False, *(np.array_equal(new[:-1], old[1:]) for old, new in itertools.pairwise(stacks))]
+        )
+        frames = np.concatenate(
+            [stack[-1:] if flag else stack for stack, flag in zip(stacks, moved, strict=True)]
+        )
+        rows = rows | {name: np.zeros_like(stacks), f"moved:{name}": moved}
+        rows[name].reshape(-1, *stacks.shape[2:])[: len(frames)] = frames
     return rows
 
 
@@ -172,42 +188,56 @@ def test_another_version_is_named():
 
 @given(st.lists(arrays.arrays(np.uint8, (6, 3, 2), elements=st.integers(0, 1), fill=st.just(0)), max_size=4), st.booleans())  # fmt: skip
 def test_any_stacks_come_back_whether_or_not_they_overlap(blocks, in_place):
-    packer, out = Packer(["x"], in_place=in_place), {"x": np.ones((6, 3, 2), np.uint8)}
+    stacked, out = ["x"] * in_place, {"x": np.ones((6, 3, 2), np.uint8)}
+    packer, out = Packer(stacked), out if in_place else packed(out, ["x"])
     for stacks in blocks:
-        unpack(packer.pack({"x": stacks}, 6), out, ["x"], in_place=in_place)
-        np.testing.assert_array_equal(out["x"], stacks)
+        unpack(packer.pack({"x": stacks} if in_place else packed({"x": stacks}, ["x"]), 6), out, stacked)
+        np.testing.assert_array_equal(frame_stacks.unpacked(out)["x"], stacks)
 
 
 def test_each_frame_travels_once_and_only_what_compresses_is_compressed():
     frames = np.random.default_rng(0).integers(0, 256, (36, 84, 84), np.uint8)
     stacks = np.stack([frames[start : start + 4] for start in range(33)])
-    block = Packer(["x"]).pack({"x": stacks}, 33)
+    block = Packer().pack(packed({"x": stacks}, ["x"]), 33)
     assert len(block.data) == block.size == frames.nbytes + 33
-    asking = Packer(["x"], in_place=True)
+    asking = Packer(["x"])
     assert [asking.pack({"x": stack[None]}, 1).size // 84**2 for stack in stacks[:3]] == [4, 1, 1]
-    assert len(Packer(["x"]).pack({"x": stacks // 255}, 33).data) < frames.nbytes / 10
+    assert len(Packer().pack(packed({"x": stacks // 255}, ["x"]), 33).data) < frames.nbytes / 10
+
+
+def test_no_segment_is_stored_with_the_frames_of_another():
+    rows, store = fragment(), Store({"depth": FIELDS["depth"]}, 64, 1, ["depth"])
+    store.append(rows, no_tails(2))
+    out = np.zeros_like(rows["depth"])
+    store.gather("depth", np.arange(9), out)
+    np.testing.assert_array_equal(out, frame_stacks.unpacked(rows)["depth"])
+    assert rows["moved:depth"].sum() == 8 and store.frame_rings["depth"].head == 3 * 4 + 6
 
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_a_mutated_block_is_refused_or_safe_to_store(compressed):
-    block, rng, accepted = Packer(STACKED).pack(fragment(), 9), random.Random(0), 0
+    block, rng, accepted = Packer().pack(fragment(), 9), random.Random(0), 0
     if compressed:
         assert len(block.data) < block.size
     else:
         import lz4.block
 
         block = Block(9, block.size, lz4.block.decompress(block.data, uncompressed_size=block.size))
-    out, store, tails = columns.allocate(FIELDS, 12), Store({"action": Field("int64")}, 64, 3), no_tails(2)
+    out, store, tails = (
+        columns.allocate(FIELDS | frame_stacks.flag_fields(STACKED), 12),
+        Store({"action": Field("int64")}, 64, 3),
+        no_tails(2),
+    )
     for data in mutations(block.data, rng, 4000):
         rows, size = rng.choice((9, 9, 9, 0, 8, 13)), rng.choice((block.size, block.size, len(data), 2**40))
         try:
-            unpack(Block(rows, size, data), out, STACKED)
+            unpack(Block(rows, size, data), out)
             check_values(found := columns.first(out, rows), LIMITS)
             check_segments(found, lanes=2, newest=5)
         except WireError:
             continue
         store.append(found, tails)
-        assert np.isfinite(found["depth"]).all() and set(found["action"]) <= {0, 1, 2}
+        assert np.isfinite(frame_stacks.unpacked(found)["depth"]).all() and set(found["action"]) <= {0, 1, 2}
         accepted += 1
     assert 0 < accepted < 4000
 

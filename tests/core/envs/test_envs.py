@@ -1,4 +1,3 @@
-import collections
 import dataclasses
 import json
 
@@ -124,29 +123,6 @@ def test_a_multi_agent_return_is_the_mean_over_agents():
     evaluation = evaluate(make(parts.Shifts, shifts={"a": (0, 4), "b": (0, 1)}), 2)
     assert evaluation.lengths == [4, 4]
     assert all(5.5 <= total < 8 for total in evaluation.returns)  # (1 + 2 + 3 + 4 and 1) / 2, plus 5 ids / 2
-
-
-class FakeEnvPool(gymnasium.vector.VectorEnv):
-    """As EnvPool's are: seeded when it is built, and deaf to the seed of a reset."""
-
-    __module__ = "envpool.classic"
-    single_observation_space, single_action_space = parts.SPACES["unbounded"], parts.SPACES["discrete"]
-    num_envs, Config = 1, collections.namedtuple("Config", "seed")
-    Spec = collections.namedtuple("Spec", "config")
-
-    def __init__(self, spec=None):
-        self.spec = spec or self.Spec(self.Config(42))
-
-    def reset(self, *, seed=None, options=None):
-        return np.random.default_rng(self.spec.config.seed).random((1, 2)), {}
-
-
-def test_an_envpool_starts_from_each_collectors_own_seed():
-    envs, starts = make(FakeEnvPool), []
-    for seed in (1, 2, 1):
-        envs.reset([seed])
-        starts.append(envs.lanes["p"].observation["observation"].tolist())
-    assert starts[0] == starts[2] != starts[1]
 
 
 class VecEnv(parts.Constant):

@@ -52,7 +52,7 @@ def record(env, moves, settings=None, role="collector"):
                     if out["mark"][row] in (STEP, TERMINATED, TRUNCATED):
                         agent = agent_mapping.agents[policy][out["lane"][row]]
                         rows.setdefault(agent, []).append({name: column[row] for name, column in out.items()})
-    return rows, envs.finished, steps
+    return rows, list(envs.finished), steps
 
 
 def column(rows, name):

@@ -10,6 +10,7 @@ from repertory.core.data.columns import Field
 from repertory.core.errors import CheckpointError, ConfigError
 from repertory.core.replay import saving
 from repertory.core.replay.batches import Rounds, Transitions
+from repertory.core.replay.round_table import RoundTable
 from repertory.core.replay.spec import table_spec
 from repertory.core.replay.store import no_tails
 from repertory.core.replay.table import Table
@@ -26,7 +27,7 @@ def make(wants=None, lanes=1, fragment=1, **settings):
     spec = table_spec(
         FIELDS, wants or Transitions(1, 1, 0.9), settings, lanes=lanes, fragment=fragment, senders=1
     )
-    return Table(spec, np.random.default_rng(0))
+    return RoundTable(spec) if spec.ringless else Table(spec, np.random.default_rng(0))
 
 
 class Sender:
@@ -52,9 +53,9 @@ class Sender:
                 rows.append((self.seen[lane], CUT, lane))
         seen, mark, lane = np.array(rows).T.copy()
         fragment = {"observation": seen, "action": -seen, "reward": np.float32(seen % 100), "lane": lane}
-        self.table.insert(
-            fragment | {"mark": np.int8(mark), "version": np.full(len(seen), version)}, self.tails
-        )
+        fragment |= {"mark": np.int8(mark), "version": np.full(len(seen), version)}
+        self.table.insert(fragment, self.tails)
+        return fragment
 
 
 def sample(table, batches=1, env_steps=0):
@@ -137,8 +138,46 @@ def test_a_dead_lanes_tail_counts_as_truncated():
     assert rest["next_observation"].tolist() == [4, 4]
 
 
-def test_a_round_is_joined_into_the_longest_segments():
-    table = make(Rounds(8, 0, 1), lanes=2, fragment=2)
+class RoundsInARing(Rounds):
+    """A user's subclass may read the store, so its rounds go through the ring."""
+
+
+@given(
+    st.integers(1, 12),
+    st.integers(0, 2),
+    st.lists(st.integers(1, 9), min_size=1, max_size=3),
+    st.integers(0, 9999),
+)
+def test_rounds_are_the_same_with_and_without_the_ring(steps, lag, lengths, seed):
+    def history(layout):
+        table, rng, seen = make(layout(steps, lag, 1), lanes=3, fragment=3), np.random.default_rng(seed), []
+        senders, sent = [Sender(table, lengths), Sender(table, lengths[::-1])], []
+        versions = [0, 0]
+        for _ in range(40):
+            who = rng.integers(2)
+            versions[who] = table.version if rng.random() < 0.7 else versions[who]
+            if table.admits(0, 1):
+                sent.append(senders[who].send(rng.integers(1, 4), versions[who]))
+            if rng.random() < 0.5:  # The senders write their slots again.
+                table.let_go()
+                while sent:
+                    sent.pop()["observation"][:] = -1
+            if rng.random() < 0.5 and table.servable():
+                draw, batch = sample(table)
+                table.trained(draw, None)
+                is_step = batch["mark"] == STEP
+                seen += [batch[name].tolist() for name in ("mark", "observation")]
+                seen += [batch[name][is_step].tolist() for name in ("action", "reward")]
+            seen.append((table.size, table.dropped["stale"]))
+        return type(table), seen
+
+    (ringless, ours), (ring, theirs) = history(Rounds), history(RoundsInARing)
+    assert (ringless, ring) == (RoundTable, Table) and ours == theirs
+
+
+@pytest.mark.parametrize("layout", [Rounds, RoundsInARing])
+def test_a_round_is_joined_into_the_longest_segments(layout):
+    table = make(layout(8, 0, 1), lanes=2, fragment=2)
     sender = Sender(table, (3, 9))
     sender.send(2)
     assert not table.servable()

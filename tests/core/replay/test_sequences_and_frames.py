@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from repertory.core.data import columns, fragments
+from repertory.core.data import columns, fragments, frame_stacks
 from repertory.core.data.columns import Field
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.build import build, probe
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.replay import saving
-from repertory.core.replay.batches import Sequences, Transitions
+from repertory.core.replay.batches import Rounds, Sequences, Transitions
+from repertory.core.replay.round_table import RoundTable
 from repertory.core.replay.spec import table_spec
 from repertory.core.replay.store import no_tails
 from repertory.core.replay.table import Table
@@ -33,20 +34,22 @@ class Feed:
         )
         self.envs.reset()
         lanes = self.envs.lanes["p"]
-        self.recorder = Recorder(lanes.observation, lanes.final, self.choice, lanes.reward, lanes.end, lanes.acting, 200)  # fmt: skip
+        self.stacked = facts.stacked(spaces)
+        self.recorder = Recorder(lanes.observation, lanes.final, self.choice, lanes.reward, lanes.end, lanes.acting, 200, self.stacked)  # fmt: skip
         self.recorder.record(0)
         self.step = fragments.step_fields(spaces.seen, {"action": Field("int64")})
         replay = ReplaySettings(capacity=capacity, warmup=0, samples_per_insert=None)
-        spec = table_spec(
-            self.step, wants, replay, lanes=2, fragment=5, senders=1, stacked=facts.stacked(spaces)
+        spec = table_spec(self.step, wants, replay, lanes=2, fragment=5, senders=1, stacked=self.stacked)
+        self.table, self.tails = (
+            RoundTable(spec) if spec.ringless else Table(spec, np.random.default_rng(0)),
+            no_tails(2),
         )
-        self.table, self.tails = Table(spec, np.random.default_rng(0)), no_tails(2)
 
     def collect(self, hold=0):
         for _ in range(5):
             self.envs.step({"p": self.choice["action"]})
             self.recorder.record(0)
-        out = columns.allocate(fragments.fragment_fields(self.step), 200)
+        out = columns.allocate(fragments.fragment_fields(self.step, self.stacked), 200)
         fragment = columns.first(out, self.recorder.flush(out, hold))
         self.table.insert(fragment, self.tails)
         return fragment
@@ -135,3 +138,21 @@ def test_whole_episodes_are_sent_unless_longer_than_the_limit(hold):
             )
         steps += (fragment["mark"] == STEP).sum()
     assert steps + feed.recorder.steps == 600 and feed.recorder.steps <= 2 * hold
+
+
+@pytest.mark.parametrize("hold", [0, 3, 40])
+def test_a_fragment_carries_each_frame_of_a_segment_once(hold):
+    feed = Feed("stacked_film", Rounds(10, 99, 1), 600)
+    for number in range(30):
+        fragment = feed.collect(hold)
+        frames = frame_stacks.packed_frames(fragment["observation"], fragment["moved:observation"])
+        steps = np.count_nonzero(fragment["mark"] == STEP)
+        assert len(frames) == steps + 4 * (len(fragment["mark"]) - steps)
+        require_whole_stacks(frame_stacks.unpacked(fragment)["observation"])
+        if number % 2:
+            feed.table.let_go()
+        while number % 3 and feed.table.servable():
+            batch = feed.sample()
+            rows = np.flatnonzero(np.cumsum(batch["mark"] == STEP) == 10)[0] + 2
+            require_whole_stacks(batch["observation"][:rows])
+    assert feed.table.counts.sampled > 200

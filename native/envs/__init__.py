@@ -1,0 +1,1 @@
+"""The compiled environments. `repertory.core.envs.shipped.compiled` gives them their spaces and seeds."""
