@@ -32,6 +32,7 @@ _ENVS_WITH_GPU = 16
 _REPLAY_TICKS = 32
 _GRADIENT_TICKS = 16
 _MAX_ROUND_TICKS = 128
+_IN_PLACE_STEPS = 4096  # for a `BatchEnv`, in which fewer steps can cost less than their messages
 
 # For `cluster.max_attached: auto`, which keeps as many channels as fit in `_ATTACHED_BYTES`.
 _ATTACHED_BYTES = 1 << 30
@@ -235,7 +236,11 @@ class _Planner:
         round_ticks = min(
             math.ceil(rounds.steps / self._lanes(name, all_envs)) for name, rounds in self._rounds.items()
         )
-        fragments_per_round = math.ceil(round_ticks / _MAX_ROUND_TICKS)
+        most_ticks = _MAX_ROUND_TICKS
+        if self._probed.env.in_place:
+            lanes = sum(self._lanes(name, envs) for name in self._agents)
+            most_ticks = max(most_ticks, _IN_PLACE_STEPS // lanes)
+        fragments_per_round = math.ceil(round_ticks / most_ticks)
         return math.ceil(round_ticks / fragments_per_round)
 
     def _max_attached(self, sizes: _Sizes, inference: Literal["learner", "collector"]) -> int:

@@ -28,6 +28,7 @@ from repertory.actors.runtime.messages import Message
 class Grant(Message, frozen=True):
     """Replay tells a collector to step one group `ticks` times, and to write the fragment to `slot`."""
 
+    express: ClassVar[bool] = True
     group: int
     slot: int
     ticks: int
@@ -40,6 +41,7 @@ class Grant(Message, frozen=True):
 class Fragment(Message, frozen=True):
     """A collector tells replay that `slot` holds the steps for the group's oldest grant."""
 
+    express: ClassVar[bool] = True
     group: int
     slot: int
     sequence: int  # its segments continue those of the group's fragment `sequence` - 1
@@ -89,6 +91,7 @@ class Ready(Message, frozen=True):
 class Batch(Message, frozen=True):
     """Replay tells the learner to train a policy on the first `rows` rows of one of its batch slots."""
 
+    express: ClassVar[bool] = True
     policy: int  # its index in the plan
     slot: int
     rows: int
@@ -105,6 +108,7 @@ class Advance(Message, frozen=True):
 class Trained(Message, frozen=True):
     """The learner tells replay that a slot is free again, and holds any new priorities of its batch."""
 
+    express: ClassVar[bool] = True
     policy: int
     slot: int
 

@@ -85,7 +85,7 @@ class Port(ABC):
     def send(self, to: Address, message: Message) -> None:
         """Sends a message without waiting.
 
-        While both ends live, every message to an address arrives, and in order unless it is `express`.
+        While both ends live, every message to an address arrives, and in order.
         """
 
     @abstractmethod

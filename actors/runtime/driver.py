@@ -4,6 +4,7 @@ import collections
 import os
 import select
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from repertory.actors.runtime.actor import Actor, Callback, JobDone, Port, Readable, Timers
@@ -66,8 +67,7 @@ class Driver(Port):
 
             for descriptor, _ in events:
                 if descriptor == express_descriptor:
-                    sender, message = mailbox.express()
-                    actor.receive(sender, message)
+                    _deliver(mailbox.express(), actor)
                 elif descriptor == queue_descriptor:
                     mailbox.drained = False
                 else:
@@ -76,7 +76,7 @@ class Driver(Port):
                     if source.fileno() != descriptor:  # The source has replaced its descriptor.
                         poller = self._make_poller()
             if not mailbox.drained:
-                self._deliver_queued(actor)
+                _deliver(mailbox.queued(), actor)
             if timers.next_due <= self.charged_until:
                 timers.fire()
             self.charge("messages")
@@ -100,16 +100,17 @@ class Driver(Port):
             poller.register(source.fileno(), select.POLLIN)
         return poller
 
-    def _deliver_queued(self, actor: Actor) -> None:
-        for sender, message in self._mailbox.queued():
-            if actor.stopped:
-                return
-            actor.receive(sender, message)
-
     def close(self) -> None:
         """Closes the mailbox and the background thread. Only messages to the supervisor are still sent."""
         self._mailbox.close(flush_to=SUPERVISOR)
         self._jobs.close()
+
+
+def _deliver(messages: Iterable[tuple[Address, Message]], actor: Actor) -> None:
+    for sender, message in messages:
+        if actor.stopped:
+            return
+        actor.receive(sender, message)
 
 
 class _BackgroundJobs:

@@ -41,8 +41,7 @@ class Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
     """This is the base of everything that one actor sends to another.
 
     Attributes:
-        express: Whether this type is sent at every step, and so is worth a faster path. Such a message may
-            overtake others from the same sender.
+        express: Whether this type is on the way from one step to the next, and so is worth a faster path.
     """
 
     express: ClassVar[bool] = False

@@ -3,6 +3,7 @@
 Each actor has a mailbox, whose sockets are files in a directory that is private to the user.
 """
 
+import collections
 import contextlib
 import os
 import socket
@@ -20,6 +21,7 @@ _BURST = 256  # At most this many messages are read between two looks at the tim
 _LONGEST_PARENT_PATH = 50  # A socket's whole path may have only 107 bytes.
 _EXPRESS_SUFFIX = "x"
 _DATAGRAM_BYTES = 400
+_NUMBER_BYTES = 8  # at the start of a frame
 _MOST_SOCKETS = 1 << 13  # ZeroMQ's default limit is 1,023.
 _DONT_WAIT = int(zmq.DONTWAIT)
 
@@ -66,7 +68,8 @@ class Mailbox:
     protocol's credits bound them.
 
     ZeroMQ hands each message through an I/O thread at both ends. An `express` message skips those two
-    wake-ups as a datagram, and takes ZeroMQ like any other if the datagram cannot be sent at once.
+    wake-ups as a datagram, and takes ZeroMQ like any other if the datagram cannot be sent at once. Each
+    message is numbered among those from its sender to its receiver, so that neither way overtakes the other.
 
     Attributes:
         express_descriptor: It is readable while an express message is waiting.
@@ -92,6 +95,10 @@ class Mailbox:
         self._express_outboxes: dict[Address, socket.socket] = {}
         self._express_inbox = _datagram_socket()
         self._express_inbox.bind(self._path(address) + _EXPRESS_SUFFIX)
+
+        self._sent: collections.Counter[Address] = collections.Counter()
+        self._delivered: collections.Counter[Address] = collections.Counter()
+        self._early: dict[tuple[Address, int], Message] = {}  # by their sender and number
 
         self.queue_descriptor = self._inbox.fileno()
         self.express_descriptor = self._express_inbox.fileno()
@@ -129,7 +136,8 @@ class Mailbox:
 
     def send(self, to: Address, message: Message) -> None:
         """Sends a message without waiting, even if its receiver has no mailbox yet."""
-        frame = self._codec.encode(self._address, message)
+        frame = self._sent[to].to_bytes(_NUMBER_BYTES) + self._codec.encode(self._address, message)
+        self._sent[to] += 1
         if message.express and len(frame) <= _DATAGRAM_BYTES:
             try:
                 outbox = self._express_outboxes.get(to)
@@ -176,11 +184,19 @@ class Mailbox:
             except zmq.Again:
                 self.drained = True
                 return
-            yield self._codec.decode(frame)
+            yield from self._in_order(frame)
 
-    def express(self) -> tuple[Address, Message]:
-        """Returns one express message with its sender. Call it when `express_descriptor` is readable."""
-        return self._codec.decode(self._express_inbox.recv(_DATAGRAM_BYTES))
+    def express(self) -> Iterator[tuple[Address, Message]]:
+        """Reads the datagram that `express_descriptor` signals, and yields the messages that are then due."""
+        return self._in_order(self._express_inbox.recv(_DATAGRAM_BYTES))
+
+    def _in_order(self, frame: bytes) -> Iterator[tuple[Address, Message]]:
+        """Takes a frame, and yields each of its sender's messages that no longer waits for an earlier one."""
+        sender, message = self._codec.decode(frame[_NUMBER_BYTES:])
+        self._early[sender, int.from_bytes(frame[:_NUMBER_BYTES])] = message
+        while (due := self._early.pop((sender, self._delivered[sender]), None)) is not None:
+            self._delivered[sender] += 1
+            yield sender, due
 
     def forget(self, peer: Address) -> None:
         """Closes the sockets to a peer that is gone, and removes the files of its mailbox."""

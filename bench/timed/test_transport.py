@@ -9,7 +9,7 @@ import zmq
 
 from bench.inference.report import percentiles
 from bench.inference.workload import Workload, measure
-from repertory.actors.protocol.messages import MESSAGES, Infer, Trained
+from repertory.actors.protocol.messages import MESSAGES, Infer, Reloaded
 from repertory.actors.runtime.messages import Address, Codec
 from repertory.actors.runtime.system.versioned_buffer import VersionedBuffer
 from repertory.actors.runtime.transport import Mailbox, socket_directory
@@ -23,11 +23,11 @@ def receive(mailbox):
             return queued[0][1]
         ready, _, _ = select.select([mailbox.express_descriptor, mailbox.queue_descriptor], [], [])
         if mailbox.express_descriptor in ready:
-            return mailbox.express()[1]
+            return next(mailbox.express())[1]
         mailbox.drained = False
 
 
-@pytest.mark.parametrize("message", [Trained(0, 0), Infer(0, False)], ids=["zeromq", "express"])
+@pytest.mark.parametrize("message", [Reloaded(0), Infer(0, False)], ids=["zeromq", "express"])
 def test_round_trip(benchmark, message):
     directory = socket_directory()
     if (child := os.fork()) == 0:

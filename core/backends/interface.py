@@ -149,7 +149,7 @@ class Network(Protocol):
     def bound(self, function: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
         """Returns a native function that makes that call on these very arrays, if it has one ready.
 
-        The function returns whether it could. It lasts until the network is next used in any other way.
+        The function returns whether it could. It lasts until the network is next refreshed or called.
         """
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from repertory.core.data.columns import Array, Columns, Field, Limits
 from repertory.core.data.spaces import Space
 from repertory.native import FORBIDDEN
-from repertory.native.steps.actions import scale, take_leaf
+from repertory.native.steps.actions import new_leaf, scale, take_leaf
 
 _UNBOUNDED = 1e30  # A bound this large stands for no bound, as the largest float32 often does.
 _NATIVE_DTYPES = tuple(map(np.dtype, ("float32", "int64", "float64")))
@@ -258,11 +258,22 @@ class ActionLayout:
     def _by_leaf(self, chosen: Array) -> dict[str, Array]:
         """Splits chosen actions into a new array for each leaf, in that leaf's shape, dtype and range."""
         rows = self.as_rows(chosen, len(chosen))
-        by_leaf = {}
-        for (name, _, leaf), arguments in zip(self._leaves, self._takings, strict=True):
-            by_leaf[name] = np.empty((len(rows), *leaf.shape), leaf.dtype)
-            take_leaf(*arguments, by_leaf[name], rows)
-        return by_leaf
+        return {name: take(rows) for name, take in self._takers.items()}
+
+    @functools.cached_property
+    def _takers(self) -> dict[str, Callable[[Array], Array]]:
+        pairs = zip(self._leaves, self._takings, strict=True)
+        return {
+            name: functools.partial(new_leaf, *arguments, leaf.shape, np.dtype(leaf.dtype))
+            for (name, _, leaf), arguments in pairs
+        }
+
+    @property
+    def quick_each(self) -> Callable[[Array], Any]:
+        """The quickest function that does what `each` does, for actions that are as `act` makes them."""
+        if self.space.kind == "Discrete":
+            return self.each if self.space.low[0] else np.ndarray.tolist
+        return self.each if self.space.parts else self._takers["action"]
 
     @staticmethod
     def as_rows(chosen: Array, rows: int) -> Array:

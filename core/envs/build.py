@@ -112,6 +112,7 @@ def _inspect(env: Any, source: EnvFactory) -> EnvInfo:
         depth=_stack_depth(env),
         source=_source_digest(source.factory, env),
         vector=vector,
+        in_place=isinstance(env, BatchEnv),
         better_vector=_better_vector(settings, vector=vector),
         atari=is_atari(settings.id) or bool(settings.vector == "envpool" and pool and pool.is_atari),
         concerns=() if isinstance(env, BatchEnv) else find_concerns(env, agents),

@@ -17,6 +17,7 @@ class EnvInfo:
         depth: The number of frames in a stack, if the environment says that it stacks frames.
         source: A digest of the files that define the environment.
         vector: Whether it is a vector environment or a `BatchEnv`.
+        in_place: Whether it is a `BatchEnv`.
         better_vector: A value of `env.vector` that would step it faster, if there is one.
         atari: Whether its id names an Atari game.
         seats: The seat of each agent. It is empty for a Gymnasium environment without a player.
@@ -29,6 +30,7 @@ class EnvInfo:
     depth: int | None = None
     source: str | None = None
     vector: bool = False
+    in_place: bool = False
     better_vector: str | None = None
     atari: bool = False
     seats: dict[str, str] = field(default_factory=dict)

@@ -9,14 +9,14 @@ import numpy as np
 from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.base import Algorithm
 from repertory.core.backends.interface import Programs
-from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel
+from repertory.core.backends.native.flat_model import FlatModel
 from repertory.core.backends.native.network import MOST_ROWS, NativeNetwork, RowRunner, with_results
 from repertory.core.data.columns import Columns, nbytes
 from repertory.core.errors import UsageError
 from repertory.core.preparing import samples
 from repertory.core.preparing.rehearsal import Rehearsal
 from repertory.core.programs.estimate import estimate
-from repertory.core.programs.program import UntraceableError
+from repertory.core.programs.program import WEIGHTS, UntraceableError
 from repertory.core.programs.scaling import ScalableProgram
 from repertory.core.seeds import Seeds
 from repertory.core.tracing.function import COLUMN, Runtime

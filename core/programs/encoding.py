@@ -133,7 +133,10 @@ def _outer_estimate(n: Axis, m: Axis, k: Axis) -> float:
 
 def _dot_estimate(n: Axis, m: Axis, k: Axis) -> float:
     width = vector_width()
-    each = 2 * _SINGLE_VALUE + k.size // width * 12 * _MULTIPLY_ADD + k.size % width * 0.4
+    adjacent = m.strides[0] == m.strides[3] == 1  # It then finishes four sums at once.
+    each = (
+        (1 if adjacent else 2) * _SINGLE_VALUE + k.size // width * 12 * _MULTIPLY_ADD + k.size % width * 0.4
+    )
     return 2 * _CALL + n.size * (-(-m.size // 4) * 4) * each
 
 

@@ -10,6 +10,7 @@ from repertory.core.data.columns import Array
 from repertory.native.machine.runner import DTYPES
 
 ITEMSIZES = {name: np.dtype(name).itemsize for name in DTYPES}
+WEIGHTS = "weights/"  # the slot of a model's weights, which is also their prefix in a saved state
 
 
 class UntraceableError(Exception):

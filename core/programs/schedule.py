@@ -17,6 +17,7 @@ class Schedule:
 
     Attributes:
         main: The instructions of one run.
+        steady: How many of them, at the start, need not run again while the weights stay the same.
         forks: The strands among them, which two threads may run at once.
         once: Those that compute constants, before the first run.
         restoring: Those that take back a run whose check failed.
@@ -30,12 +31,13 @@ class Schedule:
 
     def __init__(self, builder: Builder) -> None:
         self._buffers = buffers = builder.buffers
-        once, main = simplify(buffers, builder.instructions)
+        once, steady, main = simplify(buffers, builder.instructions)
         main, forks = with_forks(buffers, main)
         saving, restoring = _backups(builder, main, forks)
-        self.forks = [fork.moved(len(saving)) for fork in forks]
-        main = saving + main
-        self._places, self.arena_size = plan_memory(buffers, once + restoring, main, self.forks)
+        self.forks = [fork.moved(len(steady) + len(saving)) for fork in forks]
+        main = steady + saving + main
+        self.steady = len(steady)
+        self._places, self.arena_size = plan_memory(buffers, once + steady + restoring, main, self.forks)
         self.constants = {
             start: data
             for number, start in self._places.items()

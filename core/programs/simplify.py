@@ -6,15 +6,20 @@ import dataclasses
 from typing import Any
 
 from repertory.core.programs.instructions import PRODUCT, Finish, Instruction
-from repertory.core.programs.program import Buffer, View
+from repertory.core.programs.program import WEIGHTS, Buffer, View
+
+# A product with so few rows is mostly spent on reading a small matrix of weights against its layout.
+_FEW_ROWS = 16
+_SMALL_WEIGHTS = 8192
 
 
 def simplify(
     buffers: list[Buffer], instructions: list[Instruction]
-) -> tuple[list[Instruction], list[Instruction]]:
-    """Returns the instructions that need to run only once, and those that are left for every run."""
+) -> tuple[list[Instruction], list[Instruction], list[Instruction]]:
+    """Returns the instructions that need to run only once, only when the weights have changed, and always."""
     for rewrite in (
         _without_unused,
+        _with_turned_weights,
         _without_repeats,
         _without_unused,
         _with_fused_products,
@@ -22,7 +27,11 @@ def simplify(
         _with_sparse_operands,
     ):
         instructions = rewrite(_Uses(buffers, instructions))
-    return _split_off_constants(_Uses(buffers, instructions))
+    uses = _Uses(buffers, instructions)
+    fixed = {number for number, buffer in enumerate(buffers) if buffer.constant}
+    once, instructions = _split_off(uses, instructions, fixed)
+    fixed |= {number for number in range(len(buffers)) if uses.is_steady_weight(number)}
+    return once, *_split_off(uses, instructions, fixed)
 
 
 class _Uses:
@@ -44,6 +53,9 @@ class _Uses:
         buffer = self.buffers[view.buffer]
         return buffer.temporary and len(self.writers[view.buffer]) == 1 and view.fills(buffer)
 
+    def is_steady_weight(self, buffer: int) -> bool:
+        return self.buffers[buffer].slot == WEIGHTS and not self.writers[buffer]
+
     def written_between(self, buffer: int, after: int, before: float) -> bool:
         return any(after < position < before for position in self.writers[buffer])
 
@@ -57,6 +69,27 @@ def _without_unused(uses: _Uses) -> list[Instruction]:
             needed.update(view.buffer for view in instruction.reads)
             kept.append(instruction)
     return kept[::-1]
+
+
+def _with_turned_weights(uses: _Uses) -> list[Instruction]:
+    """Gives products of few rows a transposed copy of their weights, which lasts until those change."""
+    kept = []
+    for instruction in uses.instructions:
+        if instruction.kernel == PRODUCT and len(instruction.shape) == 3:
+            k, m, n = instruction.shape
+            result, left, right, *others = instruction.operands
+            small = m <= _FEW_ROWS <= n and k * n <= _SMALL_WEIGHTS
+            if small and uses.is_steady_weight(right.buffer) and right.strides[2] != 1:
+                turned = View(len(uses.buffers), right.dtype, (k, n), (n, 1))
+                uses.buffers.append(Buffer(4 * k * n))
+                source = right._replace(shape=(k, n), strides=right.strides[::2])
+                kept.append(
+                    Instruction("copy", instruction.dtype, (turned, source), origin=instruction.origin)
+                )
+                right = turned._replace(shape=(k, m, n), strides=(n, 0, 1))
+                instruction = instruction.on([result, left, right, *others])
+        kept.append(instruction)
+    return kept
 
 
 def _without_repeats(uses: _Uses) -> list[Instruction]:
@@ -236,20 +269,21 @@ def _with_sparse_operands(uses: _Uses) -> list[Instruction]:
     return marked
 
 
-def _split_off_constants(uses: _Uses) -> tuple[list[Instruction], list[Instruction]]:
-    """Separates the instructions that compute the same in every run from the others."""
-    constant = {number for number, buffer in enumerate(uses.buffers) if buffer.constant}
-    once: list[Instruction] = []
+def _split_off(
+    uses: _Uses, instructions: list[Instruction], fixed: set[int]
+) -> tuple[list[Instruction], list[Instruction]]:
+    """Separates the instructions that read only `fixed` buffers from the others, and adds their results."""
+    settled: list[Instruction] = []
     always: list[Instruction] = []
-    for instruction in uses.instructions:
+    for instruction in instructions:
         results = instruction.writes
         if (
             results
             and all(map(uses.is_defined_by, results))
-            and all(view.buffer in constant for view in instruction.reads)
+            and all(view.buffer in fixed for view in instruction.reads)
         ):
-            constant.update(view.buffer for view in results)
-            once.append(instruction)
+            fixed.update(view.buffer for view in results)
+            settled.append(instruction)
         else:
             always.append(instruction)
-    return once, always
+    return settled, always

@@ -176,7 +176,14 @@ class TracedFunction:
             ]
             routine, runtime = version.executable.routine, self._runtime
             version.shortcut = RowCall(
-                routine, version.guards, rows, inputs, results, runtime.crew, runtime.timed
+                routine,
+                version.guards,
+                rows,
+                inputs,
+                results,
+                runtime.crew,
+                runtime.timed,
+                version.executable.schedule.steady,
             )
         return version.shortcut
 

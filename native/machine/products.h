@@ -173,6 +173,7 @@ TARGET static int NAME(sparse_products)(const Instruction *op, const Size *shape
 /* Computes `columns` columns of C from column j, four rows at a time. `columns` is a constant at each call. */
 TARGET ALWAYS_INLINE void NAME(dots)(const Result *to, Size j, const float *a, Size a_down, const float *b, Size b_across,
                                      Size m, Size k, int columns) {
+    const int adjacent = to->c_down == 1 && (!to->addend || to->addend_down == 1) && !to->gate;
     for (Size i = 0; i < m; i += 4) {
         const float *left[4]; /* Past the edge, the last row is repeated. */
         VEC sum[3][4];
@@ -186,6 +187,12 @@ TARGET ALWAYS_INLINE void NAME(dots)(const Result *to, Size j, const float *a, S
             Four totals = NAME(totals)(sum[c]);
             for (Size e = d; e < k; e++)
                 totals += (Four){left[0][e], left[1][e], left[2][e], left[3][e]} * b[(j + c) * b_across + e];
+            if (adjacent && i + 4 <= m) {
+                if (to->addend) totals += *(const Four *)(to->addend + i + (j + c) * to->addend_across);
+                if (to->rectified) totals = (Four)((FourFlags)totals & ~(totals < 0));
+                *(Four *)(to->c + i + (j + c) * to->c_across) = totals;
+                continue;
+            }
             UNROLL for (int r = 0; r < 4; r++)
                 if (i + r < m) finish_one(to, i + r, j + c, totals[r]);
         }

@@ -33,6 +33,7 @@ class RowCall:
         results: Iterable[Any],
         crew: Crew | None,
         timed: bool,
+        steady: int,
     ) -> None: ...
     def __call__(self, columns: Any) -> dict[str, NDArray[Any]] | None: ...
     def into(

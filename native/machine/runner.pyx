@@ -278,8 +278,8 @@ cdef class Routine:
                 raise ValueError(f"slot {slot} is not bound for {runs} runs")
         return 0
 
-    cdef bint run_once(self, CrewState* crew, Py_ssize_t run, bint timed) noexcept nogil:
-        """Runs the instructions on the rows of this run. Returns whether every check held."""
+    cdef bint run_once(self, CrewState* crew, Py_ssize_t run, bint timed, Py_ssize_t first=0) noexcept nogil:
+        """Runs the instructions from `first` on the rows of this run. Returns whether every check held."""
         cdef Py_ssize_t i
         cdef Slot* slot
         if self.moved or run:
@@ -290,7 +290,7 @@ cdef class Routine:
         cdef double began = seconds_now() if timed else 0, ended
         cdef double* seconds = <double*>cnp.PyArray_DATA(self.seconds)
         cdef const Fork* fork = self.forks
-        i = 0
+        i = first
         while i < self.count:
             if i == fork.start and crew != NULL and 2 <= crew.size <= fork.most_threads:
                 if self.run_strands(fork, crew, seconds if timed else NULL):
@@ -366,6 +366,7 @@ cdef class RowCall:
         results: The same for the columns that it writes.
         crew: As for `run`.
         timed: As for `run`.
+        steady: How many of the routine's first instructions depend only on the weights.
 
     Attributes:
         runs: The number of calls that gave results.
@@ -373,15 +374,17 @@ cdef class RowCall:
 
     cdef Routine routine
     cdef list guards
-    cdef Py_ssize_t rows
+    cdef Py_ssize_t rows, steady, first
     cdef tuple inputs, results
     cdef Crew crew
     cdef bint timed
     cdef public Py_ssize_t runs
 
     def __cinit__(
-        self, Routine routine not None, list guards, Py_ssize_t rows, inputs, results, Crew crew, bint timed
+        self, Routine routine not None, list guards, Py_ssize_t rows, inputs, results, Crew crew, bint timed,
+        size_t steady,
     ):
+        self.steady = steady
         self.routine, self.guards, self.rows, self.crew, self.timed = routine, guards, rows, crew, timed
         self.inputs = tuple(inputs)
         self.results = tuple([(slot, name, dtype, (rows, *shape)) for slot, name, dtype, shape in results])
@@ -400,19 +403,21 @@ cdef class RowCall:
             results[name] = array = empty(shape, dtype)
             self.routine.place(slot, array, 0, 0)
         self.routine.require_bound(1)
+        self.first = 0
         return results if self.run_bound() else None
 
     def into(self, dict columns, dict results):
         """Binds these very arrays, and returns a function without arguments that makes a call on them.
 
-        That function returns whether it gave results, and lasts until the routine is bound in any other way.
-        If the arrays are not of the kind that is wanted, there is no function.
+        That function returns whether it gave results, and lasts until the weights change or the routine is
+        bound in any other way. If the arrays are not of the kind that is wanted, there is no function.
         """
         written = tuple([(slot, name, dtype, shape[1:]) for slot, name, dtype, shape in self.results])
         for wanted, arrays in ((self.inputs, columns), (written, results)):
             if not self.routine.bind_rows(wanted, arrays, 0, self.rows):
                 return None
         self.routine.require_bound(1)
+        self.first = 0
         return self.again
 
     def again(self):
@@ -423,6 +428,7 @@ cdef class RowCall:
         cdef CrewState* state = NULL if self.crew is None else self.crew.state
         cdef bint held
         with nogil:
-            held = self.routine.run_once(state, 0, self.timed)
+            held = self.routine.run_once(state, 0, self.timed, self.first)
+        self.first = self.steady * held
         self.runs += held
         return held

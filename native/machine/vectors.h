@@ -12,6 +12,7 @@
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
 #endif
 typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+typedef int32_t FourFlags __attribute__((vector_size(16)));
 typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
 #endif
 

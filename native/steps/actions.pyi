@@ -10,3 +10,11 @@ def scale(
 def take_leaf(
     first: int, low: NDArray[Any], high: NDArray[Any] | None, out: NDArray[Any], chosen: NDArray[Any]
 ) -> None: ...
+def new_leaf(
+    first: int,
+    low: NDArray[Any],
+    high: NDArray[Any] | None,
+    shape: tuple[int, ...],
+    dtype: Any,
+    chosen: NDArray[Any],
+) -> NDArray[Any]: ...

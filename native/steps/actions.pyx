@@ -9,6 +9,8 @@ from _arrays cimport plain, row_bytes, start, typed, vector
 
 cnp.import_array()
 
+cdef object empty = np.empty
+
 
 cdef Py_ssize_t width_of(cnp.ndarray array) except -1:
     """Returns the values in a row of an array, having checked that it is float32, float64 or int64."""
@@ -39,7 +41,7 @@ def scale(middle, half_width, out, chosen):
             to[row * width + i] = middles[i] + half_widths[i] * value_at(given, dtype, row * width + i)
 
 
-def take_leaf(Py_ssize_t first, low, high, out, chosen):
+cpdef take_leaf(Py_ssize_t first, low, high, out, chosen):
     """Writes one leaf of the action space to `out`, from the columns of `chosen` that begin at `first`.
 
     For choices, `low` is int64 and is added to them, and `high` is None. Otherwise `low` and `high` are the
@@ -48,7 +50,7 @@ def take_leaf(Py_ssize_t first, low, high, out, chosen):
     cdef bint choices = high is None
     cdef int out_dtype = cnp.PyArray_TYPE(plain(out, "out", True))
     if not (out_dtype == cnp.NPY_INT64 if choices else out_dtype in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)):
-        wide = np.empty(out.shape, np.int64 if choices else np.float64)
+        wide = empty(out.shape, np.int64 if choices else np.float64)
         take_leaf(first, low, high, wide, chosen)
         out[...] = wide
         return
@@ -75,3 +77,10 @@ def take_leaf(Py_ssize_t first, low, high, out, chosen):
                 (<float*>to)[row * width + i] = <float>value
             else:
                 (<double*>to)[row * width + i] = value
+
+
+def new_leaf(Py_ssize_t first, low, high, tuple shape, dtype, chosen):
+    """Returns what `take_leaf` writes, in a new array whose rows have this shape and dtype."""
+    out = empty((len(chosen), *shape), dtype)
+    take_leaf(first, low, high, out, chosen)
+    return out

@@ -9,7 +9,7 @@ from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memcmp, memcpy
 
 cimport _arrays
-from _arrays cimport TERMINATED, TRUNCATED, floats, plain, row_bytes, start, vector
+from _arrays cimport LOST, TERMINATED, TRUNCATED, floats, plain, row_bytes, start, vector
 
 cnp.import_array()
 
@@ -211,9 +211,10 @@ cdef class Stepper:
         activity: int64 [3], which is kept at (calls made, what is being called, which environment), for a
             watchdog.
         finished: A list that gets (environment, return, length, numbers in `info`) when an episode ends.
+        on_error: It is called with the index and the exception of an environment that fails in `step`.
     """
 
-    cdef readonly Py_ssize_t index  # after an exception, the environment that caused it
+    cdef object on_error
     cdef list envs, observation, final, finished
     cdef tuple kept  # the arrays that the pointers lead into
     cdef Py_ssize_t count
@@ -225,8 +226,10 @@ cdef class Stepper:
     cdef int64_t* length
 
     def __cinit__(
-        self, list envs, list observation, list final, reward, end, acting, totals, activity, list finished
+        self, list envs, list observation, list final, reward, end, acting, totals, activity, list finished,
+        on_error,
     ):
+        self.on_error = on_error
         self.envs, self.finished, self.count = envs, finished, len(envs)
         self.observation, self.final = [<Writer?>w for w in observation], [<Writer?>w for w in final]
         self.reward = floats(reward, "reward", self.count, True)
@@ -262,31 +265,46 @@ cdef class Stepper:
             raise ValueError("reset() must return (observation, info)")
         self.write(self.observation, result[0], index, result[1])
 
-    @cython.boundscheck(True)
-    def step(self, actions, Py_ssize_t first):
-        """Steps the environments from `first` on. Appends each episode that ends to `finished`."""
-        cdef Py_ssize_t i
-        cdef double value
-        for i in range(max(first, 0), self.count):
+    def step(self, each, chosen):
+        """Steps the environments by the actions that `each(chosen)` lists, and returns the env steps.
+
+        It appends each episode that ends to `finished`. The step of an environment that fails is LOST.
+        """
+        cdef Py_ssize_t i, steps = 0
+        actions = each(chosen)
+        for i in range(self.count):
             self.end[i] = 0
             if not self.acting[i]:
                 continue
-            self.index = i
-            self.announce(_arrays.STEPPING, i)
             try:
-                result = self.envs[i].step(actions[i])
-            finally:
-                self.activity[1] = _arrays.OUTSIDE
-            if len(result) != 5:
-                raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
-            observation, reward, terminated, truncated, info = result
-            self.reward[i] = value = checked_reward(reward)
-            self.total[i] += value
-            self.length[i] += 1
-            if checked_flag(terminated, "terminated") | checked_flag(truncated, "truncated"):
-                self.write(self.final, observation, i, info)
-                self.end[i] = TERMINATED if terminated else TRUNCATED
-                self.finished.append((i, self.total[i], self.length[i], numbers_in(info)))
-                self.reset(i, None)
-            else:
-                self.write(self.observation, observation, i, info)
+                self.step_one(i, actions)
+            except Exception as error:
+                self.on_error(i, error)
+                if not self.end[i]:  # Otherwise the step was whole, and the reset after it failed.
+                    self.end[i] = LOST
+                    continue
+            steps += 1
+        return steps
+
+    @cython.boundscheck(True)
+    cdef int step_one(self, Py_ssize_t i, actions) except -1:
+        cdef double value
+        self.announce(_arrays.STEPPING, i)
+        try:
+            result = self.envs[i].step(actions[i])
+        finally:
+            self.activity[1] = _arrays.OUTSIDE
+        if len(result) != 5:
+            raise ValueError("step() must return (observation, reward, terminated, truncated, info)")
+        observation, reward, terminated, truncated, info = result
+        self.reward[i] = value = checked_reward(reward)
+        self.total[i] += value
+        self.length[i] += 1
+        if checked_flag(terminated, "terminated") | checked_flag(truncated, "truncated"):
+            self.write(self.final, observation, i, info)
+            self.end[i] = TERMINATED if terminated else TRUNCATED
+            self.finished.append((i, self.total[i], self.length[i], numbers_in(info)))
+            self.reset(i, None)
+        else:
+            self.write(self.observation, observation, i, info)
+        return 0

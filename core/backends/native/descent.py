@@ -9,11 +9,12 @@ import numpy as np
 
 from repertory.core.backends import optimizers
 from repertory.core.backends.interface import Training
-from repertory.core.backends.native.flat_model import TARGET, WEIGHTS, FlatModel
+from repertory.core.backends.native.flat_model import TARGET, FlatModel
 from repertory.core.backends.optimizers import Rule
 from repertory.core.data.columns import Array, Columns, prefixed, unprefixed
 from repertory.core.models.weights import Weights
 from repertory.core.programs.executable import Executable
+from repertory.core.programs.program import WEIGHTS
 from repertory.core.programs.schedule import Schedule
 from repertory.core.programs.values import Builder, Value
 from repertory.core.tracing.function import Runtime, TracedFunction

@@ -11,11 +11,10 @@ import numpy as np
 from repertory.core.data.columns import Array, Fields
 from repertory.core.models.spec import ModelSpec
 from repertory.core.models.weights import Weights
-from repertory.core.programs.program import UntraceableError
+from repertory.core.programs.program import WEIGHTS, UntraceableError
 from repertory.core.seeds import Seeds
 
-WEIGHTS = "weights/"  # These name slots, and are also the prefixes in a saved state.
-TARGET = "target/"
+TARGET = "target/"  # as `WEIGHTS`, for a target network
 
 
 def weight_fields(spec: ModelSpec) -> Fields:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from repertory.core.backends.interface import Acting, Programs, RowFunction
-from repertory.core.backends.native.flat_model import WEIGHTS, FlatModel, weight_fields
+from repertory.core.backends.native.flat_model import FlatModel, weight_fields
 from repertory.core.data.columns import Array, Columns, Fields
+from repertory.core.programs.program import WEIGHTS
 from repertory.core.programs.scaling import ScalableProgram
 from repertory.core.tracing.function import RESULT, Runtime, TracedFunction
 from repertory.native.machine.guards import Guard

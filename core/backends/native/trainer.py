@@ -13,12 +13,13 @@ from repertory.core.backends.all_reduce import AllReduce, share
 from repertory.core.backends.base import BaseTrainer
 from repertory.core.backends.interface import Backend, Rates, RowFunction, Training
 from repertory.core.backends.native.descent import GRADIENT, METRICS, Descent, Tally
-from repertory.core.backends.native.flat_model import TARGET, WEIGHTS, FlatModel
+from repertory.core.backends.native.flat_model import TARGET, FlatModel
 from repertory.core.backends.native.network import RowRunner
 from repertory.core.data.columns import Array, Columns, Data, Field, prefixed, unprefixed
 from repertory.core.models import running_moments
 from repertory.core.models.weights import Weights
 from repertory.core.programs.executable import timings
+from repertory.core.programs.program import WEIGHTS
 from repertory.core.programs.scaling import ScalableProgram
 from repertory.core.seeds import Seeds
 from repertory.core.tracing.function import Runtime, TracedFunction

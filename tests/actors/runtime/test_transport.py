@@ -8,7 +8,7 @@ from repertory.actors.runtime.messages import Address, Codec
 from repertory.actors.runtime.transport import Mailbox, socket_directory
 
 
-def test_express_messages_that_cannot_go_as_datagrams_still_arrive(tmp_path, monkeypatch):
+def test_express_messages_that_cannot_go_as_datagrams_still_arrive_in_order(tmp_path, monkeypatch):
     """One is sent before its reader exists, and the rest overflow the datagram queue."""
     (long := tmp_path / ("x" * 100)).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(long))  # too long for a socket's path
@@ -18,16 +18,17 @@ def test_express_messages_that_cannot_go_as_datagrams_still_arrive(tmp_path, mon
     reader = Mailbox(context, directory, far, Codec(MESSAGES))
     for channel in range(1, 3000):
         sender.send(far, Infer(channel, False))
-    express, queued = [], []
-    while len(express) + len(queued) < 3000:
+    arrived, datagrams = [], 0
+    while len(arrived) < 3000:
         timeout = 20 if reader.drained else 0
         ready, _, _ = select.select([reader.express_descriptor, reader.queue_descriptor], [], [], timeout)
         assert ready or not reader.drained, "some were lost"
         if reader.express_descriptor in ready:
-            express.append(reader.express())
-        queued += reader.queued()
-    assert express and len(queued) > 1
-    assert sorted(message.channel for _, message in express + queued) == list(range(3000))
+            arrived += reader.express()
+            datagrams += 1
+        arrived += reader.queued()
+    assert 0 < datagrams < 2999
+    assert [message.channel for _, message in arrived] == list(range(3000))
     for mailbox in (sender, reader):
         mailbox.close(near)
     context.term()
@@ -50,7 +51,7 @@ def test_a_mailbox_whose_files_were_removed_keeps_what_it_had_and_can_be_reached
         assert not reader.drained or select.select([reader.queue_descriptor], [], [], 20)[0], "some were lost"
         queued += reader.queued()
     assert sorted(message.channel for _, message in queued) == [0, 1]
-    assert [reader.express()[1].channel for _ in range(2)] == [2, 3], "the fast way is open again"
+    assert [next(reader.express())[1].channel for _ in range(2)] == [2, 3], "the fast way is open again"
     assert directory.stat().st_mode & 0o777 == 0o700
     for mailbox in (reader, old, new):
         mailbox.close(Address("nobody", 0))
