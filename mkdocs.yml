@@ -12,6 +12,7 @@ nav:
   - tutorial.md
   - Guide:
       - guide/environments.md
+      - guide/batched.md
       - guide/scores.md
       - guide/agents.md
       - guide/extending.md

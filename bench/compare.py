@@ -9,10 +9,11 @@ from pathlib import Path
 
 from bench.pages import DOCS, figure, rewrite
 from bench.peers import install
+from bench.timing import Scored
 from bench.workloads import WORKLOADS, in_turn
 from repertory.actors.runtime.system.resource_limits import Machine
 
-Results = dict[str, dict[str, list[float]]]  # workload -> contender -> a figure for each turn
+Results = dict[str, dict[str, list[Scored]]]  # workload -> contender -> a figure for each turn
 
 
 def _setting(turns: int) -> str:
@@ -35,28 +36,32 @@ def _verdict(advantage: float) -> str:
 
 
 def table(results: Results) -> str:
-    lines = ["| workload | contender | median | range | Repertory is |", "|---|---|--:|--:|---|"]
+    lines = ["| workload | contender | median | range | Repertory is | score |", "|---|---|--:|--:|---|--:|"]
     for name, figures in results.items():
         workload = WORKLOADS[name]
-        for contender, values in figures.items():
-            advantage = workload.advantage(figures["Repertory"], values)
+        for contender, turns in figures.items():
+            advantage = workload.advantage(figures["Repertory"], turns)
+            values = [turn.value for turn in turns]
+            scores = [turn.score for turn in turns if turn.score is not None]
             verdict = _verdict(advantage)
             label, verdict = (
                 (f"`{name}` ({workload.unit})", "") if contender == "Repertory" else ("", verdict)
             )
             spread = f"{figure(min(values))} to {figure(max(values))}"
-            lines.append(
-                f"| {label} | {contender} | {figure(statistics.median(values))} | {spread} | {verdict} |"
-            )
+            score = figure(statistics.median(scores)) if scores else ""
+            cells = label, contender, figure(statistics.median(values)), spread, verdict, score
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, "", *(f"- `{name}`: {WORKLOADS[name].work}." for name in results)])
 
 
 def chart(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    picture = Figure((12, 13), layout="constrained")
-    for axes, (name, figures) in zip(picture.subplots(6, 3).flat, results.items(), strict=False):
-        unit, medians = WORKLOADS[name].unit, [statistics.median(values) for values in figures.values()]
+    rows = -(-len(results) // 3)
+    picture = Figure((12, 2.15 * rows), layout="constrained")
+    for place, (name, figures) in enumerate(results.items(), 1):
+        axes, unit = picture.add_subplot(rows, 3, place), WORKLOADS[name].unit
+        medians = [statistics.median(turn.value for turn in turns) for turns in figures.values()]
         colours = ["#1f6fb2" if contender.startswith("Repertory") else "#b5b5b5" for contender in figures]
         axes.bar_label(
             axes.barh(list(figures), medians, color=colours), list(map(figure, medians)), padding=3

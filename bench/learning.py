@@ -4,6 +4,7 @@ It rewrites the table and the curves in docs/design/results.md, and keeps the ro
 """
 
 import argparse
+import hashlib
 import json
 import statistics
 import tempfile
@@ -17,7 +18,10 @@ KEPT = Path(__file__).with_name("learning.json")
 
 
 class Task(NamedTuple):
-    """One row. Its config is the shipped one of the same name, unless it gives one."""
+    """One row. Its config is the shipped one of the same name, unless it gives or names one.
+
+    Rows that differ only in `scoring`, which is laid over the config for the score, share their runs.
+    """
 
     title: str
     env_steps: int
@@ -26,7 +30,8 @@ class Task(NamedTuple):
     episodes: int = 100
     seeds: int = 5
     less_is_better: bool = False
-    config: dict[str, Any] | None = None
+    config: dict[str, Any] | str | None = None
+    scoring: dict[str, Any] | None = None
 
 
 def defaults(algorithm: str, env: str) -> dict[str, Any]:
@@ -47,6 +52,7 @@ TASKS = {
     ),
     "ppo-lunar-lander": Task("PPO, LunarLander-v3", 1_000_000, 240),
     "ppo-half-cheetah": Task("PPO, HalfCheetah-v5", 1_000_000, 5500),
+    "ppo-minatar": Task("PPO, MinAtar Breakout, flat MLP", 10_000_000, 28),
     "appo": Task("APPO, CartPole-v1", 300_000, 475),
     "impala": Task("IMPALA, CartPole-v1", 300_000, 475),
     "a3c": Task("A3C, CartPole-v1", 300_000, 475),
@@ -61,28 +67,44 @@ TASKS = {
         "PSRO, Kuhn poker, exploitability", 800_000, 0.05, "exploitability", less_is_better=True
     ),
     "berth": Task("Berth allocation, share of cost saved", 30_000, 0, "info/saving"),
+    **{
+        f"berth-{vessels}": Task(
+            f"Berth allocation, share saved with {vessels} vessels",
+            600_000,
+            0,
+            "info/saving",
+            config="berth-any-size",
+            scoring=None if vessels == 10 else {"env.kwargs.vessels": vessels},
+        )
+        for vessels in (10, 50, 200)
+    },
     "hierarchy": Task("Hierarchy, share of targets reached", 80_000, 0.95),
 }
 
 
-def run(name: str, seed: int) -> dict[str, Any]:
+def run(name: str, seed: int, runs: Path) -> dict[str, Any]:
     task = TASKS[name]
-    with tempfile.TemporaryDirectory() as folder:
+    config = task.config or name
+    folder = runs / hashlib.sha256(repr((config, task.env_steps, seed)).encode()).hexdigest()
+    if not folder.exists():
         settings = {
             "seed": seed,
             "run_dir": folder,
             "stop": {"env_steps": task.env_steps, "mean_return": None},
         }
-        result = repertory.train(task.config or name, settings, quiet=True)
-        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-        curve = [
-            (row["evaluator/env_steps"], round(row["evaluator/score"], 3))
-            for row in rows
-            if "evaluator/score" in row
-        ]
-        score = repertory.evaluate(folder, episodes=task.episodes, seed=seed)["measures"][task.measure]
-    print(f"{name} {seed}: scores {score:g} after {result.seconds:.0f} s", flush=True)
-    return {"score": round(score, 4), "curve": curve}
+        result = repertory.train(config, settings, quiet=True)
+        print(f"{name} {seed}: trained for {result.seconds:.0f} s", flush=True)
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    curve = [
+        (row["evaluator/env_steps"], round(row["evaluator/score"], 3))
+        for row in rows
+        if "evaluator/score" in row
+    ]
+    measures = repertory.evaluate(folder, episodes=task.episodes, seed=seed, overrides=task.scoring)[
+        "measures"
+    ]
+    print(f"{name} {seed}: scores {measures[task.measure]:g}", flush=True)
+    return {"score": round(measures[task.measure], 4), "curve": curve}
 
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
@@ -91,7 +113,7 @@ def table(results: dict[str, list[dict[str, Any]]]) -> str:
         task = TASKS[name]
         worst, *_, best = scores = sorted((run["score"] for run in runs), reverse=task.less_is_better)
         cells = [
-            "" if task.config else f"`{name}`",
+            "" if isinstance(task.config, dict) else f"`{task.config or name}`",
             task.title,
             *map(figure, (task.env_steps, statistics.median(scores), worst, best)),
         ]
@@ -111,6 +133,9 @@ def chart(results: dict[str, list[dict[str, Any]]]) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
+    results = {
+        name: runs for name, runs in results.items() if not TASKS[name].scoring
+    }  # Those repeat a curve.
     rows = -(-len(results) // 4)
     picture = Figure((12, 2.2 * rows), layout="constrained")
     for place, (config, runs) in enumerate(results.items(), 1):
@@ -135,11 +160,11 @@ def main() -> None:
     if unknown := set(arguments.configs) - TASKS.keys():
         options.error(f"there is no task {', '.join(unknown)}")
     results = json.loads(KEPT.read_text()) if KEPT.exists() else {}
-    for config in [] if arguments.redraw else arguments.configs:
-        results[config] = [run(config, seed) for seed in range(TASKS[config].seeds)]
-        KEPT.write_text(
-            "{\n" + ",\n".join(f'"{name}": {json.dumps(runs)}' for name, runs in results.items()) + "\n}\n"
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        for config in [] if arguments.redraw else arguments.configs:
+            results[config] = [run(config, seed, Path(folder)) for seed in range(TASKS[config].seeds)]
+            lines = (f'"{name}": {json.dumps(runs)}' for name, runs in results.items())
+            KEPT.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     results = {config: results[config] for config in TASKS if config in results}
     for config, runs in results.items():
         print(verdict(config, runs))

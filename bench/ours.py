@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import repertory
-from bench.timing import SECONDS, answer, microseconds
+from bench.scored import EPISODES, TRAININGS
+from bench.timing import SECONDS, Scored, answer, microseconds
 from repertory.core.data.columns import Columns, Field
 from repertory.core.replay.samplers import Proportional
 from repertory.core.replay.store import Store, no_tails
@@ -118,8 +119,20 @@ def rate(config: Mapping[str, Any] | str, overrides: Mapping[str, Any] | None = 
     """Agent steps a second from the first update on, which with one agent are env steps."""
     with tempfile.TemporaryDirectory() as folder:
         settings = {"run_dir": folder, "stop.seconds": SECONDS + 1, **(overrides or {})}
-        result = repertory.train(config, settings, quiet=True)
-        return result.env_steps_per_second * result.agent_steps / result.env_steps
+        return _agent_rate(repertory.train(config, settings, quiet=True))
+
+
+def _agent_rate(result: repertory.Result) -> float:
+    return result.env_steps_per_second * result.agent_steps / result.env_steps
+
+
+def scored(name: str, seed: int) -> Scored:
+    """The rate of one of `TRAININGS`, and the score of the policy that it ends with."""
+    training = TRAININGS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        result = repertory.train(training.config, training.settings(seed) | {"run_dir": folder}, quiet=True)
+        measures = repertory.evaluate(folder, episodes=EPISODES)["measures"]
+    return Scored(_agent_rate(result), measures[training.measure])
 
 
 def workload_rate(name: str, seed: int, *, eager: bool = False) -> float:
@@ -184,6 +197,7 @@ if __name__ == "__main__":
             "solve": solve,
             "start": start,
             "start-torch": functools.partial(start, eager=True),
+            **{name: functools.partial(scored, name) for name in TRAININGS},
             **{name: functools.partial(workload_rate, name) for name in RATES},
             **{f"{name}-torch": functools.partial(workload_rate, name, eager=True) for name in RATES},
         }

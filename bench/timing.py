@@ -5,9 +5,16 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 SECONDS = 6  # of steady state, for a rate
+
+
+class Scored(NamedTuple):
+    """A workload's figure, and the score of the policy that was trained while it was measured, if any."""
+
+    value: float
+    score: float | None = None
 
 
 def microseconds(call: Callable[[], object], calls: int = 500, repeats: int = 9) -> float:
@@ -49,6 +56,7 @@ def note_time_and_stop(learning: Any) -> None:
         learning.stop()
 
 
-def answer(workloads: Mapping[str, Callable[[int], float]]) -> None:
+def answer(workloads: Mapping[str, Callable[[int], float | Scored]]) -> None:
     """A contender's main: `python -m MODULE WORKLOAD SEED` prints its figure on the last line."""
-    print(json.dumps({"value": workloads[sys.argv[1]](int(sys.argv[2]))}), flush=True)
+    result = workloads[sys.argv[1]](int(sys.argv[2]))
+    print(json.dumps((result if isinstance(result, Scored) else Scored(result))._asdict()), flush=True)

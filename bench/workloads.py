@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.peers import install
+from bench.timing import Scored
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,7 +29,7 @@ class Contender(NamedTuple):
     def available(self) -> bool:
         return self.environment is None or install.installed(self.environment)
 
-    def run(self, seed: int) -> float:
+    def run(self, seed: int) -> Scored:
         python = install.python(self.environment) if self.environment else sys.executable
         offline = [ROOT / "bench/peers/offline"] if self.environment == "rllib" else []
         command = list(map(str, [*offline, python, "-m", f"bench.{self.module}", self.workload, seed]))
@@ -37,7 +38,7 @@ class Contender(NamedTuple):
         answers = [line for line in done.stdout.splitlines() if line.startswith('{"value"')]
         if not answers:
             raise RuntimeError(f"{self.name} failed:\n{done.stderr[-3000:]}")
-        return float(json.loads(answers[-1])["value"])
+        return Scored(**json.loads(answers[-1]))
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,19 @@ class Workload:
     def contenders(self) -> tuple[Contender, ...]:
         return (Contender("Repertory", None, "ours", self.name), *self.others)
 
-    def advantage(self, ours: list[float], theirs: list[float]) -> float:
+    def advantage(self, ours: list[Scored], theirs: list[Scored]) -> float:
         """The median over turns of how many times faster we were."""
-        ratios = [a / b if self.unit.endswith("/s") else b / a for a, b in zip(ours, theirs, strict=True)]
-        return statistics.median(ratios)
+        ratios = [a.value / b.value for a, b in zip(ours, theirs, strict=True)]
+        return statistics.median(ratio if self.unit.endswith("/s") else 1 / ratio for ratio in ratios)
 
 
-def in_turn(contenders: list[Contender], turns: int) -> dict[str, list[float]]:
+def in_turn(contenders: list[Contender], turns: int) -> dict[str, list[Scored]]:
     """One at a time and interleaved, so that a noisy stretch falls on all of them."""
-    results: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    results: dict[str, list[Scored]] = {contender.name: [] for contender in contenders}
     for turn in range(turns):
         for contender in contenders:
-            results[contender.name].append(value := contender.run(seed=turn))
-            print(f"{contender.workload}: {contender.name} {value:,.1f}", flush=True)
+            results[contender.name].append(result := contender.run(seed=turn))
+            print(f"{contender.workload}: {contender.name} {result.value:,.1f}", flush=True)
     return results
 
 
@@ -84,7 +85,11 @@ def _default_network(workload: str) -> Contender:
 
 
 def _rltools(workload: str) -> Contender:
-    return Contender("RLtools", "rltools", "peers.rltools_sac", workload)
+    return Contender("RLtools", "rltools", "peers.rltools_runs", workload)
+
+
+def _first_release(workload: str) -> Contender:
+    return Contender("First release", "first", "peers.first_release", workload)
 
 
 _ALL = (
@@ -231,6 +236,44 @@ _ALL = (
         "agent steps/s",
         10,
         (Contender("RLlib", "rllib", "peers.rllib", "crowd"),),
+    ),
+    Workload(
+        "pendulum",
+        "PPO on Gymnasium's Pendulum-v1, 4 environments x 1,024 steps, 2 epochs, batch 256, separate 64x64"
+        " ReLU networks, for 100 rounds",
+        "env steps/s",
+        1.6,
+        (_rltools("pendulum"),),
+    ),
+    Workload(
+        "pendulum-compiled",
+        "`pendulum` for 500 rounds, each side with its own compiled environment",
+        "env steps/s",
+        1.3,
+        (
+            _rltools("pendulum-compiled"),
+            _rltools("pendulum-compiled-threads")._replace(name="RLtools, two threads"),
+        ),
+    ),
+    Workload(
+        "ppo-batched",
+        "`ppo` on 512 CartPoles x 16 steps, for 250 rounds. Repertory's are compiled, Rejax has gymnax's, and"
+        " the first release has Gymnasium's vector version",
+        "env steps/s",
+        1.8,
+        (
+            Contender("Repertory, Gymnasium's vector", None, "ours", "ppo-batched-gymnasium"),
+            _first_release("ppo-batched-gymnasium"),
+            Contender("Rejax", "rejax", "peers.rejax_ppo", "ppo-batched"),
+        ),
+    ),
+    Workload(
+        "berth",
+        "`berth.yaml` with 200 vessels, for 8,000 env steps. The first release has only the Python planner."
+        " The score is the share of cost saved",
+        "agent steps/s",
+        2,
+        (_first_release("berth"),),
     ),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}

@@ -2,7 +2,7 @@
 #
 #   python -m actors.launch berth.yaml
 
-env: {id: repertory/Berth-v0, kwargs: {vessels: 50}}
+env: {id: repertory/Berth-v0, vector: compiled, kwargs: {vessels: 50}}
 
 policy:
   algorithm: ppo

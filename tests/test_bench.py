@@ -8,6 +8,7 @@ import pytest
 
 import repertory
 from bench import ours
+from bench.scored import TRAININGS
 from tests.support.launch import ROOT
 
 
@@ -21,6 +22,13 @@ def test_a_workload_trains_on_the_native_path(workload, tmp_path):
     config, overrides = ours.RATES[workload]
     settings = {"run_dir": tmp_path, "learner.native": True, "cluster.mode": "serial", "stop.updates": 2}
     assert repertory.train(config, overrides | settings, quiet=True).updates >= 2
+
+
+@pytest.mark.parametrize("workload", TRAININGS)
+def test_a_scored_workload_trains_on_the_native_path(workload, tmp_path):
+    training = TRAININGS[workload]
+    settings = {"run_dir": tmp_path, "learner.native": True, "cluster.mode": "serial", "stop.updates": 2}
+    assert repertory.train(training.config, training.settings(0) | settings, quiet=True).updates >= 2
 
 
 def test_the_kernel_workloads_have_their_stated_sizes():

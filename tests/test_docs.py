@@ -38,7 +38,13 @@ def listed_members():
     "example",
     [
         b
-        for page in ("guide/python.md", "guide/extending.md", "guide/own-algorithm.md", "guide/agents.md")
+        for page in (
+            "guide/python.md",
+            "guide/extending.md",
+            "guide/own-algorithm.md",
+            "guide/agents.md",
+            "guide/batched.md",
+        )
         for b in blocks(page, "python")
     ],
     ids=len,

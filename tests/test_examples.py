@@ -27,6 +27,8 @@ def imported_modules(path):
 def test_an_example_reaches_its_result(program):
     if program.stem == "deploy_policy":
         pytest.importorskip("onnxruntime")
+    if program.stem == "compiled_environment" and not importlib.util.find_spec("numba"):
+        pytest.skip("it needs Numba")
     if program.stem == "scheduling" and not importlib.util.find_spec("mlflow"):
         pytest.skip("it needs MLflow")
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONOPTIMIZE": ""}  # so that it asserts

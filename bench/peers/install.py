@@ -4,14 +4,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-HOME = Path(__file__).parents[2] / ".peers"
+ROOT = Path(__file__).parents[2]
+HOME = ROOT / ".peers"
 TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "sb3": ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "ale-py==0.12.1", "opencv-python-headless"],
     "sbx": ["sbx-rl==0.28.0", "jax==0.10.2"],
     "tianshou": ["tianshou==2.1.0", "cpprb==11.0.0"],
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
     "rllib": ["ray[rllib]==2.61.0"],
     "rltools": ["rltools[mkl]==2.2.1", "gymnasium", "setuptools"],
+    "first": [f"git+{ROOT.as_uri()}@47fa2c622edd637351b20443c6661e32c773d465"],  # Repertory's first release
     "sf": ["sample-factory==2.1.1", "setuptools<80"],
 }
 

@@ -23,6 +23,7 @@ from repertory.core.data.columns import Array
 
 QUAY = 2000.0  # metres
 SOCKETS = 900.0  # metres from the start of the quay that have shore power
+STANDING_POSITION = 9  # the feature that has a vessel's place in the standing plan, on the scale of an action
 _MEAN_METRE_HOURS = 270 * 21.7  # that one vessel's stay takes up
 _LONGEST_WAIT = 24.0  # hours that may be asked for
 _ENGINE_COST = 330.0  # dollars for each MWh
