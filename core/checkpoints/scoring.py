@@ -104,7 +104,7 @@ class Episodes:
             first = int(self._seeds.child("acting").generator().integers(2**30))
             return [first + number // len(self._agent_mapping.sides_in_training) for number in numbers]
         factory = EnvFactory(self.config.env, "evaluator", self._seeds)
-        if self._env_info.vector:
+        if self._env_info.vector and self.config.env.vector != "compiled":  # which plays its Python version's
             return [factory.first_reset_seed(0) + number for number in numbers]
         return [factory.first_reset_seed(number) for number in numbers]
 

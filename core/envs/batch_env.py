@@ -45,7 +45,22 @@ class BatchArrays:
             raise AttributeError(
                 f"arrays.{name} cannot be set; write into an array, as in arrays.reward[:] = 1"
             )
-        vars(self)[name] = value
+        vars(self).setdefault(name, _fixed(value))
+
+
+class _FixedDict(dict[Any, Any]):
+    """A dict of arrays that cannot be replaced, since nothing would read the new one."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if key not in self or self[key] is not value:
+            raise TypeError(f"the array under {key!r} cannot be set; write into it, as in [{key!r}][:] = 1")
+
+
+def _fixed(tree: Any) -> Any:
+    """Returns nested dicts and tuples of arrays, with dicts that refuse another array."""
+    if isinstance(tree, dict):
+        return _FixedDict({key: _fixed(part) for key, part in tree.items()})
+    return tuple(map(_fixed, tree)) if isinstance(tree, tuple) else tree
 
 
 class BatchEnv:

@@ -61,7 +61,12 @@ def _explanation(
             advice += ". Atari's ids are like ALE/Pong-v5, or ale_py:PongNoFrameskip-v4"
         return ConfigError(f"{key}: {str(error).strip()} {advice}", key)
     if key == "env.wrappers" and "Expected env to be a" in str(error):
-        advice = "set env.vector: false" if "gymnasium.Env" in str(error) else "use a wrapper of single ones"
+        advice = "use a wrapper of single ones"
+        if "gymnasium.Env" in str(error):
+            advice = (
+                "a vector environment takes those of gymnasium.wrappers.vector, and a BatchEnv takes none."
+                " For an id, you can set env.vector: false"
+            )
         return ConfigError(f"{key}: {name} does not fit this kind of environment; {advice}. {error}", key)
     if isinstance(error, ImportError) and not _inside_users_code(error):
         return ConfigError(f"{key}: {name} cannot be built: {error}", key)
@@ -106,6 +111,11 @@ def _inside_users_code(error: Exception) -> bool:
     return False
 
 
+def wrapped_asynchronous_pool() -> ConfigError:
+    message = "a wrapper cannot go around an asynchronous EnvPool, whose rows are not all new at a step"
+    return ConfigError(f"{message}; remove the wrapper, or batch_size", "env")
+
+
 def _require_whole_batch(env: BatchEnv) -> None:
     """Refuses a `BatchEnv` that lacks something which all must have."""
     has = {
@@ -122,6 +132,9 @@ def _require_whole_batch(env: BatchEnv) -> None:
         "have reset(self, arrays) and step(self, arrays), or bind": not (
             has["bind"] or (has["reset"] and has["step"])
         ),
+        "give agent_names and info_names as lists, and not as one string": any(
+            isinstance(each, str) for each in (env.agent_names, env.info_names)
+        ),
         "give its agents different names": len(set(names)) < len(names),
     }
     if missing := next((what for what, lacking in lacks.items() if lacking), None):
@@ -137,17 +150,18 @@ def require_servable(env: Any) -> None:
         if any(isinstance(layer, DictInfoToList) for layer in wrappers.layers(env)):
             raise ConfigError("a vector environment's info must be a dict; remove DictInfoToList", "env")
         pool = pool_in(env)
-        if pool and pool.asynchronous and pool is not env:
-            message = (
-                "a wrapper cannot go around an asynchronous EnvPool, whose rows are not all new at a step"
-            )
-            raise ConfigError(f"{message}; remove the wrapper, or batch_size", "env")
+        if pool and pool.made_asynchronous and pool is not env:
+            raise wrapped_asynchronous_pool()
         size = None if pool else getattr(env, "batch_size", None)
         if isinstance(size, int) and 0 < size < env.num_envs:
             message = f"{kind} steps {size} of its {env.num_envs} environments at a time; remove batch_size"
             raise ConfigError(message, "env.kwargs")
     elif isinstance(env, BatchEnv):
         _require_whole_batch(env)
+    elif "arrays" in getattr(getattr(env.reset, "__code__", None), "co_varnames", ())[1:2]:
+        raise ConfigError(
+            f"{kind}.reset takes arrays, so it must subclass repertory.parts.BatchEnv", "env.factory"
+        )
     elif hasattr(type(env), "step_async") or getattr(type(env), "is_vector_env", False):
         raise ConfigError(
             f"env.factory returned a {kind}, which is a vector environment of old Gym. Return one"

@@ -17,6 +17,7 @@ from repertory.core.data.policy_spaces import Spaces
 from repertory.core.data.spaces import MASK
 from repertory.core.envs import atari, mask_detection, wrappers
 from repertory.core.envs.adapters.game import SOLE_AGENT, Game, SingleAgentGame
+from repertory.core.envs.adapters.gymnasium_vector import declared_mode
 from repertory.core.envs.adapters.mask_method import find_mask_method
 from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
 from repertory.core.errors import Concern
@@ -36,6 +37,14 @@ _Steps: TypeAlias = list[tuple[Any, Any]]  # the observation and the reward of e
 def find_concerns(env: Any, agents: Mapping[str, Spaces]) -> tuple[Concern, ...]:
     """Returns all the concerns about an environment. It may play it, and take wrappers out of it."""
     found = [*_mask_concerns(env, agents), *_observation_statistics(env), *_reward_statistics(env)]
+    if isinstance(env, VectorEnv) and not declared_mode(env):
+        text = (
+            "the vector environment does not say how it resets, so the step after an ending is taken to only"
+        )
+        advice = (
+            'if it resets within the last step, set metadata["autoreset_mode"], and give info["final_obs"]'
+        )
+        found.append(Concern("env", f"{text} reset it, and is dropped; {advice}"))
     if atari.ends_at_lives(env):
         text = "a lost life would end the game, and cut its score; give episodic_life in env.kwargs"
         found.append(Concern("env", f"{text}, or return single environments or a SyncVectorEnv", fatal=True))

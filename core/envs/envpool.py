@@ -1,6 +1,7 @@
 """EnvPool's pools, as vector environments that obey `reset(seed=...)` and have a row for each of theirs."""
 
 import difflib
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,6 @@ from repertory.core.errors import ConfigError
 
 ANSWERED = "_answered"  # in `info`, the environments of an asynchronous pool that have news at this step
 RAW_REWARD = "_raw_reward"  # in `info`, the rewards before a pool clipped them
-_BOOKKEEPING = ("env_id", "players", "elapsed_step")  # in a pool's own `info`
 _STICKY_ACTIONS = 0.25  # as for ale-py's games. The rest of EnvPool's preprocessing is the usual one.
 
 
@@ -84,6 +84,8 @@ class Pool(VectorWrapper):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.asynchronous: bool = env.is_async
+        self.made_asynchronous = self.asynchronous  # even if it is to be scored in step
+        _read_spaces(env)
         self._clips = bool(self.setting("reward_clip"))
         self._ids = np.zeros(0, np.int32)  # that last answered
         self._latest: dict[
@@ -105,6 +107,7 @@ class Pool(VectorWrapper):
         vars(self.env).update(
             {name: value for name, value in vars(old).items() if name.startswith("_render")}
         )
+        _read_spaces(self.env)
         self.asynchronous = self.env.is_async
         old.close()
 
@@ -116,24 +119,23 @@ class Pool(VectorWrapper):
             observations, *_, info = self._received()
             return observations, info
         observations, info = self.env.reset(options=options)
-        return observations, self._cleaned(info)
+        return observations, self._with_raw_reward(info)
 
     def step(self, actions: Any) -> Any:
         if self.asynchronous:
             self.env.send(_rows(actions, self._ids), self._ids)
             return self._received()
         *results, info = self.env.step(actions)
-        return *results, self._cleaned(info)
+        return *results, self._with_raw_reward(info)
 
-    def _cleaned(self, info: dict[str, Any]) -> dict[str, Any]:
-        kept = {key: value for key, value in info.items() if key not in _BOOKKEEPING}
-        return kept | {RAW_REWARD: info["reward"]} if self._clips else kept
+    def _with_raw_reward(self, info: dict[str, Any]) -> dict[str, Any]:
+        return info | {RAW_REWARD: info["reward"]} if self._clips else info
 
     def _received(self) -> tuple[Any, ...]:
         """Waits for the next environments to answer, and returns the latest results of all."""
         *results, info = self.env.recv()
         self._ids = info["env_id"]
-        *results, info = self._spread((*results, self._cleaned(info)), ())
+        *results, info = self._spread((*results, self._with_raw_reward(info)), ())
         answered = np.zeros(self.num_envs, np.bool_)
         answered[self._ids] = True
         return *results, info | {ANSWERED: answered}
@@ -148,6 +150,12 @@ class Pool(VectorWrapper):
             self._latest[path] = part[:1].repeat(self.num_envs, 0)
         self._latest[path][self._ids] = part
         return self._latest[path]
+
+
+def _read_spaces(pool: Any) -> tuple[Any, Any]:
+    """Has a pool make its spaces, without Gymnasium's warning about the dtype of their bounds."""
+    with warnings.catch_warnings(action="ignore"):
+        return pool.observation_space, pool.action_space
 
 
 def _rows(actions: Any, ids: Array) -> Any:

@@ -84,14 +84,19 @@ class EnvFactory:
     def factory(self) -> Any:
         """The function or class that returns an environment, or None for Gymnasium's and PettingZoo's ids."""
         settings = self.settings
-        registered = (SHIPPED | registry.NAMES["env"]).get(str(settings.id))
+        reference = self._plain_factory
         if settings.vector == "compiled":
             if settings.id not in COMPILED:
                 message = f"env.vector is compiled, which serves the ids {', '.join(COMPILED)}"
                 raise ConfigError(f"{message}; a BatchEnv of your own needs only env.factory", "env.vector")
             if not self.rendering:  # The Python version plays the same episodes, and can draw them.
-                registered = COMPILED[settings.id]
-        return user_code.resolve(settings.factory or registered, "env.factory")
+                reference = COMPILED[settings.id]
+        return user_code.resolve(reference, "env.factory")
+
+    @property
+    def _plain_factory(self) -> Any:
+        """What names that function or class, whatever `env.vector` says."""
+        return self.settings.factory or (SHIPPED | registry.NAMES["env"]).get(str(self.settings.id))
 
     @property
     def sizable(self) -> bool:
@@ -107,7 +112,7 @@ class EnvFactory:
 
     def first_reset_seed(self, index: int) -> int:
         """Returns the seed of an environment's first episode. A function's `Context` takes the one before."""
-        return self.seeds.child(self.first + index, 1 if self.factory is None else 2).integer()
+        return self.seeds.child(self.first + index, 1 if self._plain_factory is None else 2).integer()
 
     def make(self, index: int) -> Any:
         """Makes one environment, with its wrappers and its players.
@@ -214,6 +219,8 @@ class EnvFactory:
         """Makes an environment that is registered with Gymnasium or PettingZoo."""
         vector = self.settings.vector
         if vector == "envpool":
+            if kwargs.get("batch_size") and self.settings.wrappers:
+                raise build_errors.wrapped_asynchronous_pool()
             return make_pool(name, self.count, kwargs, training=self.role == "collector")
         if is_atari(name):
             optional_packages.require("ale_py", name, "atari")

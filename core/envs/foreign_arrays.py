@@ -17,6 +17,7 @@ class AsNumpy(VectorWrapper):
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
         self._to_theirs: Callable[[Any], Any] | None = None
+        self._takes_its_own: bool | None = None  # as actions, which the first step shows
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if options and self._to_theirs:
@@ -31,7 +32,16 @@ class AsNumpy(VectorWrapper):
     def step(self, actions: Any) -> Any:
         if not self._to_theirs:
             return self.env.step(actions)
-        return _mapped(_to_numpy, self.env.step(_mapped(self._to_theirs, actions)))
+        if self._takes_its_own is None:
+            try:
+                result = self.env.step(_mapped(self._to_theirs, actions))
+                self._takes_its_own = True
+            except (TypeError, AttributeError):  # Some return tensors, but are written for NumPy's actions.
+                result = self.env.step(actions)
+                self._takes_its_own = False
+        else:
+            result = self.env.step(_mapped(self._to_theirs, actions) if self._takes_its_own else actions)
+        return _mapped(_to_numpy, result)
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -24,6 +24,8 @@ def _rendered(envs: Envs) -> Array | None:
     if isinstance(drawn, tuple | list) and drawn:  # a vector environment renders each of its own
         drawn = drawn[0]
     frame = np.asarray(drawn)
+    if frame.ndim == 4:  # or gives them as one array
+        frame = frame[0]
     if frame.ndim == 3 and frame.shape[2] in (3, 4):
         return np.ascontiguousarray(frame[:, :, :3], np.uint8)
     return None

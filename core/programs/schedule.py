@@ -35,8 +35,8 @@ class Schedule:
         main, forks = with_forks(buffers, main)
         saving, restoring = _backups(builder, main, forks)
         self.forks = [fork.moved(len(steady) + len(saving)) for fork in forks]
-        main = steady + saving + main
-        self.steady = len(steady)
+        main = saving + steady + main
+        self.steady = 0 if saving else len(steady)
         self._places, self.arena_size = plan_memory(buffers, once + steady + restoring, main, self.forks)
         self.constants = {
             start: data

@@ -374,7 +374,7 @@ cdef class RowCall:
 
     cdef Routine routine
     cdef list guards
-    cdef Py_ssize_t rows, steady, first
+    cdef Py_ssize_t rows, steady, first, parts
     cdef tuple inputs, results
     cdef Crew crew
     cdef bint timed
@@ -403,21 +403,22 @@ cdef class RowCall:
             results[name] = array = empty(shape, dtype)
             self.routine.place(slot, array, 0, 0)
         self.routine.require_bound(1)
-        self.first = 0
+        self.first, self.parts = 0, 1
         return results if self.run_bound() else None
 
     def into(self, dict columns, dict results):
         """Binds these very arrays, and returns a function without arguments that makes a call on them.
 
-        That function returns whether it gave results, and lasts until the weights change or the routine is
-        bound in any other way. If the arrays are not of the kind that is wanted, there is no function.
+        They may have any multiple of its rows. That function returns whether it gave results, and lasts
+        until the weights change or the routine is bound in any other way. If the arrays are not of the kind
+        that is wanted, there is no function.
         """
         written = tuple([(slot, name, dtype, shape[1:]) for slot, name, dtype, shape in self.results])
         for wanted, arrays in ((self.inputs, columns), (written, results)):
             if not self.routine.bind_rows(wanted, arrays, 0, self.rows):
                 return None
-        self.routine.require_bound(1)
-        self.first = 0
+        self.first, self.parts = 0, len(next(iter(results.values()))) // self.rows
+        self.routine.require_bound(self.parts)
         return self.again
 
     def again(self):
@@ -426,9 +427,11 @@ cdef class RowCall:
 
     cdef bint run_bound(self) except -1:
         cdef CrewState* state = NULL if self.crew is None else self.crew.state
-        cdef bint held
+        cdef bint held = True
+        cdef Py_ssize_t part
         with nogil:
-            held = self.routine.run_once(state, 0, self.timed, self.first)
-        self.first = self.steady * held
+            for part in range(self.parts):
+                held = held and self.routine.run_once(state, part, self.timed, self.first)
+                self.first = self.steady * held
         self.runs += held
         return held

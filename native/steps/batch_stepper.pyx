@@ -6,7 +6,7 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport isfinite
 from libc.stdint cimport int8_t, int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
 from _arrays cimport (
     OUTSIDE, RESETTING, STEPPING, TERMINATED, TRUNCATED, copy_row, floats, plain, row_bytes, same_rows, start,
@@ -54,6 +54,7 @@ cdef class BatchStepper:
     cdef tuple checks, send_actions, before_reset, kept
     cdef list observations, finals, finished
     cdef Py_ssize_t envs, agents, teams, numbers
+    cdef int doubts  # how many more resets of some environments are checked
     cdef const double* team
     cdef const double* info
     cdef int64_t* activity
@@ -77,7 +78,7 @@ cdef class BatchStepper:
         list finished, on_error,
     ):
         cdef Py_ssize_t count = lanes.count
-        self.envs = len(arrays.resetting)
+        self.envs, self.doubts = len(arrays.resetting), 4
         self.agents = count // self.envs
         self.checks, self.send_actions = tuple(checks), tuple(send_actions)
         self.before_reset, self.finished, self.on_error = tuple(before_reset), finished, on_error
@@ -146,6 +147,22 @@ cdef class BatchStepper:
                 raise ValueError(f"no agent is acting after the reset of environment {env}")
         return 0
 
+    cdef int restart_some(self) except -1:
+        """Does what `restart` does, and checks that the other environments' observations stay as they are."""
+        cdef Py_ssize_t i, env, size
+        cdef const char* was
+        cdef const char* now
+        self.doubts -= 1
+        before = [column.copy() for column in self.observations]
+        self.restart()
+        for i in range(len(before)):
+            size = self.agents * row_bytes(<cnp.ndarray>before[i])
+            for env in range(self.envs):
+                was, now = <char*>start(before[i]), <char*>start(self.observations[i])
+                if not self.resetting[env] and memcmp(was + env * size, now + env * size, size):
+                    raise ValueError(f"the reset changed environment {env}, which `resetting` does not flag")
+        return 0
+
     def step(self, chosen):
         """Takes one tick, given a row of chosen actions for each lane. Returns the env steps."""
         cdef Py_ssize_t over, count = self.envs * self.agents
@@ -161,7 +178,10 @@ cdef class BatchStepper:
                 function()
             if over:
                 self.report(over)
-                self.restart()
+                if self.doubts and over < self.envs:
+                    self.restart_some()
+                else:
+                    self.restart()
         except Exception as error:
             self.on_error(error)
             return 0

@@ -91,8 +91,6 @@ cdef class Writer:
 
     cpdef write(self, observation, Py_ssize_t row, info=None):
         """Checks the leaf of `observation` or `info`, and copies it to a row of the column."""
-        if not 0 <= row < cnp.PyArray_DIM(self.column, 0):
-            raise IndexError(f"no row {row}")
         for key in self.unexpected:
             if isinstance(info, dict) and info.get(key) is not None:
                 raise ValueError(
@@ -111,6 +109,11 @@ cdef class Writer:
             observation = self.missing
         if self.from_info and type(observation) is tuple:
             observation = np.hstack(observation)
+        self.write_leaf(observation, row)
+
+    cdef int write_leaf(self, observation, Py_ssize_t row) except -1:
+        if not 0 <= row < cnp.PyArray_DIM(self.column, 0):
+            raise IndexError(f"no row {row}")
         cdef cnp.ndarray leaf = as_array(observation, cnp.PyArray_TYPE(self.column))
         # A bare number is a common way to give a Box of shape (1,).
         if not (self.fits(leaf) or self.count == cnp.PyArray_SIZE(leaf) == 1):
@@ -118,23 +121,23 @@ cdef class Writer:
             raise ValueError(f"{self.name} has shape {(<object>leaf).shape}, but its space says {wanted}")
         self.check_values(observation, leaf)
         memcpy(<char*>start(self.column) + row * self.size, start(leaf), self.size)
+        return 0
 
     def write_rows(self, observations, rows):
         """Writes these rows from a vector environment's `final_obs`.
 
         That has an observation for each environment, or else is laid out like a batch of observations.
         """
+        leaf = observations
+        for key in self.path:
+            is_part = isinstance(leaf, dict) or (isinstance(leaf, tuple) and key in range(len(leaf)))
+            leaf = leaf[key] if is_part else None
+        cdef bint batched = cnp.PyArray_Check(leaf) and leaf.shape == (<object>self.column).shape
         for row in rows:
-            if isinstance(observations, (dict, tuple)) and self.path:
-                leaf = observations
-                for key in self.path:
-                    leaf = leaf[key]
-                observation = leaf[row]
-                for key in reversed(self.path):
-                    observation = {key: observation}
+            if batched:
+                self.write_leaf(leaf[row], row)
             else:
-                observation = observations[row]
-            self.write(observation, row)
+                self.write(observations[row], row)
 
     def check(self):
         """Checks the column's first row, which has been written in place."""

@@ -17,6 +17,7 @@ from repertory.native.machine.guards import Guard
 from repertory.native.machine.runner import RowCall
 
 MOST_ROWS = 256  # in one run, so that their activations stay in cache
+_FEWEST_ROWS = 32  # in each of several runs
 _OWN_SIZES = 3  # So many numbers of rows get programs of their own. Any other is made up of powers of two.
 
 
@@ -47,6 +48,7 @@ class RowRunner:
         self._shared_with = programs.shared_with
         self._uses_ready_made = True
         self._sizes: set[int] = set()
+        self._divided: dict[int, int] = {}  # for rows that are bound, the size of each of their equal runs
         self._shortcuts: dict[Hashable, RowCall | None] = {}  # for a call like the last of each signature
         self.traced = TracedFunction(name, self._compute, model, runtime, self._ready_made, guards)
 
@@ -81,7 +83,9 @@ class RowRunner:
         rows = len(next(iter(inputs.values())))
         columns, results = with_results(inputs, self._functions[signature].outputs, rows)
         size = rows
-        if rows not in self._sizes:
+        if rows in self._divided:
+            size = self._divided[rows]
+        elif rows not in self._sizes:
             if len(self._sizes) < _OWN_SIZES and rows <= MOST_ROWS:
                 self._sizes.add(rows)
             else:
@@ -95,16 +99,23 @@ class RowRunner:
                 start = rows - size
             runs, _ = self.traced(signature, columns, start, size, (rows - start) // size)
             start += runs * size
-        complete = all(column.size for column in results.values())  # A program has no slot for an empty one.
-        self._shortcuts[signature] = self.traced.shortcut(signature, rows) if complete else None
+        self._shortcuts[signature] = self._shortcut(signature, rows, results)
         return results
 
     def bound(self, signature: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
-        """Returns a native function that repeats the last call on these arrays, if that had a program."""
+        """Returns a native function that makes a call on these arrays, once such a call has a program."""
         if self._shared_with:
             self.notice_sharing()
-        shortcut = self._shortcuts.get(signature)
+        rows = len(next(iter(inputs.values())))
+        if rows not in self._divided:
+            size = max(size for size in range(1, MOST_ROWS + 1) if rows % size == 0)
+            self._divided[rows] = size if size >= min(rows, _FEWEST_ROWS) else rows
+        shortcut = self._shortcut(signature, self._divided[rows], results)
         return shortcut.into(inputs, results) if shortcut else None
+
+    def _shortcut(self, signature: Hashable, rows: int, results: Columns) -> RowCall | None:
+        complete = all(column.size for column in results.values())  # A program has no slot for an empty one.
+        return self.traced.shortcut(signature, rows) if complete else None
 
 
 def with_results(inputs: Mapping[str, Array], outputs: Fields, rows: int) -> tuple[Columns, Columns]:

@@ -13,7 +13,13 @@ from repertory.core.envs.atari import LifeCounter
 from repertory.core.envs.envpool import ANSWERED, RAW_REWARD
 from repertory.core.envs.interface import Envs, Lanes, Source, calling
 from repertory.native import LOST, TERMINATED, TRUNCATED
-from repertory.native.steps.stepper import ONE_REWARD, RESETTING, STEPPING
+from repertory.native.steps.stepper import ONE_REWARD, RESETTING, STEPPING, numbers_in
+
+
+def declared_mode(env: Any) -> Any:
+    """Returns the autoreset mode that a vector environment says it has, or None."""
+    # The attribute comes first, since some environments share one `metadata` between all instances.
+    return getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
 
 
 class VectorEnvs(Envs):
@@ -35,15 +41,12 @@ class VectorEnvs(Envs):
         self.lanes = {policy: lanes}
         self._observation_writers = spaces.writers(lanes.observation, batched=True)
         self._final_writers = spaces.observation.writers(lanes.final)
-        # A batch of `info` is written whole, since `final` counts only where an episode has ended.
-        self._final_info_writers = spaces.writers(lanes.final, batched=True)[len(self._final_writers) :]
+        self._final_info_writers = spaces.writers(lanes.final, final=True)[len(self._final_writers) :]
         self._in_episode = np.zeros(env.num_envs, np.bool_)  # whose next answer is a step, and not a reset
         self._needs_mask = spaces.mask_in_info
         self._life_counter = LifeCounter(lanes) if source.by_lives else None
         self._lengths = np.zeros(env.num_envs, np.int64)
-        # The attribute comes first, since some environments share one `metadata` between all instances.
-        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(declared_mode(env) or AutoresetMode.NEXT_STEP)
 
     def _observe(self, observations: Any, info: Mapping[str, Any], to_act: Array | bool) -> None:
         """Writes a batch of observations into the lanes. The rows `to_act` must have their masks."""
@@ -104,14 +107,16 @@ class VectorEnvs(Envs):
         """Writes the last observations of the episodes that `ended`, and adds those to `finished`."""
         lanes = self._lanes
         indices = np.flatnonzero(ended)
-        final_info = info.get("final_info", info)
+        final_info = info.get("final_info", {key: info[key] for key in info if key != "final_obs"})
         if self._mode is AutoresetMode.SAME_STEP:
             if "final_obs" not in info:
                 raise ValueError("with the autoreset mode SAME_STEP, info must have an episode's final_obs")
             for writer in self._final_writers:
                 writer.write_rows(info["final_obs"], indices.tolist())
             for writer in self._final_info_writers:
-                writer.write(lanes.spaces.observation.tree(lanes.final.__getitem__), 0, final_info)
+                for index in indices.tolist():
+                    seen = masks.row_of(lanes.spaces.observation.tree(lanes.final.__getitem__), index)
+                    writer.write(seen, index, masks.row_of(final_info, index))
         else:
             for name, column in lanes.observation.items():
                 lanes.final[name][ended] = column[ended]
@@ -123,24 +128,30 @@ class VectorEnvs(Envs):
             self._observe(observations, reset_info, to_act=ended)
             for name, rows in continuing.items():
                 lanes.observation[name][~ended] = rows
-        numbers = _numbers_in(final_info, indices, self.count)
-        table = np.stack([indices, self.totals[indices], self._lengths[indices], *numbers.values()], 1)
-        self.finished.tables(list(numbers)).append(table)
+        self._report(indices, final_info)
         self.totals[ended] = self._lengths[ended] = 0
 
+    def _report(self, indices: Array, info: Any) -> None:
+        """Adds these environments' episodes to `finished`, with the numbers at the top of their `info`."""
+        if not isinstance(info, Mapping) or any(map(_holds_objects, info.values())):
+            for index in indices.tolist():
+                numbers = numbers_in(masks.row_of(info, index))
+                self.finished.singles.append(
+                    (index, float(self.totals[index]), int(self._lengths[index]), numbers)
+                )
+            return
+        columns = {
+            f"info/{key}": np.where(info.get(f"_{key}", True), column, np.nan)[indices]
+            for key, column in info.items()
+            if isinstance(column, np.ndarray)
+            and column.shape == (self.count,)
+            and column.dtype.kind in "biuf"
+            if not str(key).startswith("_")
+        }
+        table = np.stack([indices, self.totals[indices], self._lengths[indices], *columns.values()], 1)
+        self.finished.tables(list(columns)).append(table)
 
-def _numbers_in(info: Mapping[str, Any], rows: Array, count: int) -> dict[str, Array]:
-    """Returns some rows of the numbers at the top of an `info`, as {"info/name": values}.
 
-    A value is NaN where its environment did not give it.
-    """
-    numbers = {}
-    for key, column in info.items():
-        if isinstance(column, list) and all(map(np.isscalar, column)):
-            column = np.array(column)
-        is_numbers = (
-            isinstance(column, np.ndarray) and column.shape == (count,) and column.dtype.kind in "biuf"
-        )
-        if is_numbers and not str(key).startswith("_"):
-            numbers[f"info/{key}"] = np.where(info.get(f"_{key}", True), column, np.nan)[rows]
-    return numbers
+def _holds_objects(column: Any) -> bool:
+    """Whether an entry of `info` has a Python object for each environment, which only a loop can look at."""
+    return isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype == object)

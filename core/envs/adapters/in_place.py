@@ -111,12 +111,19 @@ class InPlaceEnvs(Envs):
         env = self._members[0]
         with calling(self._activity, RESETTING, 0):
             if env is not self._bound:
-                self._stepper.call_reset, self._stepper.call_step = env.bind(self._arrays)
+                self._stepper.call_reset, self._stepper.call_step = _functions(env, self._arrays)
                 self._bound = env
             if seed is not None:
                 each_given = self._seeds and len(self._seeds) == self.count and seed == self._seeds[0]
                 env.seed(np.array(self._seeds) if each_given else seed + np.arange(self.count))
+        written = self._arrays.reward, self._arrays.terminated, self._arrays.truncated
+        for array in written:
+            array.fill(0)
         self._stepper.reset()
+        if any(array.any() for array in written):
+            raise ValueError(
+                "the reset wrote a reward or an ending; does bind return (reset, step), in that order?"
+            )
         if self._dealing:
             self._all.end[:] = 0
             self._deal()
@@ -172,6 +179,13 @@ class InPlaceEnvs(Envs):
                 lanes.final[CENTRAL][:] = self._last_state.repeat(agents, 0)
         present = {policy: self._stepper.present[rows] for policy, rows in self._rows.items()}
         self._team_views.write(present, self._arrays.resetting)
+
+
+def _functions(env: BatchEnv, arrays: BatchArrays) -> tuple[Callable[[], object], Callable[[], object]]:
+    functions = env.bind(arrays)
+    if not (isinstance(functions, tuple | list) and len(functions) == 2 and all(map(callable, functions))):
+        raise TypeError(f"bind must return two functions, the reset and the step, and not {functions!r:.80}")
+    return functions
 
 
 def _teams(agent_mapping: AgentMapping, names: list[str]) -> dict[str, list[float]]:

@@ -9,6 +9,7 @@ import repertory
 from repertory.actors.acting import collector, tick_loop
 from repertory.core.algorithms.ppo import PPO
 from repertory.core.checkpoints import file_format
+from tests.support import audit
 
 PPO_RUN = {"algorithm": "ppo", "rollout_steps": 64, "batch_size": 32, "epochs": 1}
 REPLAY = {"batch_size": 8, "model": {"hidden": [8]}}
@@ -18,6 +19,7 @@ COMPILED = {
     "memory": {"env": CARTPOLE, "policy": PPO_RUN | {"model": {"recurrent": "gru"}, "reward_clip": 0.5, "keep_outputs": ["policy"]}},
     "dqn": {"env": CARTPOLE, "policy": REPLAY | {"algorithm": "dqn"}, "replay": {"warmup": 64, "samples_per_insert": 1}},
     "sac": {"env": PENDULUM, "policy": REPLAY | {"algorithm": "sac", "random_steps": 100}, "replay": {"warmup": 64, "samples_per_insert": 1}},
+    "crowd": {"env": {"id": "repertory/Berth-v0", "vector": "compiled", "kwargs": {"vessels": 128}}, "policy": PPO_RUN | {"rollout_steps": 8192, "batch_size": 4096}},
     "agents": {"env": {"id": "repertory/Berth-v0", "vector": "compiled", "kwargs": {"vessels": 2}}, "policy": PPO_RUN},
 }  # fmt: skip
 
@@ -81,3 +83,24 @@ def test_a_collector_is_given_only_the_heads_that_it_needs(algorithm, read, monk
     weights_after({"env": CARTPOLE, "policy": {"algorithm": "a3c"} if algorithm == "a3c" else PPO_RUN | {"algorithm": algorithm}}, "run")  # fmt: skip
     arrays = models[0].network.weights.arrays
     assert {name.split(".")[1] for name, array in arrays.items() if "heads" in name and array.any()} == read
+
+
+@pytest.mark.parametrize("lanes", [300, 263])
+def test_many_lanes_act_in_the_loop_by_the_weights_of_their_round(lanes, monkeypatch, tmp_path):
+    ticks, native = [], tick_loop.take_ticks
+    monkeypatch.setattr(tick_loop, "take_ticks", lambda *given: ticks.append(native(*given)) or ticks[-1])
+    policy = {"algorithm": audit.AuditedPPO, "log": f"{tmp_path}/log", "rollout_steps": 4 * lanes, "epochs": 1, "lr": 0.01}  # fmt: skip
+    settings = {
+        "collector": {"count": 1, "envs": lanes},
+        "evaluator.episodes": 0,
+        "stop.env_steps": 12 * lanes,
+    }
+    config = {
+        "env": {"factory": "tests.support.batches:Traces"},
+        "policy": policy,
+        "cluster": {"mode": "serial"},
+    }
+    repertory.train(config, settings, quiet=True)
+    rows = audit.read(policy["log"])
+    audit.check(rows, once=True)
+    assert sum(each[0] for each in ticks) >= 11 and np.abs(rows["drift"]).max() < 1e-5

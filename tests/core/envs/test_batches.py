@@ -3,15 +3,20 @@
 import ctypes
 import functools
 import multiprocessing
+import operator
 import subprocess
+from types import MappingProxyType
 
 import gymnasium
 import numpy as np
 import pytest
 
 import repertory
+from repertory.core.envs.build import probe
 from repertory.core.envs.interface import EnvError
 from repertory.core.errors import ConfigError
+from repertory.core.seeds import Seeds
+from repertory.core.settings.env import EnvSettings
 from repertory.native import LOST, TERMINATED, TRUNCATED
 from repertory.parts import BatchEnv
 from tests.support import batches
@@ -43,7 +48,7 @@ def test_a_policy_scores_the_same_in_either_version():
     def lean(observation):
         return int(observation[2] > 0)
 
-    python, compiled = (repertory.evaluate(lean, "CartPole-v1", seeds=[5, 1, 99], overrides={"env.vector": way}) for way in (False, "compiled"))  # fmt: skip
+    python, compiled = (repertory.evaluate(lean, "CartPole-v1", episodes=3, seed=5, overrides={"env.vector": way}) for way in (False, "compiled"))  # fmt: skip
     assert python["returns"] == compiled["returns"] and len(set(python["returns"])) > 1
 
 
@@ -104,6 +109,12 @@ def changed(**attributes):
         (changed(step=lambda self, arrays: setattr(arrays, "done", 1)), {}, "arrays.done cannot be set"),
         (changed(reset=lambda self, arrays: arrays.acting.fill(False)), {}, "no agent is acting"),
         (changed(observation_space=gymnasium.spaces.Discrete(2), reset=lambda self, arrays: arrays.observation.fill(2)), {}, "outside its space"),
+        (changed(info_names="cost"), {}, "not as one string"),
+        (changed(info_names=["cost"], step=lambda self, arrays: operator.setitem(arrays.info, "cost", 1)), {}, "under 'cost' cannot be set"),
+        (changed(bind=lambda self, arrays: None), {}, "bind must return two functions"),
+        (changed(bind=lambda self, arrays: (lambda: arrays.reward.fill(1), print)), {}, "in that order"),
+        (changed(step=lambda self, arrays: arrays.truncated.put(0, True), reset=lambda self, arrays: arrays.observation.__iadd__(1) is None), {}, "changed environment 1"),
+        ({"factory": type("Plain", (), {"reset": lambda self, arrays: None, "step": None})}, {}, "must subclass repertory.parts.BatchEnv"),
         (changed(), {"policy.keep_info": {"x": []}}, "keep_info cannot serve"),
         (changed(), {"env.variants": [{}, {}]}, "cannot reach inside"),
         ({"id": "Acrobot-v1", "vector": "compiled"}, {}, "serves the ids CartPole-v1, Pendulum-v1"),
@@ -172,3 +183,63 @@ def test_a_vector_environment_may_keep_to_its_own_arrays(library):
             results = pool.map(play, ["SameStep", "Disabled"])
     episodes = [(0, 2, 2, {"info/depth": 20}), (1, 6, 3, {"info/depth": 30})]
     assert results == [(episodes, [0, TERMINATED], [[1], [0]], [3])] * 2
+
+
+def test_a_vector_environment_that_does_not_say_how_it_resets_is_warned_of():
+    class Silent(batches.Counters):
+        def __init__(self):
+            super().__init__(2, "numpy", "SameStep")
+            self.metadata = {}
+
+    (concern,) = probe(EnvSettings(factory=Silent), Seeds(0)).concerns
+    assert "does not say how it resets" in str(concern) and not concern.fatal
+
+
+def test_a_vector_environment_of_tensors_may_want_numpys_actions():
+    class Converting(batches.Counters):
+        def step(self, actions):
+            return super().step(self.arrays.from_numpy(actions))
+
+    envs = group({"factory": Converting, "kwargs": {"library": "torch", "mode": "SameStep"}})
+    envs.reset()
+    assert [envs.step({"default": np.array([1, 2])}) for _ in range(2)] == [2, 2]
+    assert [total for _, total, _, _ in envs.finished] == [2]
+
+
+class Pairs(gymnasium.vector.VectorEnv):
+    """Ends its first environment at every step, and gives what it is told to as `final_obs` and `final_info`."""
+
+    num_envs, metadata = 2, MappingProxyType({"autoreset_mode": "SameStep"})
+    single_action_space = gymnasium.spaces.Discrete(2)
+    single_observation_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(9)] * 2)
+
+    def __init__(self, final):
+        self.final = final()
+
+    def reset(self, *, seed=None):
+        return (np.zeros(2, int),) * 2, {}
+
+    def step(self, actions):
+        return self.reset()[0], np.ones(2), np.array([True, False]), np.zeros(2, bool), self.final
+
+
+def objects(*values):
+    return np.fromiter(values, object)
+
+
+@pytest.mark.parametrize("final_obs", [((1, 2), (3, 4)), [(1, 2), None], objects((1, 2), None), (np.array([1, 99]), np.array([2, 99]))])  # fmt: skip
+@pytest.mark.parametrize(
+    "final_info",
+    [
+        {"won": np.array([1, np.nan]), "goal": np.array([[5, 6], [0, 0]]), "other": np.ones(2), "_other": np.array([False, True])},
+        {"won": objects(np.True_, None), "goal": objects([5, 6], None), "_won": np.array([True, False])},
+        [{"won": True, "goal": [5, 6]}, None],
+    ],
+)  # fmt: skip
+def test_an_ending_is_read_in_each_form_that_vector_environments_give(final_obs, final_info):
+    env = {"factory": functools.partial(Pairs, lambda: {"final_obs": final_obs, "final_info": final_info})}
+    envs = group(env, settings={"policy.keep_info": {"won": [], "goal": [2]}})
+    envs.reset()
+    envs.step({"default": np.zeros(2, np.int64)})
+    assert [column[0].tolist() for column in envs.lanes["default"].final.values()] == [1, 2, 1, [5, 6]]
+    assert list(envs.finished) == [(0, 1, 1, {"info/won": 1})]

@@ -10,12 +10,13 @@ import repertory
 from repertory.core.config.load import load_config
 from repertory.core.envs.build import probe
 from repertory.core.errors import ConfigError
+from repertory.core.playing.video import frame_of
 from repertory.core.seeds import Seeds
 from repertory.native import TERMINATED, TRUNCATED
 from tests.support.groups import group
 
 envpool = pytest.importorskip("envpool")
-pytestmark = [pytest.mark.xdist_group("envpool"), pytest.mark.filterwarnings("ignore:.*precision lowered")]
+pytestmark = [pytest.mark.xdist_group("envpool"), pytest.mark.filterwarnings("error:.*precision lowered")]
 
 
 def pooled(name="CartPole-v1", **kwargs):
@@ -59,7 +60,14 @@ def test_every_step_is_a_step_of_cartpole_and_resets_are_not_counted(batch_size)
             np.testing.assert_allclose((lanes.final["observation"] if lanes.end[lane] else seen)[lane], expected, atol=1e-6)  # fmt: skip
             assert lanes.end[lane] == (TRUNCATED if lengths[lane] == 12 else TERMINATED * fallen)
             if lanes.end[lane]:
-                episodes.append((lane, lengths[lane], lengths[lane], {}))
+                episodes.append(
+                    (
+                        lane,
+                        lengths[lane],
+                        lengths[lane],
+                        {"info/env_id": lane, "info/elapsed_step": lengths[lane]},
+                    )
+                )
                 lengths[lane] = 0
     assert counted == steps > 500 and list(envs.finished) == episodes
 
@@ -79,6 +87,12 @@ def test_atari_is_scored_by_its_raw_rewards_over_whole_games():
     assert (total, length) == (score, 250) and score >= 20 and ends.count(TERMINATED) == len(lives) - 1 > 0
     info = probe(load_config({"env": pooled("Pong-v5"), "policy": {"algorithm": "ppo"}}).config.env, Seeds(0))
     assert (info.atari, info.depth) == (True, 4)
+
+
+def test_a_pool_draws_the_frames_of_a_video():
+    envs = group(pooled(render_mode="rgb_array"), role="evaluator")
+    envs.reset()
+    assert frame_of(envs).shape == (400, 600, 3) and frame_of(envs).std() > 0
 
 
 def test_an_asynchronous_pool_trains_and_is_scored_in_step():
