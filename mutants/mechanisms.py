@@ -104,7 +104,7 @@ _EDITS: dict[str, list[tuple[str, str, str, str]]] = {
         ("the gradient goes back through the burn-in", "dqn-lstm", "state = state.detach()", "pass"),
     ],
     "core/playing/policy.py": [
-        ("a collector's state outlives its episode", "ppo-lstm", "self._state[self.lanes.end != 0] = 0", "pass"),
+        ("a collector's state outlives its episode", "ppo-lstm", "functools.partial(_copy, self._state, 0, where=ended)", "list"),
     ],
 }  # fmt: skip
 

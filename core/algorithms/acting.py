@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.interface import Network, RowFunction
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Columns, Data, Field, Fields, allocate, unprefixed
@@ -43,7 +42,6 @@ class Actor(Protocol):
 
     @property
     def model(self) -> ModelSpec: ...
-    def draw_noise(self, explorer: Explorer, rows: int) -> Mapping[str, Any]: ...
 
 
 class ActingFunctions(Mapping[Way, RowFunction]):
@@ -100,14 +98,14 @@ class Chooser:
         self._fields = _row_function(algorithm, self._way).inputs
         self._inputs: dict[int, Columns] = {}  # by the number of rows
 
-    def __call__(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
+    def __call__(self, outputs: Columns, choice: Columns, noise: Mapping[str, Any]) -> None:
         rows = len(choice["action"])
         if rows not in self._inputs:
             self._inputs[rows] = allocate(self._fields, rows)
         inputs = self._inputs[rows]
         for name in inputs.keys() & outputs.keys():
             inputs[name][:] = outputs[name]
-        for name, values in self._algorithm.draw_noise(explorer, rows).items():
+        for name, values in noise.items():
             inputs[NOISE + name][:] = values
         results = self._network(self._way, inputs)
         if np.count_nonzero(results[FAULT]):

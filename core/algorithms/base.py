@@ -243,7 +243,7 @@ class Algorithm:
             choice: The columns that `self.choice` declares, with a row for each lane. Fill them in place.
             explorer: A random generator, and the run's progress.
         """
-        self.wiring.chooser(outputs, choice, explorer)
+        self.wiring.chooser(outputs, choice, self.draw_noise(explorer, len(choice["action"])))
 
     def greedy(self, outputs: Columns) -> Array:
         """Chooses the actions for scoring in NumPy, if `explore` or this is overridden in place of `act`.

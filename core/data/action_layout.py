@@ -271,9 +271,9 @@ class ActionLayout:
     @property
     def quick_each(self) -> Callable[[Array], Any]:
         """The quickest function that does what `each` does, for actions that are as `act` makes them."""
-        if self.space.kind == "Discrete":
-            return self.each if self.space.low[0] else np.ndarray.tolist
-        return self.each if self.space.parts else self._takers["action"]
+        if self.space.kind == "Discrete" and not self.space.low[0]:
+            return np.ndarray.tolist
+        return self.each if self.space.parts or self.space.kind == "Discrete" else self._takers["action"]
 
     @staticmethod
     def as_rows(chosen: Array, rows: int) -> Array:

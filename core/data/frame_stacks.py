@@ -46,7 +46,8 @@ def packed_frames(column: Array, moved: Array) -> Array:
 def frame_numbers(moved: Array, depth: int) -> Array:
     """Returns which of the fresh frames make up each row's stack, as int64 [rows, depth]."""
     ends = np.cumsum(np.where(moved, 1, depth))  # Each stack is the `depth` frames before its end.
-    return ends[:, None] + np.arange(-depth, 0)
+    numbers: Array = ends[:, None] + np.arange(-depth, 0)
+    return numbers
 
 
 def restack(column: Array, moved: Array, places: Array, out: Array) -> None:

@@ -19,7 +19,7 @@ from repertory.core.backends.interface import Backend, Network
 from repertory.core.backends.native.flat_model import FlatModel
 from repertory.core.backends.select import make_network
 from repertory.core.data import columns
-from repertory.core.data.columns import Array, Columns, Fields
+from repertory.core.data.columns import Array, Columns
 from repertory.core.envs.interface import Lanes
 from repertory.core.models.spec import STATE
 from repertory.core.seeds import Seeds
@@ -36,15 +36,6 @@ def draw(shares: Sequence[float], rng: np.random.Generator) -> int:
         return 0
     totals = list(itertools.accumulate(shares))
     return min(bisect.bisect(totals, rng.random() * totals[-1]), len(totals) - 1)
-
-
-class _Call(NamedTuple):
-    """A function for the network to run, its inputs, and what writes their noise for a tick."""
-
-    way: Way
-    inputs: Columns
-    noise: Feed
-    updates: Calls
 
 
 class InPlace(NamedTuple):
@@ -90,18 +81,19 @@ class BatchPolicy:
             name: self.choice[f"output[{name!r}]"] for name in algorithm.settings.keep_outputs
         }
         self._chosen = {name: self.choice[name] for name in algorithm.choice}
-        self._explore = algorithm.explore
+        self._explore = algorithm.explore if algorithm.wiring.overrides("explore") else self._explore_by_act
         reference = getattr(algorithm.settings, "explore", None)
         if reference:
             function = user_code.resolve(reference, "policy.explore")
             self._explore = functools.partial(self._explore_by, function)
+        self._draws = not (reference or algorithm.wiring.overrides("explore"))  # Those draw for themselves.
         # A user's code may ignore the mask, so its choices are checked.
         self._user_chooses = bool(reference) or any(
             map(algorithm.wiring.overrides, ("act", "explore", "greedy"))
         )
         self._custom_model = model.settings.custom
         self.mask = lanes.mask
-        self._calls: dict[tuple[bool, bool], _Call] = {}  # by whether it explores and has a mask
+        self._calls: dict[tuple[bool, bool], tuple[Way, Columns]] = {}  # by exploring, and masked
         self._user_draws = algorithm.wiring.overrides("draw_noise")
         self.after_step: Calls = []
         if self._state is not None:
@@ -120,48 +112,52 @@ class BatchPolicy:
         Without an explorer, the actions will be greedy. Noise is drawn ahead, for so many `ticks`.
         """
         key = (explorer is not None, self.mask is not None)
-        way, inputs, noise, updates = self._calls.get(key) or self._first_call(*key)
+        way, inputs = self._calls.get(key) or self._first_call(*key)
         self._explorer, self._in_numpy = explorer, way.kind == "outputs"
-        if way.kind == "exploring" and noise.left < ticks and not self._user_draws:
-            self._draw(noise, ticks)
+        if explorer and self._draws and self._noise.left < ticks and not self._user_draws:
+            self._draw(ticks)
         if way.masked:
             self._flagging(inputs)()
-        for update in updates:
+        for update in self._noise_updates if explorer else ():
             update()
         return way, inputs
 
-    def _draw(self, noise: Feed, ticks: int) -> None:
+    def _draw(self, ticks: int) -> None:
         assert self._explorer
         rows = ticks * self.lanes.count
-        drawn = self.algorithm.draw_noise(self._explorer, rows)
-        blocks = columns.allocate(self._noise_fields, rows)
-        for name, values in drawn.items():
+        blocks = {name: np.empty((rows, *now.shape[1:]), now.dtype) for name, now in self._tick_noise.items()}
+        for name, values in self.algorithm.draw_noise(self._explorer, rows).items():
             blocks[name][:] = values
-        noise.fill(blocks.values(), ticks)
+        self._noise.fill(blocks.values(), ticks)
 
     @functools.cached_property
-    def _noise_fields(self) -> Fields:
-        inputs = self.algorithm.wiring.acting().functions[Way("exploring", self.mask is not None)].inputs
-        return {name.removeprefix(NOISE): field for name, field in inputs.items() if name.startswith(NOISE)}
+    def _tick_noise(self) -> Columns:
+        return columns.allocate(self.algorithm.wiring.noise_fields if self._draws else {}, self.lanes.count)
+
+    @functools.cached_property
+    def _noise(self) -> Feed:
+        return Feed(self._tick_noise.values())
+
+    @functools.cached_property
+    def _noise_updates(self) -> Calls:
+        """The functions that write one tick's noise."""
+        if not self._draws:
+            return []
+        # A user's noise may depend on the lane, or on the tick before, so it is drawn a tick at a time.
+        return [functools.partial(self._draw, 1), self._noise] if self._user_draws else [self._noise]
 
     def drop_noise(self) -> None:
         """Throws away any noise that was drawn ahead, which may follow a schedule."""
-        for call in self._calls.values():
-            call.noise.left = 0
+        self._noise.left = 0
 
-    def _first_call(self, exploring: bool, masked: bool) -> _Call:
+    def _first_call(self, exploring: bool, masked: bool) -> tuple[Way, Columns]:
         way = self.algorithm.wiring.way(exploring=exploring, masked=masked, whole=self._whole)
         if masked:
             self.algorithm.wiring.require_maskable()
         fields = self.algorithm.wiring.acting().functions[way].inputs
-        others = {name: field for name, field in fields.items() if name not in self.seen}
-        inputs = self.seen | columns.allocate(others, self.lanes.count)
-        noise = Feed(columns.unprefixed(NOISE, inputs).values())
-        updates: Calls = []
-        if way.kind == "exploring":
-            # A user's noise may depend on the lane, or on the tick before, so it is drawn a tick at a time.
-            updates += [functools.partial(self._draw, noise, 1), noise] if self._user_draws else [noise]
-        self._calls[exploring, masked] = _Call(way, inputs, noise, updates)
+        given = self.seen | (columns.prefixed(NOISE, self._tick_noise) if way.kind == "exploring" else {})
+        others = {name: field for name, field in fields.items() if name not in given}
+        self._calls[exploring, masked] = way, given | columns.allocate(others, self.lanes.count)
         return self._calls[exploring, masked]
 
     def _flagging(self, inputs: Columns) -> Callable[[], object]:
@@ -175,7 +171,7 @@ class BatchPolicy:
 
         Read it after `prepare`.
         """
-        way, inputs, _, updates = self._calls[True, self.mask is not None]
+        way, inputs = self._calls[True, self.mask is not None]
         if way.kind == "outputs":
             return None
         algorithm, count = self.algorithm, self.lanes.count
@@ -187,7 +183,7 @@ class BatchPolicy:
             act.append(functools.partial(algorithm.actions.scaler(actions), results["action"]))
         if self.mask is not None and self._user_chooses:
             act.insert(0, functools.partial(self._require_allowed, results["action"], self.mask))
-        prepare = [self._flagging(inputs), *updates] if way.masked else updates
+        prepare = [self._flagging(inputs), *self._noise_updates] if way.masked else self._noise_updates
         return InPlace(prepare, results, functools.partial(all_zero, results[FAULT]), act, actions)
 
     def _keeping(self, outputs: Columns) -> Calls:
@@ -250,6 +246,10 @@ class BatchPolicy:
         }  # A user's code may change them.
         self._explore(masked, self.choice, self._explorer)
         return self.choice["action"], kept
+
+    def _explore_by_act(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
+        """Does what a built-in `explore` does, with the noise that the network would have been given."""
+        self.algorithm.wiring.chooser(outputs, choice, self._tick_noise)
 
     def _explore_by(self, function: Any, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         """Explores with the function that `policy.explore` names."""
