@@ -65,7 +65,8 @@ def in_turn(contenders: list[Contender], turns: int) -> dict[str, list[Scored]]:
     for turn in range(turns):
         for contender in contenders:
             results[contender.name].append(result := contender.run(seed=turn))
-            print(f"{contender.workload}: {contender.name} {result.value:,.1f}", flush=True)
+            score = "" if result.score is None else f", scoring {result.score:.3g}"
+            print(f"{contender.workload}: {contender.name} {result.value:,.1f}{score}", flush=True)
     return results
 
 
