@@ -50,8 +50,9 @@ def test_a_vector_environments_reset_step_is_neither_stored_nor_counted(mode, lo
     assert len(rows) == result.env_steps == result.agent_steps in (600, 601)
 
 
-@pytest.mark.parametrize("settings", [QUEUE, ROUNDS], ids=["dqn", "ppo"])
+@pytest.mark.parametrize("settings", [QUEUE, ROUNDS | {"policy.rollout_steps": 128}], ids=["dqn", "ppo"])
 def test_a_batch_environments_steps_arrive_once_and_exact(mode, log, settings):
+    """A round is more fragments than there are slots, so those are written again before it is whole."""
     algorithm = audit.AuditedDQN if settings is QUEUE else audit.AuditedPPO
     config = {
         "env": {"factory": "tests.support.batches:Traces"},
