@@ -59,7 +59,8 @@ def _tune(arguments: argparse.Namespace) -> int:
         seeds=arguments.seeds,
         objective=arguments.objective,
     )
-    with Signals().installed():
-        best = search.run()
+    signals = Signals()
+    with signals.installed():
+        best = search.run(signals)
     say(f"to train with it: repertory launch {shlex.quote(str(best))}")
     return 0

@@ -16,7 +16,6 @@ from repertory.actors.on_ray.resources import Demand
 from repertory.actors.run_directory.directory import RunDirectory, write_json
 from repertory.actors.runtime.output.streams import tell
 from repertory.actors.session.session import Result, Session
-from repertory.actors.session.signals import Interrupted
 from repertory.core.config.error_messages import located
 from repertory.core.errors import ConfigError
 from repertory.core.settings.config import Config
@@ -48,8 +47,7 @@ class RayLauncher:
             except ConfigError as refusal:
                 raise located(refusal, session.loaded.origins) from None
             except KeyboardInterrupt:  # Ray's waits turn an `Interrupted` into a plain `KeyboardInterrupt`.
-                if session.signals.received:
-                    raise Interrupted(session.signals.received) from None
+                session.signals.raise_if_received()
                 raise
         if ended.error:
             raise ended.error  # The head has already added its place in the config.

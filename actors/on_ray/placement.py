@@ -18,7 +18,7 @@ from repertory.actors.on_ray.job_handle import HEAD_NAME, JobHandle
 from repertory.actors.on_ray.jobs import Begun, CollectorJob, Ended, HeadJob
 from repertory.actors.on_ray.resources import Demand
 from repertory.actors.runtime.output.streams import tell
-from repertory.actors.session.signals import Interrupted, Signals
+from repertory.actors.session.signals import Signals
 from repertory.core.errors import RunError
 
 _STOP_SECONDS = 10  # the time that jobs have to end by themselves, before their actors are killed
@@ -71,8 +71,7 @@ class Placement:
         stop_was_wanted = self._signals.received or self.failure
         if head.ended and (stop_was_wanted or not head.ended.signalled):
             return head.ended
-        if self._signals.received:
-            raise Interrupted(self._signals.received)
+        self._signals.raise_if_received()
         advice = f"; continue with `repertory launch --resume {head.begun.run_dir}`" if head.begun else ""
         raise RunError(f"the head was lost: {head.gone}{advice}")
 
@@ -91,6 +90,8 @@ class Placement:
             head_is_waiting = not head.placed and not head.gone
             if head_is_waiting and cluster.nodes().keys().isdisjoint(head_nodes):
                 head.gone = "every node that could hold it has left the cluster"
+            if not head.begun:
+                self._signals.raise_if_received()
             if not head.begun or head.gone or stopping:
                 continue
             self._signals.graceful = True  # There is a run to save, so a signal must not interrupt this loop.

@@ -130,6 +130,7 @@ class Attachment:
         deadline = time.monotonic() + patience
         last_told = ""
         while True:
+            self.signals.raise_if_received()
             try:
                 return request_offer(self.address, self.key_file)
             except (RunError, UsageError) as error:

@@ -40,6 +40,15 @@ class Signals:
         elif number == signal.SIGINT and time.monotonic() - self._received_at > _ECHO_SECONDS:
             raise Interrupted(number)
 
+    def raise_if_received(self) -> None:
+        """Raises `Interrupted` if a signal has come. Call it on each turn of a wait that has no limit.
+
+        The handler alone is not enough. It raises nothing while `graceful` is set, and Python drops what it
+        raises during a finalizer.
+        """
+        if self.received is not None:
+            raise Interrupted(self.received)
+
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Handles the signals for as long as the block lasts. Off the main thread it does nothing."""

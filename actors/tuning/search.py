@@ -16,6 +16,7 @@ from repertory.actors.monitoring.status_text import score
 from repertory.actors.run_directory.directory import RunDirectory, default_path, write_json
 from repertory.actors.runtime.output.streams import say
 from repertory.actors.runtime.system.resource_limits import Machine
+from repertory.actors.session.signals import Signals
 from repertory.actors.tuning.space import Space
 from repertory.actors.tuning.trials import Trial, TrialRunner
 from repertory.core import files
@@ -55,8 +56,8 @@ class Search:
     seeds: int
     objective: Literal["best", "mean"]
 
-    def run(self) -> Path:
-        """Runs or continues the search, and returns the path of `best.yaml`."""
+    def run(self, signals: Signals) -> Path:
+        """Runs or continues the search, and returns the path of `best.yaml`. A signal interrupts it."""
         loaded = load_config(self.source, self.overrides)
         self._config = config = loaded.config
         self._check(config)
@@ -69,7 +70,7 @@ class Search:
         with directory.locked():
             self._study = self._open_study()
             self._keep_config(loaded)
-            self._runner = TrialRunner(self.source, jobs, cores, config.env.last_stage)
+            self._runner = TrialRunner(self.source, jobs, cores, config.env.last_stage, signals)
             fewer = f" (not {self.jobs}: there are {cores} cores)" if (self.jobs or 0) > jobs else ""
             say(f"{self.trials} trials, {jobs} at a time{fewer}, in {self._folder}")
             self._runner.run(self._new_trials())

@@ -14,6 +14,7 @@ from typing import Any
 
 from repertory.actors.run_directory.directory import RunDirectory
 from repertory.actors.runtime.processes.fork_server import die_with_parent
+from repertory.actors.session.signals import Signals
 from repertory.core import files
 
 _POLL_SECONDS = 0.1
@@ -62,9 +63,11 @@ class TrialRunner:
         jobs: How many trials run at once.
         cores: How many cores they have between them. A trial that gets just one runs in serial mode.
         last_stage: The last stage of the config's curriculum.
+        signals: A signal that it has received ends the trials.
     """
 
-    def __init__(self, source: str, jobs: int, cores: int, last_stage: int) -> None:
+    def __init__(self, source: str, jobs: int, cores: int, last_stage: int, signals: Signals) -> None:
+        self._signals = signals
         self._source = source
         self._last_stage = last_stage
         self._serial = cores // jobs == 1
@@ -77,6 +80,7 @@ class TrialRunner:
         running: dict[int, tuple[Trial, subprocess.Popen[bytes]]] = {}  # by job
         try:
             while True:
+                self._signals.raise_if_received()
                 for job in range(self._jobs):
                     if job not in running and (trial := next(waiting, None)):
                         running[job] = trial, self._launch(trial, job)

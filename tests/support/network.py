@@ -1,6 +1,9 @@
 """Hosts made of network namespaces, joined by a bridge in a namespace of its own. They reach nothing else."""
 
+import contextlib
+import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -10,6 +13,14 @@ from pathlib import Path
 
 def _ip(*words):
     subprocess.run(["ip", *words], check=True, capture_output=True)
+
+
+def free_address():
+    """Below the ports that the system hands out, so that it stays free."""
+    for port in range(20_000 + 10 * (os.getpid() % 1000), 32_000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"tcp://127.0.0.1:{port}"
+    raise OSError("no port is free")
 
 
 class Network:

@@ -1,6 +1,5 @@
 """Collectors on other hosts: over loopback, and between network namespaces where those can be made."""
 
-import contextlib
 import os
 import re
 import signal
@@ -16,7 +15,7 @@ import pytest
 from repertory.actors.remote.key import Key
 from tests.support import audit
 from tests.support.launch import Command, command
-from tests.support.network import Network
+from tests.support.network import Network, free_address
 
 HEAD = {"cluster.listen": "tcp://127.0.0.1:0", "collector.count": 0}
 # Only for tests that wait for a silence, since a busy machine can make one that is this short.
@@ -43,14 +42,6 @@ def network(closing):
         return closing(Network())
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("network namespaces cannot be made here")
-
-
-def free_address():
-    """Below the ports that the system hands out, so that it stays free."""
-    for port in range(20_000 + 10 * (os.getpid() % 1000), 32_000):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return f"tcp://127.0.0.1:{port}"
-    raise OSError("no port is free")
 
 
 def stop(run):
