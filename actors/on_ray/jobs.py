@@ -134,7 +134,6 @@ class CollectorJob:
     def __call__(self, context: JobContext) -> Ended | None:
         key_file = context.scratch / "cluster.key"
         key_file.write_bytes(self.key)
-        self._wait_for_head(key_file, context.host)
         attachment = Attachment(
             address=self.address,
             key_file=key_file,
@@ -144,15 +143,17 @@ class CollectorJob:
             patience=_PATIENCE_SECONDS,
             logs=None,
         )
-        attachment.run()
+        with attachment.signals.installed():
+            self._wait_for_head(attachment, context.host)
+            attachment.run()
         # Without an `Ended`, a Ray group that a signal has stopped counts as lost, and is replaced.
         return None if attachment.signals.received else Ended()
 
-    def _wait_for_head(self, key_file: Path, host: str) -> None:
+    def _wait_for_head(self, attachment: Attachment, host: str) -> None:
         deadline = time.monotonic() + _FIRST_ANSWER_SECONDS
         while True:
             try:
-                request_offer(self.address, key_file)
+                request_offer(self.address, attachment.key_file, attachment.signals)
                 return
             except RunError:
                 if time.monotonic() > deadline:

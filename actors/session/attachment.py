@@ -36,6 +36,7 @@ from repertory.core.settings.config import Config
 from repertory.core.settings.endpoint import Endpoint
 
 _OFFER_SECONDS = 5
+_POLL_MS = 100  # A signal waits at most this long while an offer is awaited.
 _REFUSAL_EVENTS = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -43,40 +44,42 @@ _REFUSAL_EVENTS = (
 )
 
 
-def request_offer(address: Endpoint, key_file: Path) -> wire.Offer:
+def request_offer(address: Endpoint, key_file: Path, signals: Signals) -> wire.Offer:
     """Asks the head at `address` what run it offers to attached hosts.
 
     Raises:
         RunError: No head answers, though one may later.
         UsageError: The head does not accept this host's key, or cannot be used by this Repertory.
+        Interrupted: One of the `signals` has come.
     """
-    client = ClientSocket(address, Key.read(key_file))
+    key = Key.read(key_file)
     deadline = time.monotonic() + _OFFER_SECONDS
     refusals = 0
-    try:
-        refusal_events = client.socket.get_monitor_socket(_REFUSAL_EVENTS)
-        poller = zmq.Poller()
-        poller.register(client.socket, zmq.POLLIN)
-        poller.register(refusal_events, zmq.POLLIN)
-        client.connect()
-        client.send(wire.RequestOffer())
-        while refusals < 2:  # A single refusal may come from a head that is ending.
-            seconds_left = deadline - time.monotonic()
-            if seconds_left <= 0:
-                break
-            ready = dict(poller.poll(math.ceil(1000 * seconds_left)))
-            if refusal_events in ready:
-                recv_monitor_message(refusal_events)
-                refusals += 1
-            for packet in client.received():
-                if isinstance(packet, wire.Offer):
-                    return packet
-    except wire.WireError as error:
-        raise UsageError(
-            f"the head at {address} cannot be used: {error}; install the same Repertory"
-        ) from None
-    finally:
-        client.abandon()
+    # ZeroMQ waits for ever for a socket that an exception has left half made or half closed.
+    with signals.deferred():
+        client = ClientSocket(address, key)
+        try:
+            refusal_events = client.socket.get_monitor_socket(_REFUSAL_EVENTS)
+            poller = zmq.Poller()
+            poller.register(client.socket, zmq.POLLIN)
+            poller.register(refusal_events, zmq.POLLIN)
+            client.connect()
+            client.send(wire.RequestOffer())
+            # A single refusal may come from a head that is ending.
+            while refusals < 2 and time.monotonic() < deadline:
+                signals.raise_if_received()
+                if refusal_events in dict(poller.poll(_POLL_MS)):
+                    recv_monitor_message(refusal_events)
+                    refusals += 1
+                for packet in client.received():
+                    if isinstance(packet, wire.Offer):
+                        return packet
+        except wire.WireError as error:
+            raise UsageError(
+                f"the head at {address} cannot be used: {error}; install the same Repertory"
+            ) from None
+        finally:
+            client.abandon()
     if refusals:
         raise UsageError(f"{address} does not accept the key {key_file}; copy the head's cluster.key")
     raise RunError(f"no head answers at {address}; check its cluster.listen and any firewall, or add --wait")
@@ -132,7 +135,7 @@ class Attachment:
         while True:
             self.signals.raise_if_received()
             try:
-                return request_offer(self.address, self.key_file)
+                return request_offer(self.address, self.key_file, self.signals)
             except (RunError, UsageError) as error:
                 refused = isinstance(error, UsageError)
                 if not self.wait and (refused or time.monotonic() > deadline):

@@ -50,6 +50,16 @@ class Signals:
             raise Interrupted(self.received)
 
     @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Holds back the first signal's `Interrupted` until the block ends or calls `raise_if_received`."""
+        before, self.graceful = self.graceful, True
+        try:
+            yield
+        finally:
+            self.graceful = before
+            self.raise_if_received()
+
+    @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Handles the signals for as long as the block lasts. Off the main thread it does nothing."""
         numbers = [signal.SIGINT, signal.SIGTERM]

@@ -22,6 +22,7 @@ from repertory.actors.runtime.system.arena import Arena
 from repertory.actors.runtime.system.resource_limits import Machine
 from repertory.actors.session import listen_address
 from repertory.actors.session.attachment import request_offer
+from repertory.actors.session.signals import Signals
 from repertory.core.config.load import load_config
 from repertory.core.errors import UsageError
 from repertory.core.settings.endpoint import Endpoint
@@ -40,7 +41,7 @@ def expect(client, kind):
 def test_bad_peers_are_dropped_and_reported_while_the_run_goes_on(launch, closing):
     run = launch(HEAD)
     address, key_file = Endpoint.parse(run.address()), run.run_dir / "cluster.key"
-    offer = request_offer(address, key_file)
+    offer = request_offer(address, key_file, Signals())
     nan = b"\xff" * (2 * (5 * 8 + 8 + 4 + 8 + 1 + 8))
     cases = {
         "malformed": [b"\0\1\xc1"],
@@ -151,5 +152,5 @@ def test_a_head_of_another_version_is_named(closing, tmp_path):
 
     (thread := threading.Thread(target=answer)).start()
     with pytest.raises(UsageError, match="version 2 of the protocol"):
-        request_offer(address, tmp_path / "key")
+        request_offer(address, tmp_path / "key", Signals())
     thread.join()

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import zmq
 
 from repertory.actors.commands import attach, tune
 from repertory.actors.remote.key import Key
@@ -62,3 +63,20 @@ def test_a_search_ends_on_a_signal_that_came_during_a_finalizer(monkeypatch):
     with contextlib.redirect_stdout(Cue("at a time", SignalInFinalizer)):
         status = tune.main(["task.yaml", "--space", "env.kwargs.level=1,2", "--trials", "1", "--seeds", "0"])
     assert status == 143 and not Path("search/best.yaml").exists()
+
+
+@pytest.mark.parametrize("method", ["_add_socket", "destroy"])
+def test_a_signal_leaves_no_socket_half_made_or_half_closed(monkeypatch, method):
+    """ZeroMQ would wait for such a socket for ever, and the process would not exit."""
+    contexts, original = [], getattr(zmq.Context, method)
+
+    def interrupted(context, *arguments, **keywords):
+        contexts.append(context)
+        signal.raise_signal(signal.SIGTERM)
+        return original(context, *arguments, **keywords)
+
+    monkeypatch.setattr(zmq.Context, method, interrupted)
+    monkeypatch.setattr("repertory.actors.session.attachment._OFFER_SECONDS", 0.01)
+    Key.new().write(Path("cluster.key"))
+    assert attach.main([free_address(), "--key", "cluster.key", "--wait"]) == 143
+    assert contexts and all(context.closed for context in contexts)
