@@ -92,7 +92,7 @@ class FragmentWriter:
         Returns:
             The rows written, and the agent steps that they stand for.
         """
-        self.batch_policy.drop_noise()
+        self.batch_policy.noise.drop()
         steps_before = self.recorder.steps
         rows = self.recorder.flush(out, self.plan.held)
         if self._on_episode:

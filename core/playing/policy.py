@@ -22,9 +22,10 @@ from repertory.core.data import columns
 from repertory.core.data.columns import Array, Columns
 from repertory.core.envs.interface import Lanes
 from repertory.core.models.spec import STATE
+from repertory.core.playing.noise import NoiseAhead
 from repertory.core.seeds import Seeds
 from repertory.native import FORBIDDEN
-from repertory.native.steps.ticks import Feed, all_zero
+from repertory.native.steps.ticks import all_zero
 
 Calls = list[Callable[[], object]]
 _copy = inspect.unwrap(np.copyto)  # without its Python function that looks for other kinds of array
@@ -94,7 +95,6 @@ class BatchPolicy:
         self._custom_model = model.settings.custom
         self.mask = lanes.mask
         self._calls: dict[tuple[bool, bool], tuple[Way, Columns]] = {}  # by exploring, and masked
-        self._user_draws = algorithm.wiring.overrides("draw_noise")
         self.after_step: Calls = []
         if self._state is not None:
             ended = np.zeros((lanes.count, 1), np.bool_)
@@ -114,48 +114,25 @@ class BatchPolicy:
         key = (explorer is not None, self.mask is not None)
         way, inputs = self._calls.get(key) or self._first_call(*key)
         self._explorer, self._in_numpy = explorer, way.kind == "outputs"
-        if explorer and self._draws and self._noise.left < ticks and not self._user_draws:
-            self._draw(ticks)
         if way.masked:
             self._flagging(inputs)()
-        for update in self._noise_updates if explorer else ():
-            update()
+        if explorer:
+            self.noise.provide(explorer, ticks)
+            for advance in self.noise.advance:
+                advance()
         return way, inputs
 
-    def _draw(self, ticks: int) -> None:
-        assert self._explorer
-        rows = ticks * self.lanes.count
-        blocks = {name: np.empty((rows, *now.shape[1:]), now.dtype) for name, now in self._tick_noise.items()}
-        for name, values in self.algorithm.draw_noise(self._explorer, rows).items():
-            blocks[name][:] = values
-        self._noise.fill(blocks.values(), ticks)
-
     @functools.cached_property
-    def _tick_noise(self) -> Columns:
-        return columns.allocate(self.algorithm.wiring.noise_fields if self._draws else {}, self.lanes.count)
-
-    @functools.cached_property
-    def _noise(self) -> Feed:
-        return Feed(self._tick_noise.values())
-
-    @functools.cached_property
-    def _noise_updates(self) -> Calls:
-        """The functions that write one tick's noise."""
-        if not self._draws:
-            return []
-        # A user's noise may depend on the lane, or on the tick before, so it is drawn a tick at a time.
-        return [functools.partial(self._draw, 1), self._noise] if self._user_draws else [self._noise]
-
-    def drop_noise(self) -> None:
-        """Throws away any noise that was drawn ahead, which may follow a schedule."""
-        self._noise.left = 0
+    def noise(self) -> NoiseAhead:
+        """The noise with which it explores. A policy that only acts greedily never makes any."""
+        return NoiseAhead(self.algorithm, self.lanes.count, wanted=self._draws)
 
     def _first_call(self, exploring: bool, masked: bool) -> tuple[Way, Columns]:
         way = self.algorithm.wiring.way(exploring=exploring, masked=masked, whole=self._whole)
         if masked:
             self.algorithm.wiring.require_maskable()
         fields = self.algorithm.wiring.acting().functions[way].inputs
-        given = self.seen | (columns.prefixed(NOISE, self._tick_noise) if way.kind == "exploring" else {})
+        given = self.seen | (columns.prefixed(NOISE, self.noise.now) if way.kind == "exploring" else {})
         others = {name: field for name, field in fields.items() if name not in given}
         self._calls[exploring, masked] = way, given | columns.allocate(others, self.lanes.count)
         return self._calls[exploring, masked]
@@ -183,7 +160,7 @@ class BatchPolicy:
             act.append(functools.partial(algorithm.actions.scaler(actions), results["action"]))
         if self.mask is not None and self._user_chooses:
             act.insert(0, functools.partial(self._require_allowed, results["action"], self.mask))
-        prepare = [self._flagging(inputs), *self._noise_updates] if way.masked else self._noise_updates
+        prepare = [self._flagging(inputs), *self.noise.advance] if way.masked else self.noise.advance
         return InPlace(prepare, results, functools.partial(all_zero, results[FAULT]), act, actions)
 
     def _keeping(self, outputs: Columns) -> Calls:
@@ -241,15 +218,14 @@ class BatchPolicy:
         )
         if not self._explorer:
             return algorithm.greedy(masked), outputs
-        kept = outputs | {
-            name: outputs[name].copy() for name in self._kept_outputs
-        }  # A user's code may change them.
+        # A user's code may change the outputs that it is given.
+        kept = outputs | {name: outputs[name].copy() for name in self._kept_outputs}
         self._explore(masked, self.choice, self._explorer)
         return self.choice["action"], kept
 
     def _explore_by_act(self, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         """Does what a built-in `explore` does, with the noise that the network would have been given."""
-        self.algorithm.wiring.chooser(outputs, choice, self._tick_noise)
+        self.algorithm.wiring.chooser(outputs, choice, self.noise.now)
 
     def _explore_by(self, function: Any, outputs: Columns, choice: Columns, explorer: Explorer) -> None:
         """Explores with the function that `policy.explore` names."""
