@@ -22,7 +22,7 @@ def make_pool(name: str, count: int, kwargs: dict[str, Any], *, training: bool) 
     """Makes the pool for `env.vector: envpool`. Only one for `training` may be asynchronous.
 
     Raises:
-        ConfigError: EnvPool has no such environment, or `kwargs` has something that the run decides.
+        ConfigError: EnvPool has no such environment, or cannot be given one of the `kwargs`.
     """
     envpool = optional_packages.require("envpool", "env.vector: envpool", "envpool")
     task = name.removeprefix("ale_py:").removeprefix("ALE/")
@@ -33,6 +33,7 @@ def make_pool(name: str, count: int, kwargs: dict[str, Any], *, training: bool) 
     for key, setting in {"num_envs": "collector.envs", "seed": "seed", "env_seed": "seed"}.items():
         if key in kwargs:
             raise ConfigError(f"env.kwargs has {key}; set {setting} instead", "env.kwargs")
+    kwargs = {key: value for key, value in kwargs.items() if value is not None}  # null gives the default
     batch_size = kwargs.get("batch_size", count)
     if not isinstance(batch_size, int) or batch_size < 0:
         raise ConfigError("env.kwargs.batch_size must be a number of environments", "env.kwargs")
@@ -41,7 +42,27 @@ def make_pool(name: str, count: int, kwargs: dict[str, Any], *, training: bool) 
     defaults: dict[str, Any] = {"num_threads": 1 if batch_size == count else 0}
     if envpool.registration.registry.specs[task][0] == "envpool.atari":
         defaults["repeat_action_probability"] = _STICKY_ACTIONS
-    return envpool.make_gymnasium(task, **(defaults | kwargs | {"num_envs": count, "batch_size": batch_size}))
+    settings = defaults | kwargs | {"num_envs": count, "batch_size": batch_size}
+    try:
+        return envpool.make_gymnasium(task, **settings)
+    except TypeError:
+        _require_right_types(envpool, task, kwargs)
+        raise
+
+
+def _require_right_types(envpool: Any, task: str, kwargs: dict[str, Any]) -> None:
+    """Names a setting whose value EnvPool cannot convert, since its own error only lists them all."""
+    usual = envpool.make_spec(task)
+    for key in usual.config._fields:
+        try:
+            if key in kwargs:
+                type(usual)(usual.config._replace(**{key: kwargs[key]}))
+        except TypeError:
+            default = getattr(usual.config, key)
+            message = f"env.kwargs.{key} must be of the same type as {default!r}, not {kwargs[key]!r:.80}"
+            raise ConfigError(message, f"env.kwargs.{key}") from None
+        except ValueError:  # It does not suit the defaults of the others.
+            continue
 
 
 def is_pool(env: Any) -> bool:
@@ -88,9 +109,7 @@ class Pool(VectorWrapper):
         _read_spaces(env)
         self._clips = bool(self.setting("reward_clip"))
         self._ids = np.zeros(0, np.int32)  # that last answered
-        self._latest: dict[
-            tuple[Any, ...], Array
-        ] = {}  # every environment's part of each result, by its path
+        self._latest: dict[tuple[Any, ...], Array] = {}  # all environments' part of each result, by its path
 
     def setting(self, name: str) -> Any:
         """Returns one of the pool's settings, or None if it has no such setting."""

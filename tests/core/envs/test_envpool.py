@@ -89,6 +89,12 @@ def test_atari_is_scored_by_its_raw_rewards_over_whole_games():
     assert (info.atari, info.depth) == (True, 4)
 
 
+def test_null_gives_a_setting_its_default():
+    envs = group(pooled(batch_size=None, max_episode_steps=None), 4)
+    envs.reset()
+    assert next(iter(envs.lanes.values())).acting.all()
+
+
 def test_a_pool_draws_the_frames_of_a_video():
     envs = group(pooled(render_mode="rgb_array"), role="evaluator")
     envs.reset()
@@ -113,6 +119,10 @@ def test_an_asynchronous_pool_trains_and_is_scored_in_step():
         (pooled(seed=3), "set seed instead"),
         (pooled(hwo=3), "env.kwargs has hwo"),
         (pooled(batch_size="half"), "must be a number"),
+        (
+            pooled(num_threads=1, max_episode_steps=1e3),
+            "max_episode_steps must be of the same type as 500, not 1000.0",
+        ),
         (pooled(batch_size=1) | {"wrappers": ["gymnasium.vector:VectorWrapper"]}, "asynchronous"),
     ],
 )
