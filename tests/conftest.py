@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import signal
 import sys
 
 import hypothesis
@@ -39,6 +40,12 @@ def _offline_trackers():
         for name, value in (offline | {"DO_NOT_TRACK": "true"}).items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _interruptible():
+    """A shell script starts a background job with SIGINT ignored, but some tests press Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
