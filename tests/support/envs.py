@@ -85,6 +85,7 @@ class Faulty(Trace):
             case "exit":
                 sys.exit(3)
             case "abort":
+                os.write(2, b"ERROR: the licence has run out\n")
                 os._exit(9)
             case "segfault":
                 ctypes.string_at(0)

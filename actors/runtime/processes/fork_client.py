@@ -47,6 +47,7 @@ _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_
 _SILENT_SECONDS = 20  # A fork server that has once answered is replaced if it is silent for this long.
 _SEND_SECONDS = 120  # A new fork server reads nothing until it has imported, perhaps from a slow disk.
 _EXIT_SECONDS = 5  # This is the longest wait for processes that have been told to end.
+_LAST_LINE_CHARACTERS = 300
 _CALL_POLL_SECONDS = 0.5
 _CALL_PROCESS = "probe"  # This is the name of the process that `ForkClient.call` starts.
 
@@ -307,6 +308,8 @@ def _explain_exit(name: str, status: int, kill_cause: str | None, tail: str) -> 
         cause = f"It was killed by {_signal_name(-status)}."
     else:
         cause = f"It exited with status {status}."
+        if last_line := tail.strip().rpartition("\n")[2]:  # A C library says why, and then calls `exit`.
+            cause += f" The last that it printed was: {last_line[-_LAST_LINE_CHARACTERS:]}"
     # faulthandler writes the stacks on the interrupt that comes before a kill, and on a fatal signal.
     stacks = _last_stacks(tail, heading="Current thread" if kill_cause else "Fatal Python error")
     return Exit(name, f"{cause}\n{users_part(stacks)}".strip())

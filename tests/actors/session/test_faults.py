@@ -18,7 +18,7 @@ FAULTY = {"env.factory": "tests.support.envs:Faulty", "env.step_timeout": 1, "ev
 CAUSES = {
     "raise": ["RuntimeError: the simulator fell over \\x1b[31m[bold]", "in misbehave"],
     "exit": ["SystemExit: 3", "in misbehave"],
-    "abort": ["exited with status 9"],
+    "abort": ["exited with status 9", "the licence has run out"],
     "segfault": ["SIGSEGV", "in misbehave"],
     "sleep": ["TimeoutError", "in misbehave"],
     "stuck": ["hung for more than env.step_timeout (1 s)", "in misbehave"],
