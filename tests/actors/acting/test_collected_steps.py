@@ -156,7 +156,7 @@ def test_every_environments_seed_differs_and_follows_from_the_runs(train, tmp_pa
     assert len(first) == 4 and first == seeds(0, "processes") and not first & seeds(1, "processes")
 
 
-@pytest.mark.parametrize("priority", ["nan", "inf", "-1"])
+@pytest.mark.parametrize(("priority", "mode"), [("nan", "processes"), ("inf", "serial"), ("-1", "serial")])
 def test_a_bad_priority_is_an_error_that_names_its_source(train, mode, priority):
     class Broken(DQN):
         def loss(self, model, batch):

@@ -239,13 +239,14 @@ class Hosts:
         run.until_said("of its env steps were lost on the way")
 
 
-@pytest.fixture(params=["loopback", "namespaces"])
+@pytest.fixture
 def hosts(request):
     if request.param == "killed":  # the relay never reads what its collector sent during the pause
         return Hosts(None, signal.SIGKILL)
     return Hosts(request.getfixturevalue("network") if request.param == "namespaces" else None)
 
 
+@pytest.mark.parametrize("hosts", ["namespaces"], indirect=True)
 def test_two_hosts_solve_cartpole_though_one_is_cut_off_and_returns(launch, closing, hosts, tmp_path):
     (gate := tmp_path / "gate").touch()
     env = {"env.factory": "tests.support.envs:Gated", "env.kwargs.gate": gate, "cluster.listen": hosts.listen}

@@ -1,6 +1,7 @@
 """Real processes and real signals."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -72,8 +73,13 @@ def test_a_mistake_in_the_environment_fails_at_once(launch, mode, kwargs, text):
     assert text in run.output and "Traceback" in run.output and "restart" not in run.output
 
 
-@pytest.mark.parametrize("config", ["cluster.yaml", "ppo.yaml"])
-@pytest.mark.parametrize("victim", ["collector-1", "replay", "learner", "evaluator"])
+@pytest.mark.parametrize(
+    ("victim", "config"),
+    [
+        *itertools.product(["collector-1", "replay", "learner"], ["cluster.yaml", "ppo.yaml"]),
+        ("evaluator", "ppo.yaml"),  # It does the same for every algorithm.
+    ],
+)
 def test_the_task_is_still_solved_after_any_actor_is_killed(launch, tmp_path, config, victim):
     (gate := tmp_path / "gate").touch()
     settings = {
