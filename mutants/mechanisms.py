@@ -4,6 +4,7 @@ An edit matches text, which must be in its file exactly once. When that text cha
 """
 
 from mutants.trial import Edit, Mutant
+from repertory.native import TERMINATED, TRUNCATED
 
 _SWAP_VTRACE_LIMITS = (
     "rho_max=settings.rho_max,\n            c_max=settings.c_max",
@@ -77,14 +78,20 @@ _EDITS: dict[str, list[tuple[str, str, str, str]]] = {
     "core/replay/batches.py": [
         ("replay bootstraps past a termination", "dqn", "[:count] = discounts", "[:count] = np.where(discounts, discounts, self.gamma)"),
         ("replay discounts n steps as one", "dqn", "[:count] = discounts", "[:count] = self.gamma * (discounts > 0)"),
-        ("a round bootstraps past a termination", "ppo", "len(order)] = marks", 'len(order)] = np.where(marks == STEP, marks, __import__("repertory").native.TRUNCATED)'),
-        ("a round takes a truncation for a termination", "ppo", "len(order)] = marks", 'len(order)] = marks\n        out["mark"][out["mark"] == __import__("repertory").native.TRUNCATED] = __import__("repertory").native.TERMINATED'),
         ("a sequence has no importance weight", "dqn-lstm", "weights[:, None]", "1"),
         ("a sequence's priority is its mean error", "dqn-lstm", "_MAX_ERROR_SHARE = 0.9", "_MAX_ERROR_SHARE = 0"),
         ("the burn-in is trained on", "dqn-lstm", "(time >= self.burn_in) & ", ""),
     ],
+    "core/replay/round_table.py": [
+        ("a round bootstraps past a termination", "ppo", "] = out_marks", f"] = np.where(out_marks == {TERMINATED}, {TRUNCATED}, out_marks)"),
+        ("a round takes a truncation for a termination", "ppo", "] = out_marks", f"] = np.where(out_marks == {TRUNCATED}, {TERMINATED}, out_marks)"),
+    ],
     "actors/acting/fragment_writer.py": [
-        ("every truncation is a termination", "dqn", "self.recorder.record(version)", "self.batch_policy.lanes.end[self.batch_policy.lanes.end != 0] = TERMINATED; self.recorder.record(version)"),
+        ("every truncation is a termination", "dqn", "list(self.batch_policy.after_step)", "[*self.batch_policy.after_step, lambda: np.putmask(lanes.end, lanes.end != 0, TERMINATED)]"),
+    ],
+    "actors/acting/tick_loop.py": [
+        ("the native loop keeps a state past its episode", "ppo-lstm", "stepped += writer.after_step", "pass"),
+        ("the native loop never moves a state on", "ppo-lstm", "act += in_place.act", "pass"),
     ],
     "core/replay/samplers.py": [
         ("replay ignores alpha", "dqn-shared", "settings.alpha if", "0.6 if"),
