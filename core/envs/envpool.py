@@ -53,12 +53,12 @@ def make_pool(name: str, count: int, kwargs: dict[str, Any], *, training: bool) 
 def _require_right_types(envpool: Any, task: str, kwargs: dict[str, Any]) -> None:
     """Names a setting whose value EnvPool cannot convert, since its own error only lists them all."""
     usual = envpool.make_spec(task)
-    for key in usual.config._fields:
+    for key, default in usual.config._asdict().items():
+        if key not in kwargs:
+            continue
         try:
-            if key in kwargs:
-                type(usual)(usual.config._replace(**{key: kwargs[key]}))
+            type(usual)(usual.config._replace(**{key: kwargs[key]}))
         except TypeError:
-            default = getattr(usual.config, key)
             message = f"env.kwargs.{key} must be of the same type as {default!r}, not {kwargs[key]!r:.80}"
             raise ConfigError(message, f"env.kwargs.{key}") from None
         except ValueError:  # It does not suit the defaults of the others.

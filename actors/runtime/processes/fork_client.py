@@ -23,6 +23,7 @@ import psutil
 
 from repertory.actors.runtime.output.causes import users_part
 from repertory.actors.runtime.output.logs import Log
+from repertory.actors.runtime.output.text import shortened
 from repertory.actors.runtime.processes import worker_main
 from repertory.actors.runtime.processes.fork_server import LAUNCHER_SIGNALS, signal_group
 from repertory.actors.runtime.system import descendants, descriptors
@@ -309,7 +310,7 @@ def _explain_exit(name: str, status: int, kill_cause: str | None, tail: str) -> 
     else:
         cause = f"It exited with status {status}."
         if last_line := tail.strip().rpartition("\n")[2]:  # A C library says why, and then calls `exit`.
-            cause += f" The last that it printed was: {last_line[-_LAST_LINE_CHARACTERS:]}"
+            cause += f" The last that it printed was: {shortened(last_line, _LAST_LINE_CHARACTERS)}"
     # faulthandler writes the stacks on the interrupt that comes before a kill, and on a fatal signal.
     stacks = _last_stacks(tail, heading="Current thread" if kill_cause else "Fatal Python error")
     return Exit(name, f"{cause}\n{users_part(stacks)}".strip())
