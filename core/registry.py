@@ -9,7 +9,7 @@ from repertory.core.errors import UsageError
 
 ALGORITHMS = {
     name: f"repertory.core.algorithms.{name}:{name.upper()}"
-    for name in ("dqn", "ppo", "appo", "impala", "a3c", "sac")
+    for name in ("dqn", "ppo", "appo", "impala", "a3c", "sac", "td3", "bc", "iql", "vdn", "qmix")
 }
 # What users have registered, by kind and then by name.
 NAMES: dict[str, dict[str, Any]] = {"algorithm": {}, "env": {}, "model": {}, "encoder": {}}

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from repertory.actors.acting.joint_steps import JointSteps
 from repertory.actors.planning.plan import PolicyPlan
 from repertory.core.algorithms.acting import Way
 from repertory.core.algorithms.base import Algorithm
@@ -13,6 +14,7 @@ from repertory.core.data import columns, frame_stacks
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.episode_function import EpisodeFunction
 from repertory.core.data.fragments import RUNNING_RETURN, step_fields
+from repertory.core.data.policy_spaces import ACTING
 from repertory.core.envs.interface import Lanes
 from repertory.core.playing.opponents import NOBODY
 from repertory.core.playing.policy import BatchPolicy, Calls
@@ -36,17 +38,19 @@ class FragmentWriter:
     def __init__(self, plan: PolicyPlan, algorithm: Algorithm, lanes: Lanes, owners: Array | None) -> None:
         self.plan = plan
         self.batch_policy = BatchPolicy(algorithm, lanes, whole=plan.acts_whole)
-        self._owners = owners
         # [lanes] bool, the lanes to log at this tick. A frozen policy logs none.
         logs_every_lane = not plan.frozen and owners is None
         self._logged = lanes.acting if logs_every_lane else np.zeros_like(lanes.acting)
+        choice = self.batch_policy.choice
+        team = JointSteps(lanes, choice, self._logged, plan.settings) if lanes.spaces.team else None
+        shown = team or lanes
         self.recorder = Recorder(
-            observation=lanes.observation,
-            final=lanes.final,
-            choice=self.batch_policy.choice,
-            reward=lanes.reward,
-            end=lanes.end,
-            acting=self._logged,
+            observation=shown.observation,
+            final=shown.final,
+            choice=team.choice if team else choice,
+            reward=shown.reward,
+            end=shown.end,
+            acting=team.acting if team else self._logged,
             capacity=plan.log_rows,
             stacked=plan.stacked,
         )
@@ -56,6 +60,10 @@ class FragmentWriter:
         if limit := plan.reward_clip:
             self.after_step.append(functools.partial(np.minimum, lanes.reward, limit, out=lanes.reward))
             self.after_step.append(functools.partial(np.maximum, lanes.reward, -limit, out=lanes.reward))
+        if owners is not None and not plan.frozen:
+            self.after_step.append(lambda: np.logical_and(lanes.acting, owners == NOBODY, out=self._logged))
+        if team:
+            self.after_step.append(team.update)
         self._on_episode: EpisodeFunction | None = None
         if plan.settings.on_episode:
             fields = step_fields(lanes.spaces.seen, algorithm.recorded)
@@ -77,8 +85,6 @@ class FragmentWriter:
         """
         for call in self.after_step:
             call()
-        if self._owners is not None and not self.plan.frozen:
-            np.logical_and(self.batch_policy.lanes.acting, self._owners == NOBODY, out=self._logged)
         self.version = version
         return self.recorder.record(version)
 
@@ -109,6 +115,8 @@ class FragmentWriter:
         if self.plan.held and self.plan.table.wants.most_lag is not None:
             # An episode that was held back is dated by its end, or a round would drop its start as stale.
             out["version"][:rows] = self.version
+        if ACTING in out:
+            return rows, int(out[ACTING][:rows][out["mark"][:rows] == STEP].sum())
         return rows, steps_before - self.recorder.steps
 
     def metrics(self) -> dict[str, float]:

@@ -106,8 +106,9 @@ class Pacer:
         """
         ticks = min(self._most_ticks, self.budget() / self._plan.envs)
         for table, policy in zip(self._tables, self._plan.policies, strict=True):
-            admitted = table.admits(self.promised * policy.lanes, self._most_ticks * policy.lanes)
-            ticks = min(ticks, admitted / policy.lanes)
+            lanes = policy.stored_lanes
+            admitted = table.admits(self.promised * lanes, self._most_ticks * lanes)
+            ticks = min(ticks, admitted / lanes)
         return math.ceil(ticks)
 
     def _promise(self, ticks: int) -> None:
@@ -132,5 +133,5 @@ class Pacer:
             for policy in plan.policies:
                 wants = policy.table.wants
                 if wants.most_lag is not None:
-                    lanes = policy.lanes * plan.groups * max(len(collectors), 1)
+                    lanes = policy.stored_lanes * plan.groups * max(len(collectors), 1)
                     self._most_ticks = min(self._most_ticks, math.ceil(wants.steps / lanes))

@@ -126,7 +126,7 @@ class Replay(PlannedActor):
         self._channels[peer.name, group] = _Channel(
             group=self._pacer.add(peer, group, channel),
             slots=self.shared.fragments(channel),
-            tails=[no_tails(policy.lanes) for policy in self.plan.policies],
+            tails=[no_tails(policy.stored_lanes) for policy in self.plan.policies],
         )
         self._changed = True
 

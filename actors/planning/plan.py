@@ -38,6 +38,7 @@ class PolicyPlan:
         agents: The agents that the policy plays.
         frozen: Whether it only acts, and is never trained.
         lanes: How many lanes it has in one group of environments.
+        stored_lanes: How many lanes its fragments have. With joint steps, each is a whole team.
         weights: The shapes of its network's weights.
         acting_bytes: The parts of those that acting can read, which are all that collectors are given.
         inputs: What its network takes to explore, for each lane.
@@ -63,6 +64,7 @@ class PolicyPlan:
     frozen: bool
     spaces: Spaces
     lanes: int
+    stored_lanes: int
     weights: Fields
     acting_bytes: tuple[slice, ...]
     inputs: Fields

@@ -278,8 +278,8 @@ class _Planner:
         return tuple(notes)
 
     def _lanes(self, name: str, envs: int) -> int:
-        """Returns how many lanes the policy `name` has in so many environments."""
-        return envs * len(self._agents[name])
+        """Returns how many lanes the fragments of the policy `name` have, for so many environments."""
+        return envs * (1 if self._probed.agent_mapping.spaces[name].team else len(self._agents[name]))
 
     def _assemble(self, sizes: _Sizes, inference: Literal["learner", "collector"]) -> Plan:
         return Plan(
@@ -311,7 +311,8 @@ class _Planner:
         held = collector.longest_episode if whole_episodes else 0
 
         sends_gradients = algorithm.wants.writer and not entry.frozen
-        stacked = () if sends_gradients else self._probed.env.stacked(algorithm.spaces)
+        whole_stacks = sends_gradients or algorithm.spaces.team
+        stacked = () if whole_stacks else self._probed.env.stacked(algorithm.spaces)
 
         weights = self._probed.weights[name]
         # A user's own `act` may call any part of the model.
@@ -328,7 +329,8 @@ class _Planner:
             agents=self._agents[name],
             frozen=entry.frozen,
             spaces=algorithm.spaces,
-            lanes=lanes,
+            lanes=sizes.envs * len(self._agents[name]),
+            stored_lanes=lanes,
             weights=weights,
             acting_bytes=byte_spans(weights, acting_weights),
             inputs=exploring.inputs,

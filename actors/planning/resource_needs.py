@@ -96,7 +96,7 @@ class MemoryEstimate:
         processes = _PROCESS_BYTES * process_count + _TORCH_BYTES * _torch_processes(plan)
         replay = 0
         for policy in plan.policies:
-            logged_per_group = columns.nbytes(policy.logged, policy.log_rows + 2 * policy.lanes)
+            logged_per_group = columns.nbytes(policy.logged, policy.log_rows + 2 * policy.stored_lanes)
             processes += plan.collectors * plan.groups * logged_per_group
             processes += _MODEL_COPIES * weights_nbytes(policy.weights)
             if not plan.attached:

@@ -60,7 +60,7 @@ def unmet_budgets(plan: Plan) -> Iterator[Concern]:
     budget = plan.config.stop.env_steps
     for policy in plan.policies:
         steps, key = first_update(policy)
-        if budget and not policy.frozen and budget * len(policy.agents) < steps:
+        if budget and not policy.frozen and budget * policy.stored_lanes < steps * plan.envs:
             whose = f" of policy {policy.name}" if plan.config.policies else ""
             text = f"stop.env_steps ({budget:,}) ends the run before the first update{whose}, which needs"
             yield Concern("stop.env_steps", f"{text} {steps:,} agent steps; raise it, or lower {key}")

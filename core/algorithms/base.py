@@ -23,12 +23,13 @@ from repertory.core.data import columns
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Array, Columns, Data, Field, Fields
 from repertory.core.data.fragments import RUNNING_RETURN
-from repertory.core.data.policy_spaces import Spaces
+from repertory.core.data.policy_spaces import ACTING, Spaces
 from repertory.core.errors import ConfigError, UsageError
 from repertory.core.models.spec import ModelSpec
 from repertory.core.replay.interface import BatchSpec
 from repertory.core.seeds import Seeds
-from repertory.core.settings.policy import PolicySettings
+from repertory.core.settings.data import OfflineSettings
+from repertory.core.settings.policy import PolicySettings, TeamSettings
 from repertory.core.user_code import name_of, resolve
 from repertory.native import STEP
 
@@ -105,7 +106,7 @@ class Algorithm:
     scales_actions = False
     """Whether real actions are chosen between -1 and 1, and scaled to their bounds for the environment."""
     squashes = False
-    """Whether the greedy real actions are the tanh of the first columns of the first acting output."""
+    """Whether the greedy real actions are the tanh of their columns in the first acting output."""
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         self.wiring = Wiring(self)
@@ -259,7 +260,8 @@ class Algorithm:
         """
         first = outputs[self.model.acting[0]]
         if self.squashes:
-            return np.tanh(first[:, : self.actions.reals])
+            choices, reals = np.split(first, [self.actions.logits], 1)
+            first = np.concatenate([choices, np.tanh(reals[:, : self.actions.reals])], 1)
         return self.actions.best(first)
 
     # Learning.
@@ -361,7 +363,8 @@ class Algorithm:
         if leaves := self.model.standardized:
             steps = batch.host["mark"] == STEP if "mark" in batch.host else slice(None)
             flat = [batch.host[leaf.name][steps].reshape(-1, leaf.space.size) for leaf in leaves]
-            trainer.observe("observation", np.concatenate(flat, axis=1))
+            shown = batch.host[ACTING][steps].ravel() if ACTING in batch.host else slice(None)
+            trainer.observe("observation", np.concatenate(flat, axis=1)[shown])
 
     def trainer(self, backend: Backend, seeds: Seeds, team: AllReduce | None = None) -> Trainer:
         """Builds a trainer of this algorithm's model and loss.
@@ -378,7 +381,8 @@ class Algorithm:
         able = [
             name
             for name, reference in registry.ALGORITHMS.items()
-            if not resolve(reference, "policy.algorithm").cannot_serve(self.actions)
+            if not (other := resolve(reference, "policy.algorithm")).cannot_serve(self.actions)
+            and not issubclass(other.Settings, OfflineSettings | TeamSettings)
         ]
         advice = f"{', '.join(able)} can" if able else "wrap the environment to use MultiDiscrete, or floats"
         name = name_of(self.settings.algorithm)

@@ -1,6 +1,7 @@
 """DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and priorities.
 
 With a recurrent model it replays sequences from their stored state, as R2D2 does (Kapturowski et al., 2019).
+With quantiles it is QR-DQN (Dabney et al., 2018).
 """
 
 from typing import Annotated, Any, Literal
@@ -8,26 +9,16 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from repertory.core.algorithms.acting import by_choice_group, joined, masked_logits, sample
-from repertory.core.algorithms.base import Algorithm, sequences_in
 from repertory.core.algorithms.context import Explorer
 from repertory.core.algorithms.objectives import TargetUpdate
+from repertory.core.algorithms.off_policy import NSteps, OffPolicy, OffPolicySettings
 from repertory.core.data.action_layout import ActionLayout
 from repertory.core.data.columns import Data
 from repertory.core.data.policy_spaces import Spaces
-from repertory.core.models.spec import ModelSpec
-from repertory.core.replay.batches import Sequences, Transitions
-from repertory.core.settings.policy import PolicySettings
+from repertory.core.models.spec import SAMPLES
+from repertory.core.replay.batches import Sequences
 from repertory.core.settings.schedule import Schedule, at_most_one
-from repertory.core.settings.types import (
-    UNSET,
-    Count,
-    Flag,
-    Fraction,
-    NonNegative,
-    Positive,
-    Reference,
-    Whole,
-)
+from repertory.core.settings.types import UNSET, Count, Flag, Fraction, NonNegative, Positive, Reference
 from repertory.native import FORBIDDEN
 
 _LEAST_EPSILON = 1e-30  # stands for 0, which cannot be divided by
@@ -65,11 +56,11 @@ class Epsilon(Schedule):
         return float(self.base**exponent)
 
 
-class DQNSettings(PolicySettings):
+class DQNSettings(OffPolicySettings):
     """DQN's keys under `policy`."""
 
     lr: Schedule = Field(default=2e-3)  # type: ignore[assignment]
-    n_step: Annotated[Count, Field(le=1000)] = 3
+    n_step: NSteps = 3
     """The number of rewards that a target adds up before it bootstraps. It has fewer only at the end of an
     episode."""
     double: Flag = True
@@ -88,59 +79,35 @@ class DQNSettings(PolicySettings):
     explore: Reference | None = None
     """A function of your own, as `module:function`, that chooses actions in place of epsilon-greedy
     exploration."""
-    unroll_len: Annotated[Count, Field(le=4096)] = 16
-    """With a recurrent model, the number of steps that are trained on in each replayed sequence."""
-    burn_in: Annotated[Whole, Field(le=4096)] = 8
-    """With a recurrent model, the number of extra steps at the start of each replayed sequence that only
-    warm up the recurrent state."""
+    quantiles: Annotated[Count, Field(le=1000)] | None = None
+    """If this is set, the network learns so many quantiles of each action's return, and acts by their
+    mean. By default it learns only the mean."""
 
 
-class DQN(Algorithm):
+class DQN(OffPolicy):
     """Deep Q-learning from replay, for a finite set of actions.
 
     The network's head `q` has a column for each choice. With `dueling` it holds advantages, and there is a
     second head, `value`. If an action has several choice groups, its value is the sum of the values of its
-    choices, so each choice group is maximised by itself.
+    choices, so each choice group is maximised by itself. With `quantiles`, the outputs `q` and `value` are
+    means, and `q_samples` and `value_samples` have a third axis for the quantiles.
 
     The batches are `Transitions`, or `Sequences` with a recurrent model. The loss returns `loss`,
     `priority` and the metric `q`.
     """
 
     Settings = DQNSettings
-    keeps_target = True
     derived = ("groups",)
     settings: DQNSettings
-    wants: Transitions | Sequences
 
     def __init__(self, settings: DQNSettings, spaces: Spaces) -> None:
-        super().__init__(settings, spaces)
-        if settings.model.recurrent:
-            self.wants = Sequences(
-                steps=sequences_in(settings, "batch_size"),
-                span=settings.unroll_len,
-                burn_in=settings.burn_in,
-                n_step=settings.n_step,
-                gamma=settings.gamma,
-            )
-            unroll = self.wants.length
-            burn_in = settings.burn_in
-        else:
-            self.wants = Transitions(settings.batch_size, settings.n_step, settings.gamma)
-            unroll = 1
-            burn_in = 0
+        super().__init__(settings, spaces, settings.n_step)
         heads = {"q": self.actions.logits}
         if settings.dueling:
             heads["value"] = 1
-        self.model = ModelSpec(
-            spaces.observation,
-            settings.model,
-            heads=heads,
-            acting=("q",),  # Advantages have the same greedy action as Q-values, so acting needs no `value`.
-            default_activation="relu",
-            moments=self.moments,
-            unroll=unroll,
-            burn_in=burn_in,
-        )
+        samples = dict.fromkeys(heads, settings.quantiles) if settings.quantiles else {}
+        # Advantages have the same greedy action as Q-values, so acting needs no `value`.
+        self.model = self._network(heads, acting=("q",), samples=samples)
         self.target_update = TargetUpdate(every=settings.target_every)
 
     @classmethod
@@ -167,52 +134,68 @@ class DQN(Algorithm):
             choices.append(choice)
         return outputs | {"action": joined(choices)}
 
-    def loss(self, model: Any, batch: Data) -> dict[str, Any]:
+    def loss(self, model: Any, batch: Any) -> dict[str, Any]:
         """Computes the importance-weighted Huber loss between Q(s, a) and its n-step target."""
+        return self._regression(batch, *self._taken_and_next(model, batch))
+
+    def _taken_and_next(self, model: Any, batch: Any) -> tuple[Any, Any]:
+        """Returns the value of each row's action, and that of the best action where its reward leads.
+
+        Each is `[rows]`, or `[rows, quantiles]`.
+        """
         import torch
 
-        if isinstance(self.wants, Sequences):
-            batch = model.without_terminals(batch)
+        batch = self._safe(model, batch)
         online_q = self._q_from_heads(model.run(batch))
 
         # The target network values the next action. With double Q-learning, the online one chooses it.
         with torch.no_grad(), model.evaluating():
             if isinstance(self.wants, Sequences):  # A step's next observation is a later row of its sequence.
-                next_rows = torch.arange(len(online_q), device=online_q.device) + batch["ahead"]
+                next_rows = self._next_rows(batch)
                 next_q = self._q_from_heads(model.target.run(batch))[next_rows]
-                next_mask = batch[self.mask][next_rows] if self.mask else None
                 choosing_q = online_q[next_rows] if self.settings.double else next_q
             else:
                 next_observation = model.next_observation(batch)
                 next_q = self._q_from_heads(model.target(next_observation))
-                next_mask = batch.get(f"next_{self.mask}")
                 choosing_q = model(next_observation, ["q"])["q"] if self.settings.double else next_q
-            next_action = [
-                group.argmax(1)
-                for group in by_choice_group(masked_logits(choosing_q, next_mask), self.actions)
-            ]
-            next_value = self._q_of_action(next_q, next_action).where(batch["discount"] != 0, 0)
-            target = batch["reward"] + batch["discount"] * next_value
+            allowed_q = masked_logits(_expected(choosing_q), self._next_mask(batch))
+            next_action = [group.argmax(1) for group in by_choice_group(allowed_q, self.actions)]
+            next_value = self._of_choices(next_q, next_action)
+        return self._of_choices(online_q, self._taken(batch)[0]), next_value
 
-        action = batch["action"].reshape(len(online_q), -1).unbind(1)
-        q = self._q_of_action(online_q, action)
-        huber = torch.nn.functional.huber_loss(q, target, reduction="none", delta=self.settings.huber)
-        loss = (batch["weight"] * huber).mean()
+    def _regression(self, batch: Any, q: Any, next_value: Any) -> dict[str, Any]:
+        """Returns the loss of these values against their n-step targets, with its metric and priorities."""
+        import torch
+
+        target = self._returns(batch, next_value)
+        delta = self.settings.huber
+        if count := self.settings.quantiles:
+            # Each quantile is pulled toward every quantile of the target, more weakly on its rarer side.
+            pairs = (q[:, :, None].expand(-1, -1, count), target[:, None].expand(-1, count, -1))
+            levels = (torch.arange(count, device=q.device) + 0.5)[:, None] / count
+            pull = (levels - (pairs[1] < pairs[0]).float()).abs()
+            losses = pull * torch.nn.functional.huber_loss(*pairs, reduction="none", delta=delta)
+            losses = losses.sum((1, 2)) / (count * delta)
+            q, target = q.mean(1), target.mean(1)
+        else:
+            losses = torch.nn.functional.huber_loss(q, target, reduction="none", delta=delta)
+        loss = (batch["weight"] * losses).mean()
         return {"loss": loss, "q": q.detach().mean(), "priority": (q.detach() - target).abs()}
 
     def _state_value(self, model: Any, observation: Any, state: Any, mask: Any) -> Any:
         """Returns the Q-value of the best action that is allowed."""
-        q = masked_logits(self._q_from_heads(model(observation, None, state)), mask)
+        q = masked_logits(_expected(self._q_from_heads(model(observation, None, state))), mask)
         return sum(group.amax(1) for group in by_choice_group(q, self.actions))
 
     def _q_from_heads(self, outputs: Data) -> Any:
-        """Returns the Q-value of every choice. With dueling, that is V + A - mean(A)."""
-        q = outputs["q"]
+        """Returns the Q-value of every choice, or its quantiles. With dueling, that is V + A - mean(A)."""
+        suffix = SAMPLES if self.settings.quantiles else ""
+        q = outputs[f"q{suffix}"]
         if self.settings.dueling:
-            return q - q.mean(1, keepdim=True) + outputs["value"]
+            return q - q.mean(1, keepdim=True) + outputs[f"value{suffix}"]
         return q
 
-    def _q_of_action(self, q: Any, action: Any) -> Any:
-        """Adds up the Q-values of an action's choices. `action` has a tensor [rows] for each choice group."""
-        pairs = zip(by_choice_group(q, self.actions), action, strict=True)
-        return sum(group.gather(1, chosen[:, None])[:, 0] for group, chosen in pairs)
+
+def _expected(q: Any) -> Any:
+    """Returns Q-values `[rows, choices]`, given those or their quantiles."""
+    return q.mean(2) if q.ndim == 3 else q

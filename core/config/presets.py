@@ -11,7 +11,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "speed": {"replay": {"samples_per_insert": 8}, "collector": {"envs": 32}},
         "quality": {"replay": {"samples_per_insert": 128}, "policy": {"batch_size": 128}},
     },
-    "SACSettings": {
+    "ActionCriticsSettings": {
         "speed": {"replay": {"samples_per_insert": 64}},
         "quality": {"replay": {"samples_per_insert": 512}},
     },

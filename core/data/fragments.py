@@ -1,7 +1,7 @@
 """The one format in which steps travel from collectors to replay.
 
-A *lane* is one agent in one environment. A *fragment* is columns of rows for one policy, made of
-*segments*: n consecutive steps of one lane in one episode, then a closing row that holds only the
+A *lane* is one agent, or one team, in one environment. A *fragment* is columns of rows for one policy, made
+of *segments*: n consecutive steps of one lane in one episode, then a closing row that holds only the
 observation they led to. So a step's next observation is always the next row's. The `mark` column
 tells steps from closing rows, and says how each segment ended (see `repertory.native`).
 
@@ -13,6 +13,7 @@ from collections.abc import Collection
 
 from repertory.core.data.columns import Field, Fields, merged
 from repertory.core.data.frame_stacks import flag_fields
+from repertory.core.data.policy_spaces import ACTING, CENTRAL
 
 RUNNING_RETURN = "running_return"  # a column: the episode's discounted rewards so far, if they are normalised
 
@@ -21,9 +22,17 @@ _COUNT_BITS = 40  # the low bits of a version, which count batches
 
 
 def step_fields(observation: Fields, choice: Fields) -> Fields:
-    """Returns the fields that replay keeps of a step. `choice` is what the algorithm records when it acts."""
+    """Returns the fields that replay keeps of a step. `choice` is what the algorithm records when it acts.
+
+    In a team's joint step, whatever an agent has of its own gets a first axis for the agents.
+    """
+    agents = observation[ACTING].shape if ACTING in observation else ()
     seen = {name: field._replace(role="observation") for name, field in observation.items()}
-    return merged(seen, choice, {"reward": Field("float32", role="reward")}, _VERSION)
+    step = {
+        name: field if name in (ACTING, CENTRAL) else field._replace(shape=(*agents, *field.shape))
+        for name, field in merged(seen, choice).items()
+    }
+    return merged(step, {"reward": Field("float32", role="reward")}, _VERSION)
 
 
 def gradient_fields(weights: Fields) -> Fields:

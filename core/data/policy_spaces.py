@@ -15,6 +15,7 @@ from repertory.native.steps.stepper import Writer
 
 FLAGS = f"info[{MASK!r}]"  # the column of a mask that is not simply one flat leaf of the observation
 CENTRAL = "info['central']"  # the column of what a centralised critic sees; no environment's `info` holds it
+ACTING = "info['acting agents']"  # the column of a team's joint step that has a flag for each agent
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Spaces:
         observation: The observation space of each agent that the policy plays.
         action: The action space of each of those agents.
         info: A Dict space of what is stored beside each observation, or None if nothing is. It holds the
-            entries of `policy.keep_info`, a centralised critic's input, and an action mask that is not one
-            flat leaf of the observation.
+            entries of `policy.keep_info`, a centralised critic's input, a team's flags of who acts, and an
+            action mask that is not one flat leaf of the observation.
     """
 
     observation: Space
@@ -90,6 +91,11 @@ class Spaces:
         return None
 
     @property
+    def team(self) -> int:
+        """The number of agents in each stored step, if steps are a team's joint ones, and otherwise 0."""
+        return self.seen[ACTING].shape[0] if ACTING in self.seen else 0
+
+    @property
     def mask_in_info(self) -> bool:
         """Whether there is an action mask that the observation does not show."""
         return self.mask == FLAGS and not self.observation.mask
@@ -138,7 +144,7 @@ class Spaces:
         if not self.info:
             return writers
         for name, path, _ in self.info.leaves("info"):
-            if name == CENTRAL:
+            if name in (CENTRAL, ACTING):
                 continue
             column = columns[name][None] if batched else columns[name]
             if name == self.mask:

@@ -9,13 +9,14 @@ import numpy as np
 
 from repertory.core import user_code
 from repertory.core.data.columns import Array
-from repertory.core.data.policy_spaces import CENTRAL, FLAGS, Spaces
+from repertory.core.data.policy_spaces import ACTING, CENTRAL, FLAGS, Spaces
 from repertory.core.data.spaces import Space
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.envs.interface import Lanes
 from repertory.core.errors import ConfigError
 from repertory.core.models import features
 from repertory.core.settings.config import Config
+from repertory.core.settings.policy import TeamSettings
 
 _MOST_NAMES = 12  # of agents, in a message
 
@@ -96,7 +97,13 @@ def map_agents(config: Config, facts: EnvInfo) -> AgentMapping:
         spaces[policy] = _shared_spaces(policy, its_agents, facts)
         for key, shape in entry.settings.keep_info.items():
             spaces[policy] = _with_kept_info(spaces[policy], key, tuple(shape))
+        if isinstance(entry.settings, TeamSettings) and not entry.script:
+            _require_team(config, policy, its_agents, facts)
+            flags = Space("MultiBinary", "bool", (len(its_agents),), low=(0,), high=(1,))
+            spaces[policy] = spaces[policy].keeping("acting agents", flags)
         critic = getattr(entry.settings, "critic", "own")
+        if critic == "auto":
+            critic = "state" if facts.state_size else "team"
         if critic != "own" and not entry.script:
             size = _central_size(critic, facts, team_sees_masks)
             spaces[policy] = spaces[policy].keeping("central", _floats((size,)))
@@ -172,9 +179,21 @@ def _shared_spaces(policy: str, agents: tuple[str, ...], env_info: EnvInfo) -> S
     return spaces
 
 
+def _require_team(config: Config, policy: str, agents: tuple[str, ...], env_info: EnvInfo) -> None:
+    """Refuses joint steps for agents that cannot be one team."""
+    name = user_code.name_of(config.entry(policy).settings.algorithm)
+    if not env_info.seats:
+        raise ConfigError(f"{name} trains a team, but there is only one agent; use dqn", "policy.algorithm")
+    if config.env.sides or config.league.opponents:
+        sides = _sides(config, env_info)
+        if len({sides.get(agent) for agent in agents}) > 1:
+            message = f"{name} trains its agents as one team, but {_listed(agents)} are on two sides"
+            raise ConfigError(f"{message}; give each side an entry under policies", "policies")
+
+
 def _with_kept_info(spaces: Spaces, key: str, shape: tuple[int, ...]) -> Spaces:
     """Adds the column for one entry of `policy.keep_info`."""
-    if f"info[{key!r}]" in (CENTRAL, FLAGS, *spaces.seen):
+    if f"info[{key!r}]" in (ACTING, CENTRAL, FLAGS, *spaces.seen):
         raise ConfigError(f"policy.keep_info cannot have {key}, which is Repertory's own", "policy.keep_info")
     return spaces.keeping(key, _floats(shape))
 

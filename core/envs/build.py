@@ -21,6 +21,7 @@ from repertory.core.envs.adapters.gymnasium_vector import VectorEnvs
 from repertory.core.envs.adapters.in_place import InPlaceEnvs
 from repertory.core.envs.adapters.multi_agent_arrays import ArrayEnvs, has_arrays
 from repertory.core.envs.adapters.multi_agent_base import flat_state
+from repertory.core.envs.adapters.multi_agent_lists import SMACGame
 from repertory.core.envs.adapters.multi_agent_turns import TurnEnvs
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.batch_env import BatchEnv
@@ -191,7 +192,7 @@ def _state_size(env: Any) -> int | None:
     """Returns how many numbers the environment's `state()` gives, or None if it has no usable one."""
     if isinstance(env, BatchEnv):
         return env.state_size or None
-    if not hasattr(wrappers.unwrapped(env), "state"):
+    if not (isinstance(env, SMACGame) or hasattr(wrappers.unwrapped(env), "state")):
         return None
     mask_detection.first_turn(env)  # There may be no state before a reset.
     try:

@@ -11,10 +11,11 @@ import gymnasium
 
 from repertory.core import optional_packages, registry, user_code
 from repertory.core.envs import atari, build_errors, calls, wrappers
-from repertory.core.envs.adapters.game import SingleAgentGame
+from repertory.core.envs.adapters.game import Game, SingleAgentGame
 from repertory.core.envs.adapters.mask_method import with_masks_in_info
 from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
 from repertory.core.envs.adapters.multi_agent_dicts import as_game
+from repertory.core.envs.adapters.multi_agent_lists import SMACGame, TupleGame, has_smac_interface, has_tuples
 from repertory.core.envs.adapters.old_gym import OldStyleEnv, is_old_style
 from repertory.core.envs.adapters.players import PlayerGame
 from repertory.core.envs.batch_env import BatchEnv
@@ -129,7 +130,7 @@ class EnvFactory:
     def _make_playable(self, index: int) -> Any:
         env = self._make_wrapped(index)
         batched = isinstance(env, gymnasium.vector.VectorEnv | BatchEnv) or has_arrays(env)
-        game = None if batched else as_game(env)
+        game = None if batched else _game_of(env)
         if self.settings.player is None:
             if isinstance(env, BatchEnv):
                 return env
@@ -149,7 +150,7 @@ class EnvFactory:
             env = SB3VectorEnv(env, scoring=self.role == "evaluator")
         env = with_pool_wrapper(env, training=self.role == "collector")
         build_errors.require_servable(env)
-        if not isinstance(env, BatchEnv) and is_old_style(env):
+        if not (isinstance(env, BatchEnv) or has_smac_interface(env)) and is_old_style(env):
             env = OldStyleEnv(env)
         for entry in self.settings.wrappers:
             name = user_code.name_of(entry.wrapper)
@@ -250,6 +251,13 @@ class EnvFactory:
         with build_errors.explained(user_code.name_of(factory), "env.player", {"env.player_kwargs": kwargs}):
             arguments = user_code.taken_by(factory, offered) | env_kwargs.copied(kwargs)
             return factory(**arguments)
+
+
+def _game_of(env: Any) -> Game | None:
+    """Wraps an environment of several agents, in whichever style it is. For a single agent, returns None."""
+    if has_smac_interface(env):
+        return SMACGame(env)
+    return TupleGame(env) if has_tuples(env) else as_game(env)
 
 
 def _require_complete(by_setting: dict[str, dict[str, Any]]) -> None:

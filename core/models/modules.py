@@ -18,7 +18,7 @@ from repertory.core.errors import ConfigError
 from repertory.core.models import custom, factories, running_moments
 from repertory.core.models.encoder import Encoder
 from repertory.core.models.memory import Memory
-from repertory.core.models.spec import STATE, ModelSpec
+from repertory.core.models.spec import SAMPLES, STATE, ModelSpec
 from repertory.core.seeds import Seeds
 from repertory.native import TERMINATED
 
@@ -57,11 +57,11 @@ class Model(nn.Module):
         self.whole = spec.settings.factory is not None and bool(spec.heads) and not spec.separate
         with custom.seeded(seeds.child("modules").integer()):
             if self.whole:
-                self.module = factories.whole_model(spec, spec.observation, spec.heads)
+                self.module = factories.whole_model(spec, spec.observation, spec.last_layers)
             elif spec.separate:
                 self.encoder: nn.Module = nn.Identity()
                 self.heads = nn.ModuleDict()
-                for head, width in spec.heads.items():
+                for head, width in spec.last_layers.items():
                     space = (
                         factories.joined_space(spec.observation, spec.extras[head])
                         if head in spec.extras
@@ -147,17 +147,17 @@ class Model(nn.Module):
         if self.whole:
             outputs = factories.named(self.module(self._protected(observation)), heads)
         else:
-            outputs = {}
-            encoded = self.encode(observation)
-            if self.spec.settings.recurrent:
-                outputs[STATE] = self.memory(encoded, state, restart)
-                encoded = torch.cat([encoded, outputs[STATE][:, : self.memory.size]], 1)
+            encoded, outputs = self._remembering(observation, state, restart)
             for name in only or heads:
                 if name in heads and (only or central is not None or name not in self.spec.extras):
                     outputs[name] = self.head(name, encoded, central if name in self.spec.extras else None)
         # Losses stay float32 under bf16.
         outputs = {name: out.float() if isinstance(out, Tensor) else out for name, out in outputs.items()}
         rows = next(outputs[name] for name in outputs if name in heads or name == STATE).shape[0]
+        for name, count in self.spec.samples.items():
+            if name in outputs:
+                outputs[name + SAMPLES] = outputs[name].reshape(rows, heads[name], count)
+                outputs[name] = outputs[name + SAMPLES].mean(2)
         for name, constant in self.constants.items():
             # A whole model may give its own in place of a constant, except under revision 1.
             value = constant if self.spec.settings.revision == 1 else outputs.get(name, constant)
@@ -174,6 +174,18 @@ class Model(nn.Module):
     def encode(self, observation: Any) -> Any:
         """Returns the encoder's features of a batch of observations, `[rows, features]`."""
         return self.encoder(self._protected(observation))
+
+    def features(self, batch: Data) -> Any:
+        """Returns what the heads see of a batch: the encoder's features, and any recurrent cell's output."""
+        return self._remembering(batch["observation"], batch.get(STATE), batch.get("restart"))[0]
+
+    def _remembering(self, observation: Any, state: Any, restart: Any) -> tuple[Any, dict[str, Tensor]]:
+        """Returns what the heads see, and with a recurrent cell each row's next state, under its name."""
+        encoded = self.encode(observation)
+        if not self.spec.settings.recurrent:
+            return encoded, {}
+        state = self.memory(encoded, state, restart)
+        return torch.cat([encoded, state[:, : self.memory.size]], 1), {STATE: state}
 
     def head(self, name: str, encoded: Tensor, extra: Tensor | None = None) -> Tensor:
         """Computes one head from the features, and from `extra` if the head takes more inputs."""

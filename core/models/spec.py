@@ -17,6 +17,7 @@ from repertory.core.seeds import Seeds
 from repertory.core.settings.policy import ModelSettings
 
 STATE = "state"  # the name of a recurrent model's state, among both its inputs and its outputs
+SAMPLES = "_samples"  # what follows a head's name, in that of the output which has all its samples
 ONE_GROUP = "all"  # the name of the only parameter group of a model that declares none
 
 _Modules: TypeAlias = Callable[[], Mapping[str, Any]]
@@ -51,6 +52,8 @@ class ModelSpec:
         masked: Whether an action mask is in force, and so is not an input of the default encoder.
             `Algorithm` sets this.
         state: Without a recurrent cell, the width of a state that `Algorithm.act` carries from step to step.
+        samples: The heads that give several numbers for each column, such as quantiles, as `{name: count}`.
+            The output `name` is then their mean, and `name_samples` is `[rows, width, count]`.
 
     Raises:
         ConfigError: Two outputs have the same name, or `policy.model.factory` is set together with a
@@ -73,6 +76,7 @@ class ModelSpec:
     modules: Callable[[], Mapping[str, Any]] | None = None
     masked: bool = False
     state: int = 0
+    samples: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = [*self.heads, *self.constants, *self.memory]
@@ -120,6 +124,11 @@ class ModelSpec:
     def widths(self) -> dict[str, int]:
         """The width of every head and constant."""
         return self.heads | {name: len(start) for name, start in self.constants.items()}
+
+    @property
+    def last_layers(self) -> dict[str, int]:
+        """How many numbers each head computes, counting all its samples."""
+        return {name: width * self.samples.get(name, 1) for name, width in self.heads.items()}
 
     @property
     def memory(self) -> Fields:
@@ -216,7 +225,7 @@ class ModelSpec:
 
     def sizes(self, head: str, inputs: int) -> list[int]:
         """Returns the widths of a head's MLP from input to output, after an encoding `inputs` wide."""
-        return [inputs + self.extras.get(head, 0), *self.hidden, self.heads[head]]
+        return [inputs + self.extras.get(head, 0), *self.hidden, self.last_layers[head]]
 
     # Whose code it is.
 

@@ -7,6 +7,7 @@ from repertory.core.algorithms.base import Algorithm
 from repertory.core.algorithms.context import Explorer
 from repertory.core.data import columns, fragments
 from repertory.core.data.columns import Columns, Fields
+from repertory.core.data.policy_spaces import ACTING
 from repertory.core.data.spaces import MASK as MASK_KEY
 from repertory.core.replay.interface import BatchSpec
 from repertory.core.replay.store import Store, live_rows, no_tails
@@ -33,7 +34,7 @@ def rows_of(
         else:
             made[name][:] = np.clip(low.clip(0) + rng.integers(0, 4, made[name].shape, np.uint8), low, high)
     masks = [leaf.name for leaf in space.leaves() if leaf.path[:1] == (MASK_KEY,)]
-    for name in made.keys() & {MASK, algorithm.mask, *masks}:
+    for name in made.keys() & {MASK, ACTING, algorithm.mask, *masks}:
         made[name][:] = 1
     if any(name.startswith(NOISE) for name in made):
         for name, values in algorithm.draw_noise(Explorer.settled(rng), rows).items():
@@ -47,7 +48,8 @@ def fragment(algorithm: Algorithm, step: Fields, steps: int, rng: np.random.Gene
     rows = episodes * (_EPISODE_STEPS + 1)
     made = rows_of(algorithm, fragments.fragment_fields(step), rows, rng)
     layout = algorithm.actions
-    made["action"][:] = layout.best(rng.uniform(-1, 1, (rows, layout.logits + layout.reals)))
+    outputs = rng.uniform(-1, 1, (rows * (algorithm.spaces.team or 1), layout.logits + layout.reals))
+    made["action"][:] = layout.best(outputs).reshape(made["action"].shape)
     made["reward"][:] = rng.standard_normal(rows)
     if fragments.RUNNING_RETURN in made:
         made[fragments.RUNNING_RETURN][:] = made["reward"]

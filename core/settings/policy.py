@@ -48,10 +48,10 @@ class ModelSettings(Section):
 
     hidden: list[Count] | None = None
     """Each output of the network has its own MLP, whose hidden layers have these widths. The default is
-    `[64, 64]`, or `[]` if the observation is a single image. For SAC it is `[256, 256]`."""
+    `[64, 64]`, or `[]` if the observation is a single image. For SAC, TD3, BC and IQL it is `[256, 256]`."""
     activation: Literal["relu", "tanh", "elu", "gelu", "silu", "identity"] | None = None
     """The MLPs use this activation function: `relu`, `tanh`, `elu`, `gelu`, `silu` or `identity`. The default
-    is `relu` for DQN and SAC, and `tanh` for the other algorithms."""
+    is `tanh` for PPO, APPO, IMPALA and A3C, and `relu` for the other algorithms."""
     layer_norm: Flag = False
     """If true, each hidden layer of the MLPs has a layer normalisation before its activation."""
     conv: list[_ConvLayer] | None = None
@@ -104,8 +104,8 @@ class PolicySettings(Section):
     each from `self.settings` whenever it uses it."""
 
     algorithm: Any
-    """This algorithm trains the policy. It is `dqn`, `ppo`, `appo`, `impala`, `a3c` or `sac`, or your own
-    as `module:Class` or a registered name."""
+    """This algorithm trains the policy. It is `dqn`, `ppo`, `appo`, `impala`, `a3c`, `sac`, `td3`, `bc`,
+    `iql`, `vdn` or `qmix`, or your own as `module:Class` or a registered name."""
     model: ModelSettings = UNSET
     """This section describes the network."""
     gamma: Fraction = 0.99
@@ -176,3 +176,11 @@ class PolicySettings(Section):
     @field_serializer("algorithm")
     def _algorithm_name(self, value: Any) -> str:
         return name_of(value)
+
+
+class TeamSettings(PolicySettings):
+    """The settings of an algorithm whose steps are joint: each has all the policy's agents in one episode."""
+
+    team_reward: Literal["mean", "sum"] = "mean"
+    """The team's reward is the `mean` or the `sum` of the rewards of the agents that acted. The mean suits
+    an environment that gives every living agent the whole team's reward."""

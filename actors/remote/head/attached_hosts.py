@@ -147,7 +147,7 @@ class RemoteEnvGroup:
         if len(steps.blocks) != len(plan.policies):
             raise WireError("it sent steps for another number of policies")
         most_env_steps = plan.fragment * plan.envs
-        most_agent_steps = sum(policy.log_rows for policy in plan.policies)
+        most_agent_steps = sum(policy.log_rows * (policy.spaces.team or 1) for policy in plan.policies)
         if steps.env_steps > most_env_steps or steps.agent_steps > most_agent_steps:
             raise WireError("it counts more steps than a fragment can hold")
         slot = self.grants[0].slot
@@ -157,7 +157,7 @@ class RemoteEnvGroup:
             fragment = columns.first(slot_columns, block.rows)
             newest = self._weights[index].version
             check_values(fragment, policy.limits)
-            step_count = check_segments(fragment, policy.lanes, newest)
+            step_count = check_segments(fragment, policy.stored_lanes, newest)
             if step_count:
                 versions = fragment["version"][fragment["mark"] == STEP]
                 if versions.min() >= lineage_start(newest):  # An earlier learner's versions give no age.

@@ -8,7 +8,7 @@ import numpy as np
 
 from repertory.core.data import columns
 from repertory.core.data.columns import Array
-from repertory.core.data.policy_spaces import CENTRAL, FLAGS, Spaces
+from repertory.core.data.policy_spaces import ACTING, CENTRAL, FLAGS, Spaces
 from repertory.core.envs.adapters.multi_agent_arrays import joined_actions
 from repertory.core.envs.adapters.team_views import TeamViews
 from repertory.core.envs.agent_mapping import AgentMapping
@@ -34,7 +34,7 @@ class InPlaceEnvs(Envs):
         names = [str(name) for name in env.agent_names] or list(agent_mapping.by_agent)
         self._positions = agent_mapping.positions(names)
         self._all = self._lanes_of_all(len(names))
-        self._columns = [name for name in self._all.observation if name != CENTRAL]
+        self._columns = [name for name in self._all.observation if name not in (CENTRAL, ACTING)]
         # The rows of those lanes that each policy has.
         first_rows = np.arange(self.count)[:, None] * len(names)
         self._rows = {policy: (first_rows + own).ravel() for policy, own in self._positions.items()}
@@ -68,7 +68,7 @@ class InPlaceEnvs(Envs):
     def _lanes_of_all(self, agents: int) -> Lanes:
         """Returns the lanes that the environment writes to."""
         for lanes in self.lanes.values():
-            if lanes.spaces.info and set(lanes.spaces.info.fields("info")) - {FLAGS, CENTRAL}:
+            if lanes.spaces.info and set(lanes.spaces.info.fields("info")) - {FLAGS, CENTRAL, ACTING}:
                 message = "policy.keep_info cannot serve a BatchEnv, whose info is for an episode's end"
                 raise ConfigError(f"{message}; put those numbers in the observation", "policy.keep_info")
         first, *others = self.lanes.values()

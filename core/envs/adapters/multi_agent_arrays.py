@@ -12,7 +12,7 @@ import numpy as np
 
 from repertory.core.data import masks
 from repertory.core.data.columns import Array
-from repertory.core.data.policy_spaces import CENTRAL
+from repertory.core.data.policy_spaces import ACTING, CENTRAL
 from repertory.core.envs.adapters.multi_agent_base import MultiAgentEnvs
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.batch_env import BatchEnv
@@ -49,8 +49,11 @@ class ArrayEnvs(MultiAgentEnvs):
 
         # One environment's observations are checked into these columns, and then dealt out to the lanes.
         spaces = next(iter(agent_mapping.spaces.values()))  # All the agents have the same spaces.
-        self._staging = spaces.blank(len(self._names))
-        self._staging.pop(CENTRAL, None)
+        self._staging = {
+            name: column
+            for name, column in spaces.blank(len(self._names)).items()
+            if name not in (CENTRAL, ACTING)
+        }
         self._writers = spaces.writers(self._staging, batched=True)
         self._needs_mask = spaces.mask_in_info
 
