@@ -1,4 +1,4 @@
-"""`repertory.evaluate`, which scores a policy and compares it with others on the same episodes."""
+"""`repertory.evaluate`, which scores a policy and compares it with others, and `record`, which logs it."""
 
 import contextlib
 import inspect
@@ -14,6 +14,7 @@ from repertory.core.checkpoints.loading import LoadedCheckpoint, find_checkpoint
 from repertory.core.checkpoints.scoring import Episodes, Player, named
 from repertory.core.config.load import load_config
 from repertory.core.config.raw_values import apply_overrides, as_mapping
+from repertory.core.datasets.writing import DataSetWriter
 from repertory.core.errors import UsageError
 from repertory.core.playing.confidence import paired_difference
 from repertory.core.playing.user_policy import Policy
@@ -105,6 +106,33 @@ def evaluate(
         )
         played = Episodes(config, episodes, seed, seeds, sample=sample, against=opponents, trust=trust)
         return compare(played, ours, others, video)
+
+
+def record(
+    policy: str,
+    out: Path,
+    *,
+    episodes: int,
+    seed: int,
+    overrides: Mapping[str, Any],
+    sample: bool,
+    trust: bool,
+) -> dict[str, Any]:
+    """Plays episodes as `evaluate` does, and writes them to `out` as a Minari data set.
+
+    The episodes that have finished are kept, whatever ends it. It returns what `evaluate` does, with the
+    numbers of `episodes` and `steps` that were written.
+    """
+    writer = DataSetWriter(out, {"algorithm_name": next(iter(named([policy])))})
+    with CallerState().protected(computing=True):
+        ours = _player(policy, {}, overrides, trust=trust)
+        config = _with_given_kwargs(_config([ours], overrides), overrides)
+        played = Episodes(config, episodes, seed, sample=sample, against=[], trust=trust)
+        try:
+            summary = played.play(ours, steps_log=writer).summary()
+        finally:
+            writer.flush()
+    return summary | {"episodes": writer.episodes, "steps": writer.steps}
 
 
 def compare(

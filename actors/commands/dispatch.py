@@ -9,6 +9,7 @@ usage: repertory COMMAND [--help] ...
   dashboard  watch runs in a browser
   stop       end a run cleanly
   evaluate   score a policy, compare it with others, or play matches with it
+  record     write a policy's episodes as a data set
   report     write one HTML page of runs' curves and scores
   export     write a policy that runs without Repertory
   catalog    list algorithms, environments, models and configs
@@ -23,6 +24,7 @@ _COMMANDS = (
     "status",
     "stop",
     "evaluate",
+    "record",
     "report",
     "export",
     "catalog",

@@ -17,16 +17,7 @@ from repertory.core.errors import UsageError
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs `repertory evaluate`, and returns its exit status."""
     options = parser("evaluate", __doc__)
-    options.add_argument(
-        "path",
-        metavar="PATH",
-        help="a checkpoint, a run directory (its best, else its latest), random or module:function",
-    )
-    options.add_argument(
-        "overrides", nargs="*", metavar="key.path=value", help="settings that replace the run's"
-    )
-    options.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
-    options.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    add_playing_options(options, "PATH")
     options.add_argument(
         "--seeds", type=_seed_list, metavar="A,B,C", help="play an episode from each of these"
     )
@@ -37,10 +28,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="POLICY",
         help="compare on the same episodes; may be repeated",
     )
-    options.add_argument("--sample", action="store_true", help="act as a collector does, not greedily")
-    options.add_argument(
-        "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
-    )
     options.add_argument(
         "--against", metavar="PATH|random|human", help="play matches, alternating sides; or module:function"
     )
@@ -49,8 +36,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     return execute(options, _evaluate, argv)
 
 
-def _evaluate(arguments: argparse.Namespace) -> int:
+def add_playing_options(options: argparse.ArgumentParser, policy: str) -> None:
+    """Adds the arguments that say who plays which episodes. The help calls the first one `policy`."""
+    options.add_argument(
+        "path",
+        metavar=policy,
+        help="a checkpoint, a run directory (its best, else its latest), random or module:function",
+    )
+    options.add_argument(
+        "overrides", nargs="*", metavar="key.path=value", help="settings that replace the run's"
+    )
+    options.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
+    options.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
+    options.add_argument("--sample", action="store_true", help="act as a collector does, not greedily")
+    options.add_argument(
+        "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
+    )
+
+
+def playing_overrides(arguments: argparse.Namespace, players: Sequence[Any]) -> dict[str, Any]:
+    """Checks those arguments and returns their overrides. It lets a player be in the working folder."""
     from repertory.core.config.load import parse_overrides
+    from repertory.core.settings.types import is_reference
 
     if arguments.episodes < 1 or arguments.seed < 0:
         raise UsageError("--episodes must be at least 1, and --seed at least 0")
@@ -58,6 +65,13 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     for key, option in (("evaluator.episodes", "--episodes"), ("seed", "--seed")):
         if key in overrides:
             raise UsageError(f"{key} is a setting of training; here, use {option}")
+    if any(map(is_reference, players)) and Path.cwd().as_posix() not in sys.path:
+        sys.path.append(Path.cwd().as_posix())
+    return overrides
+
+
+def _evaluate(arguments: argparse.Namespace) -> int:
+    overrides = playing_overrides(arguments, [arguments.path, arguments.against, *arguments.baseline])
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints must not spoil the JSON.
         summary = _play(arguments, overrides)
     if arguments.json:
@@ -71,11 +85,7 @@ def _play(arguments: argparse.Namespace, overrides: dict[str, Any]) -> dict[str,
     """Plays the episodes, and returns their summary."""
     from repertory.actors.api.evaluation import evaluate
     from repertory.actors.commands.human_player import ask_a_person
-    from repertory.core.settings.types import is_reference
 
-    players = [arguments.path, arguments.against, *arguments.baseline]
-    if any(map(is_reference, players)) and Path.cwd().as_posix() not in sys.path:
-        sys.path.append(Path.cwd().as_posix())  # A script may be in the working folder.
     return evaluate(
         arguments.path,
         episodes=arguments.episodes,

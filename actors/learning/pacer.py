@@ -99,6 +99,19 @@ class Pacer:
                 collectors = len(self._places)
                 yield group.address, Grant(group.index, slot, ticks, env_steps, place, collectors, updates)
 
+    def batches(self, table: BaseTable) -> int:
+        """Returns how many batches are to be drawn from a table now.
+
+        An offline run has no other steps, so those that it draws count as its env steps, and use its budget.
+        """
+        batches = table.servable()
+        if self._plan.config.data.offline:
+            steps = table.spec.wants.steps * table.spec.wants.span
+            batches = max(math.ceil(min(batches, self.budget() / steps)), 0)
+            self._counters.env_steps += batches * steps
+            self._counters.agent_steps += batches * steps
+        return batches
+
     def _next_ticks(self) -> int:
         """Returns the ticks of the next grant: as many as the budget and every table admit.
 

@@ -1,5 +1,6 @@
 """Replay stores the steps, and paces the run: collectors step on its grants, the learner on its batches."""
 
+import contextlib
 import logging
 import math
 import time
@@ -7,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from repertory.actors.learning.pacer import PacedGroup, Pacer
+from repertory.actors.learning.tables import make_table
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.protocol.messages import (
     Batch,
@@ -30,7 +32,6 @@ from repertory.core.data.columns import Array, Columns
 from repertory.core.errors import CheckpointError
 from repertory.core.replay import saving
 from repertory.core.replay.base_table import BaseTable, Draw
-from repertory.core.replay.round_table import RoundTable
 from repertory.core.replay.store import no_tails
 from repertory.core.replay.table import Table
 
@@ -57,6 +58,7 @@ class Replay(PlannedActor):
 
     watches = ("collector", "gateway", "learner")
     activity = "sampling"
+    _resources: contextlib.ExitStack | None = None  # set here, since `close` runs even if `prepare` fails
 
     def prepare(self) -> None:
         self._channels: dict[tuple[str, int], _Channel] = {}  # by the sender's name, and its group
@@ -82,15 +84,20 @@ class Replay(PlannedActor):
         self._rng = self.seeds.generator()
         self._tables: list[BaseTable] = []
         self._saved_tables: dict[str, Table] = {}  # by policy, those that go into saved replay
+        self.close()
+        self._resources = contextlib.ExitStack()
+        config = self.plan.config
         for policy in self.plan.policies:
-            if policy.table.ringless:
-                self._tables.append(RoundTable(policy.table))
-                continue
-            table = Table(policy.table, self._rng)
+            table = make_table(config, policy, self._rng, self.seeds, self._resources)
             self._tables.append(table)
-            # A round is not saved, since it would be stale by the time it was restored.
-            if self.plan.config.checkpoint.replay and policy.table.wants.replayed:
+            # A round would be stale by the time it was restored, and a data set is simply read again.
+            if config.checkpoint.replay and policy.table.wants.replayed and not config.data.offline:
+                assert isinstance(table, Table)
                 self._saved_tables[policy.name] = table
+
+    def close(self) -> None:
+        if self._resources:
+            self._resources.close()
 
     def _follow_config(self) -> None:
         config = self.live.config
@@ -174,6 +181,7 @@ class Replay(PlannedActor):
         draw = self._draws[message.policy].pop(message.slot)
         batch = columns.first(self._batch_slots[message.policy][message.slot], draw.rows)
         table.trained(draw, table.spec.wants.priorities(batch))
+        self.has_worked = True
         self._changed = True
 
     @handles(Reloaded)
@@ -228,7 +236,7 @@ class Replay(PlannedActor):
             for slot, out in enumerate(self._batch_slots[policy]):
                 if slot in draws:
                     continue
-                if batches := table.servable():
+                if batches := self._pacer.batches(table):
                     env_steps = self.counters.env_steps
                     draw = table.sample(batches, env_steps, out)
                     draws[slot] = draw
@@ -297,7 +305,7 @@ class Replay(PlannedActor):
 
     def _warn_if_costly(self) -> None:
         """Suggests `checkpoint.replay`, once, when the steps held would take long to collect again."""
-        if self._warned_of_cost or self.plan.config.checkpoint.replay:
+        if self._warned_of_cost or self.plan.config.checkpoint.replay or self.plan.config.data.offline:
             return
         seconds = time.monotonic() - self._start_time
         share_held = max(table.size / max(table.counts.inserted, 1) for table in self._tables)

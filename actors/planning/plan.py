@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from repertory.actors.planning.replay_checks import DataSize
 from repertory.actors.run_directory.claim import Claim
 from repertory.actors.runtime.unit_runner import Unit
 from repertory.core import user_code
@@ -132,6 +133,7 @@ class Plan:
         max_attached: For how many attached collectors channels are kept.
         source: A digest of the environment's code, by which a host can tell that its own differs.
         better_vector: A value of `env.vector` that would step the environments faster, if there is one.
+        data: The size of the data set, if this machine reads one.
         notes: Remarks that are printed with the plan.
         warnings: Remarks that even a quiet run shows.
         run_dir: The run directory as it was at the launch. It can be moved, so write to `current_run_dir()`.
@@ -162,6 +164,7 @@ class Plan:
     max_attached: int = 0
     source: str | None = None
     better_vector: str | None = None
+    data: DataSize | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     # The session fills these in, as it starts the run.

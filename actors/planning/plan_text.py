@@ -20,18 +20,21 @@ def describe(plan: Plan) -> str:
 
 def _rows(plan: Plan) -> list[_Row]:
     config = plan.config
-    rows = [("environment", config.env.id or name_of(config.env.factory))]
+    rows = [("environment", config.env.id or name_of(config.env.factory))] if config.env.given else []
+    if plan.data:
+        rows.append(("data", _data(plan)))
     if stages := config.env.curriculum:
         rows.append(("curriculum", f"stages 0 to {len(stages) - 1}, starting in {config.env.stage}"))
     for policy in plan.policies:
         suffix = f" {policy.name}" if config.policies else ""
-        rows += [(label + suffix, text) for label, text in _policy_rows(policy)]
+        rows += [(label + suffix, text) for label, text in _policy_rows(policy, offline=config.data.offline)]
     for name, entry in config.policies.items():
         if entry.script:
             rows.append((f"policy {name}", f"the script {name_of(entry.script)}"))
     if config.league.opponents:
         rows.append(("league", _league(config)))
-    rows.append(("collectors", _collectors(plan)))
+    if not config.data.offline:
+        rows.append(("collectors", _collectors(plan)))
     if plan.max_attached:
         rows.append(("attached", f"up to {plan.max_attached:,} more collectors, through {plan.listen}"))
     if config.metrics.loggers:
@@ -40,8 +43,9 @@ def _rows(plan: Plan) -> list[_Row]:
         rows.append(("preset", config.preset))
     if config.learner.count > 1:
         rows.append(("learners", f"{config.learner.count}, sharing each batch"))
+    if not config.data.offline:
+        rows.append(("inference", _inference(plan)))
     rows += [
-        ("inference", _inference(plan)),
         ("evaluator", _evaluator(config)),
         ("stop", _stop_rules(config)),
         ("mode", f"{config.cluster.mode}, with {plan.cores} cores"),
@@ -52,7 +56,19 @@ def _rows(plan: Plan) -> list[_Row]:
     return rows
 
 
-def _policy_rows(policy: PolicyPlan) -> list[_Row]:
+def _data(plan: Plan) -> str:
+    assert plan.data
+    table = next(policy.table for policy in plan.policies if not policy.frozen)
+    recorded = table.recorded or table
+    text = f"{plan.config.data.source}: {plan.data.steps:,} steps in {plan.data.episodes:,} episodes"
+    if recorded.rows < plan.data.rows:
+        text += f", streamed through {recorded.rows:,} rows"
+    if table.recorded:
+        return f"{text}, for {recorded.wants.steps:,} of each batch's {table.wants.steps:,} draws"
+    return f"{text}, offline; each step that is drawn counts as an env step"
+
+
+def _policy_rows(policy: PolicyPlan, *, offline: bool) -> list[_Row]:
     text = f"{name_of(policy.settings.algorithm)}: {policy.spaces.observation} -> {policy.spaces.action}"
     if policy.spaces.mask:
         text += ", masked"
@@ -62,7 +78,15 @@ def _policy_rows(policy: PolicyPlan) -> list[_Row]:
         return [("policy", f"{text}, frozen")]
     differs = policy.why_acting_torch and policy.why_acting_torch != policy.why_torch
     acting = [("acting", f"PyTorch ({policy.why_acting_torch})")] if differs else []
-    return [("policy", text), ("updates", _updates(policy)), *acting, *_table_rows(policy)]
+    rows = [
+        ("policy", text),
+        ("updates", _updates(policy)),
+        *acting,
+        *([] if offline else _table_rows(policy)),
+    ]
+    if her := policy.table.settings.her:
+        rows.append(("hindsight", f"{her.goals:g} {her.strategy} goals for each real one"))
+    return rows
 
 
 def _updates(policy: PolicyPlan) -> str:
@@ -92,7 +116,8 @@ def _table_rows(policy: PolicyPlan) -> list[_Row]:
     text = f"{name_of(settings.sampler)}, {settings.capacity:,} steps, warm-up {settings.warmup:,}"
     rows = [("replay", text)]
     if isinstance(limiter, Ratio) and limiter.ratio:
-        updates = f"{limiter.ratio / wants.steps:.3g} updates per agent step"
+        whose = "team" if policy.spaces.team else "agent"
+        updates = f"{limiter.ratio / wants.steps:.3g} updates per {whose} step"
         samples = f"{settings.samples_per_insert:g} samples per insert"
         rows.append(("pace", f"{samples} ({updates}), within {limiter.tolerance:,} steps"))
     elif turns := settings.turns:

@@ -17,7 +17,7 @@ from repertory.core.data import fragments
 from repertory.core.errors import ConfigError
 from repertory.core.models.weights import byte_spans
 from repertory.core.replay.batches import Transitions
-from repertory.core.replay.spec import TableSpec, table_spec
+from repertory.core.replay.spec import TableSpec, mixed_spec, recorded_spec, table_spec
 from repertory.core.settings.config import Config
 from repertory.core.settings.replay import ReplaySettings
 
@@ -63,6 +63,9 @@ def plan_as_given(config: Config, probed: ProbeResult, machine: Machine) -> Plan
 
 
 def _check_evaluator(config: Config) -> None:
+    if config.evaluator.episodes and not config.env.given:
+        message = "evaluator.episodes needs an environment to score in; give env.id or env.factory"
+        raise ConfigError(message, "evaluator.episodes")
     if config.evaluator.episodes:
         return
     if config.stop.mean_return is not None:
@@ -78,7 +81,11 @@ def _check_cluster(config: Config) -> None:
         raise ConfigError("cluster.listen needs cluster.mode processes, not serial", "cluster.listen")
     if config.learner.count > 1 and cluster.mode == "serial":
         raise ConfigError("learner.count above 1 needs cluster.mode processes, not serial", "learner.count")
-    if config.collector.count == 0 and not (cluster.listen or cluster.ray_collectors):
+    attaching = cluster.listen or cluster.ray_collectors
+    if config.data.offline and attaching:
+        message = "data.share is 1, so the run has no use for the collectors that would attach; lower it"
+        raise ConfigError(message, "data.share")
+    if config.collector.count == 0 and not (attaching or config.data.offline):
         raise ConfigError("collector.count is 0, so cluster.listen must let others attach", "collector.count")
 
 
@@ -132,6 +139,7 @@ class _Planner:
         self._config = config
         self._probed = probed
         self._cores = machine.cores
+        self._memory = machine.memory
         self._agents = probed.agent_mapping.agents
         self.algorithms: dict[str, Algorithm] = {}
         for name in probed.weights:
@@ -156,6 +164,8 @@ class _Planner:
 
     def collectors(self) -> int:
         """Returns `collector.count`, which for `auto` is one for each core that nothing else needs."""
+        if self._config.data.offline:
+            return 0
         if self._config.collector.count != "auto":
             return self._config.collector.count
         light = all(map(self._backends.is_light, self.algorithms))
@@ -204,6 +214,8 @@ class _Planner:
             )
 
     def _inference(self) -> Literal["learner", "collector"]:
+        if self._config.data.offline:  # Nothing acts but the evaluator.
+            return "collector"
         if self._config.collector.inference != "auto":
             return self._config.collector.inference
         if self._collectors_compute_gradients:
@@ -295,6 +307,7 @@ class _Planner:
             max_attached=sizes.max_attached,
             source=self._probed.env.source,
             better_vector=self._probed.env.better_vector,
+            data=self._probed.data,
         )
 
     def _policy_plan(self, name: str, sizes: _Sizes, inference: str) -> PolicyPlan:
@@ -360,7 +373,14 @@ class _Planner:
             wants = Transitions(1, 1, 0)
             replay = ReplaySettings(capacity=lanes * sizes.fragment, warmup=1, samples_per_insert=None)
 
-        return table_spec(
+        recorded, data = None, self._config.data
+        if self._probed.data and not entry.frozen:
+            step, rows = self._probed.steps[name], self._probed.data.rows
+            recorded = recorded_spec(step, wants, replay, data, rows=rows, memory=self._memory)
+            if data.offline:
+                return recorded
+
+        own = table_spec(
             wants.writer.fields(self._probed.weights[name]) if wants.writer else self._probed.steps[name],
             wants,
             replay,
@@ -372,3 +392,4 @@ class _Planner:
             stacked=stacked,
             key="replay" if entry.replay == self._config.replay else f"policies.{name}.replay",
         )
+        return mixed_spec(own, recorded, data.share) if recorded else own

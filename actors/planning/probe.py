@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repertory.actors.planning import gpus, trial_episodes
+from repertory.actors.planning import gpus, replay_checks, trial_episodes
 from repertory.actors.planning.plan import prepare_process
 from repertory.core import user_code
 from repertory.core.algorithms import lookup
@@ -23,6 +23,8 @@ from repertory.core.config.changes import require_usable_schedules
 from repertory.core.data import columns, fragments
 from repertory.core.data.columns import Field, Fields
 from repertory.core.data.episode_function import EpisodeFunction
+from repertory.core.datasets.reading import DataSet
+from repertory.core.envs.adapters.game import SOLE_AGENT
 from repertory.core.envs.agent_mapping import AgentMapping, map_agents
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import CheckpointError, Concern, ConfigError, UsageError
@@ -31,7 +33,6 @@ from repertory.core.preparing import prepare
 from repertory.core.seeds import Seeds
 from repertory.core.settings.config import Config
 from repertory.core.settings.policy import REVISIONS
-from repertory.core.settings.replay import SAMPLERS
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class ProbeResult:
         revisions: Each policy's revision of the default network, for `Config.at_revisions`.
         concerns: What the plan should warn of, or refuse.
         resuming: Whether the run continues from a checkpoint.
+        data: The size of the data set, if this machine reads one.
     """
 
     env: EnvInfo
@@ -59,6 +61,7 @@ class ProbeResult:
     revisions: dict[str, int]
     concerns: tuple[Concern, ...]
     resuming: bool
+    data: replay_checks.DataSize | None = None
 
 
 class _Models(NamedTuple):
@@ -77,6 +80,7 @@ def probe(
     resuming: bool = False,
     *,
     checking: bool = False,
+    attached: bool = False,
 ) -> ProbeResult:
     """Builds the environment and the models once, and checks the rest of the code that the config names.
 
@@ -86,21 +90,27 @@ def probe(
         resuming: Whether the run continues from a checkpoint, and so loads no starting weights.
         checking: Whether this is for `--check`. It then always plays a few steps, since no collector or
             evaluator will.
+        attached: Whether this is for a host that only collects, and so needs no data set.
     """
     from repertory.core.envs import build
 
     prepare_process(config, registered or {})
-    env = build.probe(config.env, Seeds(config.seed))
+    data_set = DataSet(config.data.source) if config.data.source and not attached else None
+    if data_set and not config.env.given:
+        env = EnvInfo({SOLE_AGENT: data_set.spaces()})
+    else:
+        env = build.probe(config.env, Seeds(config.seed))
     models = _make_models(config, env, {}) if resuming else _models_for_starting_weights(config, env)
     config = config.at_revisions(models.revisions)
     steps = {name: _step_fields(algorithm) for name, algorithm in models.algorithms.items()}
 
     for name in models.algorithms:
-        _check_sampler(config, name)
+        replay_checks.check_replay(config, name, models.algorithms[name])
         models.algorithms[name].wiring.require_optimizers()
     require_usable_schedules(config)
     _check_hooks(config)
     _check_league(config, models.agent_mapping)
+    data = replay_checks.check_data(config, data_set, models.algorithms, steps) if data_set else None
 
     for name, algorithm in models.algorithms.items():
         algorithm.wiring.adopt(_trace(config, algorithm, steps[name]))
@@ -111,9 +121,10 @@ def probe(
     scripted_policies(config, models.agent_mapping, rng)  # This refuses a script that cannot be used.
     opponents = _evaluation_opponents(config, models.agent_mapping, rng)
     _check_baselines(config, models.agent_mapping, rng)
-    trial_episodes.play_trial_episodes(
-        config, models.agent_mapping, models.algorithms, opponents, thoroughly=checking
-    )
+    if config.env.given:
+        trial_episodes.play_trial_episodes(
+            config, models.agent_mapping, models.algorithms, opponents, thoroughly=checking
+        )
 
     concerns = [*env.concerns, *models.concerns, *_model_concerns(config, models.algorithms), *gpu_concerns]
     return ProbeResult(
@@ -126,6 +137,7 @@ def probe(
         revisions=models.revisions,
         concerns=tuple(dict.fromkeys(concerns)),  # Each is kept once.
         resuming=resuming,
+        data=data,
     )
 
 
@@ -185,13 +197,6 @@ def _trace(config: Config, algorithm: Algorithm, step: Fields) -> Programs:
     if (learner.device.startswith("cuda") and not algorithm.wants.writer) or learner.bf16:
         return prepare.for_acting(algorithm)
     return prepare.for_training(algorithm, step)
-
-
-def _check_sampler(config: Config, policy: str) -> None:
-    sampler = config.entry(policy).replay.sampler
-    if sampler not in SAMPLERS:
-        custom_sampler = user_code.resolve(sampler, "replay.sampler")
-        user_code.require_takes(custom_sampler, "replay.sampler", "the capacity", "a random generator")
 
 
 def _check_baselines(config: Config, agent_mapping: AgentMapping, rng: np.random.Generator) -> None:

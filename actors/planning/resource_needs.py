@@ -120,7 +120,7 @@ class MemoryEstimate:
         """Returns the error for a machine with too few bytes `available`, which says what to lower."""
         if self.replay > self.total / 2:
             key = "replay.capacity"
-            advice = "replay.capacity (for PPO, policy.rollout_steps)"
+            advice = "replay.capacity (for PPO, policy.rollout_steps; for a data set, data.capacity)"
         else:
             key = "collector"
             advice = "collector.count, collector.envs, collector.fragment or the model's size"

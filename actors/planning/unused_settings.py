@@ -14,11 +14,14 @@ from pydantic import BaseModel
 
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.bc import BC
 from repertory.core.config.former_defaults import FORMER_DEFAULTS
 from repertory.core.config.presets import preset_holds
 from repertory.core.envs.env_info import EnvInfo
 from repertory.core.errors import Concern
 from repertory.core.settings.replay import ReplaySettings
+
+_OFFLINE = "data.share is 1, so nothing is collected"
 
 
 class _Rule(NamedTuple):
@@ -57,7 +60,7 @@ def unused_settings(plan: Plan, env: EnvInfo, algorithms: Mapping[str, Algorithm
 
 def unmet_budgets(plan: Plan) -> Iterator[Concern]:
     """Yields a concern for each policy that `stop.env_steps` would stop before its first update."""
-    budget = plan.config.stop.env_steps
+    budget = None if plan.config.data.offline else plan.config.stop.env_steps
     for policy in plan.policies:
         steps, key = first_update(policy)
         if budget and not policy.frozen and budget * policy.stored_lanes < steps * plan.envs:
@@ -94,7 +97,9 @@ def _policy_verdicts(
     yield from _verdicts(entry.settings, "policy.", _policy_rules(algorithm), defaults={})
     if algorithm.wants.replayed:
         defaults = {} if policy.table.settings.sampler == "fifo" else policy.settings.replay_defaults()
-        yield from _verdicts(entry.replay, "replay.", _replay_rules(entry.replay), defaults)
+        yield from _verdicts(
+            entry.replay, "replay.", _replay_rules(entry.replay, offline=plan.config.data.offline), defaults
+        )
 
 
 def _verdicts(
@@ -174,6 +179,14 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
         ),
         _Rule("preset", unused=not preset_holds(config), reason="it has no key that the config leaves to it"),
         _Rule("env.player_kwargs", unused=not config.env.player, reason="there is no env.player"),
+        _Rule("collector checkpoint.replay", unused=config.data.offline, reason=_OFFLINE),
+        _Rule("env.curriculum league", unused=config.data.offline, reason=_OFFLINE, fatal=True),
+        _Rule("env", unused=not config.env.given, reason="there is no env.id or env.factory", fatal=True),
+        _Rule(
+            "data.capacity data.reuse data.share",
+            unused=not config.data.source,
+            reason="there is no data.source",
+        ),
         _variants_rule(plan),
         _Rule(
             "replay checkpoint.replay",
@@ -312,7 +325,7 @@ def _policy_rules(algorithm: Algorithm) -> list[_Rule]:
             fatal=True,
         ),
         _Rule(
-            "epsilon random_steps",
+            "epsilon random_steps action_noise",
             unused=getattr(settings, "explore", None),
             reason="policy.explore chooses the actions",
         ),
@@ -331,6 +344,7 @@ def _policy_rules(algorithm: Algorithm) -> list[_Rule]:
             unused=not getattr(settings, "tune_temperature", True),
             reason="policy.tune_temperature is false",
         ),
+        _Rule("gamma reward_clip", unused=isinstance(algorithm, BC), reason="cloning ignores the rewards"),
         _Rule(
             "batch_size",
             unused=algorithm.wants.writer,
@@ -339,10 +353,15 @@ def _policy_rules(algorithm: Algorithm) -> list[_Rule]:
     ]
 
 
-def _replay_rules(replay: ReplaySettings) -> list[_Rule]:
+def _replay_rules(replay: ReplaySettings, *, offline: bool) -> list[_Rule]:
     """Returns the rules for the settings under `replay`."""
     unpaced = replay.samples_per_insert is None
     return [
+        _Rule(
+            "capacity warmup samples_per_insert tolerance max_reuse max_staleness turns",
+            unused=offline,
+            reason=_OFFLINE,
+        ),
         _Rule(
             "alpha beta",
             unused=replay.sampler in ("uniform", "fifo"),

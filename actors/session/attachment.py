@@ -177,7 +177,7 @@ class Attachment:
 
     def _plan(self, config: Config, offer: wire.Offer, mode: ProcessMode) -> Plan:
         """Makes this host's plan, and refuses one that does not match the head's or fit in memory."""
-        probed = mode.probe(functools.partial(probe, config))
+        probed = mode.probe(functools.partial(probe, config, attached=True))
         machine = Machine.detect()
         handshake.require_same_spaces(offer, probed)
         count = self.collectors or min(machine.cores, wire.MOST_COLLECTORS)

@@ -90,7 +90,9 @@ class VDN(DQN):
         shared = batch.keys() & {"discount", "mark", "ahead", "restart"}
         rows = {name: torch.cat([batch[name]] * agents) for name in sorted(shared)}
         rows |= {
-            name: flat(batch[name]) for name in ("action", self.mask, f"next_{self.mask}") if name in batch
+            name: flat(batch[name])
+            for name in ("action", str(self.mask), f"next_{self.mask}")
+            if name in batch
         }
         rows["observation"] = map_leaves(lambda leaf: shown(leaf, batch[ACTING]), batch["observation"])
         if isinstance(self.wants, Sequences):

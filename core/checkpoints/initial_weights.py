@@ -14,6 +14,7 @@ import safetensors
 
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.checkpoints.clones import cloned_policy
 from repertory.core.checkpoints.loading import find_checkpoint
 from repertory.core.checkpoints.sb3_weights import SB3Policy, is_sb3_archive
 from repertory.core.data.columns import Columns, Fields
@@ -49,7 +50,9 @@ def starting_weights(
                 continue
             loaded, saved_settings = _read(path, name, algorithms[name])
             overridden = _overridden_constants(entry.settings, saved_settings)
-            arrays, difference = _fitted(loaded, fields, path, strict=config.learner.load_strict)
+            clone = cloned_policy(loaded, saved_settings, algorithms[name], fields, path)
+            strict = config.learner.load_strict
+            arrays, difference = Fitted(clone) if clone else _fitted(loaded, fields, path, strict=strict)
             kept = {key: array for key, array in arrays.items() if key not in overridden}
             weights[name] = Fitted(kept, difference)
             if entry.frozen:
@@ -59,7 +62,9 @@ def starting_weights(
 
 def weights_for(path: Path, name: str, algorithm: Algorithm, fields: Fields, *, strict: bool) -> Fitted:
     """Returns the weights in a file for the policy of that name, whose model has these fields."""
-    return _fitted(_read(path, name, algorithm)[0], fields, path, strict=strict)
+    loaded, saved_settings = _read(path, name, algorithm)
+    clone = cloned_policy(loaded, saved_settings, algorithm, fields, path)
+    return Fitted(clone) if clone else _fitted(loaded, fields, path, strict=strict)
 
 
 def loaded_revisions(config: Config, policies: Iterable[str], unrecorded: int) -> dict[str, int]:

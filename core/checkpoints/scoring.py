@@ -13,7 +13,7 @@ import numpy as np
 from repertory.core.checkpoints.loading import LoadedCheckpoint, load_opponents
 from repertory.core.envs.agent_mapping import AgentMapping, map_agents
 from repertory.core.envs.interface import Envs
-from repertory.core.playing.evaluation import Evaluation, Watch, evaluation_env_count
+from repertory.core.playing.evaluation import Evaluation, Log, Watch, evaluation_env_count
 from repertory.core.playing.opponents import Mixture, ScriptedPolicy, scripted_policies
 from repertory.core.seeds import Seeds
 from repertory.core.settings.actors import is_script
@@ -117,14 +117,14 @@ class Episodes:
         entry = config.entry(DEFAULT_POLICY).model_copy(update={"independent": True})
         return config.model_copy(update={"policies": {DEFAULT_POLICY: entry}})
 
-    def play(self, player: Player, watch: Watch | None = None) -> Evaluation:
+    def play(self, player: Player, watch: Watch | None = None, steps_log: Log | None = None) -> Evaluation:
         """Builds the environment, plays all the episodes, and returns the finished evaluation."""
         agent_mapping = self._agent_mapping
         rng = self._seeds.child("acting").generator()
         ours = mixture_of(player, self.config, agent_mapping, rng, sample=self.sample, trust=self.trust)
         # A function may remember its episode, a watcher follows one, and a vector environment takes one seed.
         functions = [each for each in (player, *self._opponents) if each != "random" and is_script(each)]
-        one_at_a_time = bool(functions or watch or self._env_info.vector)
+        one_at_a_time = bool(functions or watch or steps_log or self._env_info.vector)
         self._seeds.seed_globals()
 
         with contextlib.ExitStack() as stack:
@@ -141,7 +141,7 @@ class Episodes:
                 seeds=self.seeds,
             )
             while not evaluation.done:
-                evaluation.tick(watch)
+                evaluation.tick(watch, steps_log)
             evaluation.add_env_measures()
             return evaluation
 

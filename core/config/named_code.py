@@ -11,7 +11,7 @@ from repertory.core.config.yaml_text import Key, dotted
 # Under these keys, text with a colon is a path, a pattern or the like, and never `module:name`.
 _NEVER_CODE = {
     *(name for _, name in raw_values.ARGUMENTS), "agents", "sides", "imports", "import_paths", "run_dir",
-    "args", "load", "device", "listen", "key", "metric",
+    "args", "load", "device", "listen", "key", "metric", "source",
 }  # fmt: skip
 # The kind of registered part that each key of a model may name.
 _MODEL_PARTS = {("model", "factory"): "model", ("model", "encoder"): "encoder"}

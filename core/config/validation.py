@@ -16,10 +16,13 @@ from repertory.core.config.raw_values import as_mapping, merged
 from repertory.core.config.yaml_text import Key, Origins, dotted
 from repertory.core.errors import ConfigError
 from repertory.core.settings.config import ENTRY_KEYS, Config, PolicyEntry
+from repertory.core.settings.data import DataSettings, OfflineSettings
 from repertory.core.settings.env import EnvSettings
 from repertory.core.settings.policy import PolicySettings
 from repertory.core.settings.replay import ReplaySettings
 from repertory.core.settings.run import StopSettings
+
+_OFFLINE_UPDATES_PER_SCORE = 2000
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -40,7 +43,8 @@ class _Validation:
         self._origins = origins
         self._preset = data.get("preset")
         self._known = list(keys_of(Config))  # the keys that a suggestion may name
-        self._stop_rules: dict[str, Any] = {}  # a schedule without `steps` takes its length from these
+        # The stop rules, which give a schedule without `steps` its length, and whether the run is offline.
+        self._context: dict[str, Any] = {}
 
     def config(self, home: Path) -> Config:
         """Validates the whole config."""
@@ -48,9 +52,16 @@ class _Validation:
         import_paths = self._add_import_paths(home)
         self._data = with_objects(self._data)
         data = self._data | {"import_paths": import_paths}
-        self._stop_rules = dict(self._section(StopSettings, data.get("stop"), ("stop",)))
+        self._context = dict(self._section(StopSettings, data.get("stop"), ("stop",)))
         data["policy"] = self._policy(data["policy"], ("policy",))
-        data["env"] = self._section(EnvSettings, data["env"], ("env",))
+        defaults = {"share": 1} if isinstance(data["policy"], OfflineSettings) else {}
+        data["data"] = self._section(DataSettings, merged(defaults, data.get("data") or {}), ("data",))
+        self._context["offline"] = data["data"].offline
+        data["env"] = self._section(EnvSettings, data.get("env"), ("env",))
+        if data["data"].offline:
+            defaults = {"every_steps": _OFFLINE_UPDATES_PER_SCORE * data["policy"].batch_size}
+            defaults |= {} if data["env"].given else {"episodes": 0}
+            data["evaluator"] = merged(defaults, data.get("evaluator") or {})
         data["collector"] = with_preset(
             self._preset, type(data["policy"]), "collector", data.get("collector")
         )
@@ -64,7 +75,7 @@ class _Validation:
     def _section(self, model: type[_Model], value: Any, key: Key) -> _Model:
         """Validates `value` as the section at `key`."""
         try:
-            return model.model_validate(value, context=self._stop_rules)
+            return model.model_validate(value, context=self._context)
         except ValidationError as error:
             known = list(dict.fromkeys([*self._known, *keys_of(model, key)]))
             raise explain(error, model, prefix=key, known=known, origins=self._origins) from None
@@ -74,7 +85,7 @@ class _Validation:
 
     def _require_env_and_policy(self) -> None:
         """Has pydantic refuse a config that lacks either, so that a misspelling gets a suggestion."""
-        if "policy" in self._data and "env" in self._data:
+        if "policy" in self._data and self._data.keys() & {"env", "data"}:
             return
         data = dict(self._data)
         if "policy" in data:

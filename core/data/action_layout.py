@@ -170,6 +170,15 @@ class ActionLayout:
         result: Array = self._middle + self._half_width * chosen
         return result
 
+    def unscaled(self, scaled: Array) -> Array:
+        """Maps each bounded real from its bounds to [-1, 1]. It is the inverse of `scaled`.
+
+        Args:
+            scaled: Chosen actions whose reals lie within their bounds, a row each.
+        """
+        result: Array = (scaled - self._middle) / np.where(self._half_width, self._half_width, 1)
+        return result
+
     def scaler(self, out: Array) -> Callable[[Array], None]:
         """Returns a native function that writes `scaled` of its argument, which is `as_rows`, to `out`."""
         return functools.partial(scale, self._middle, self._half_width, out)

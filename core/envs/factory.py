@@ -121,6 +121,9 @@ class EnvFactory:
         The result is a Gymnasium environment, a vector one, a `BatchEnv`, one with the array interface, or a
         `Game`.
         """
+        if not self.settings.given:
+            message = "the run learned from data alone, so it has no environment; give one with env.id=ID"
+            raise ConfigError(message, "env")
         env = self._make_playable(index)
         if self.role == "collector":
             for call in self.settings.calls:

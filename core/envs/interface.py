@@ -170,6 +170,11 @@ class Envs(EnvGroup):
         bare = getattr(first, "unwrapped", first)
         return getattr(bare, method, None)
 
+    @property
+    def gymnasium_spec(self) -> Any:
+        """What Gymnasium would build the first environment again from, or None."""
+        return getattr(self._members[0], "spec", None) if self._source.settings.id else None
+
     def reset(self, seeds: Sequence[int | None] | None = None) -> None:
         """Starts a new episode everywhere, from `seeds` if they are given, and otherwise from fresh seeds.
 

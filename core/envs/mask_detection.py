@@ -27,7 +27,7 @@ def with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
     Raises:
         ConfigError: A mask does not fit its action space.
     """
-    declared = {agent: _with_declared_mask(spaces) for agent, spaces in agents.items()}
+    declared = {agent: with_declared_mask(spaces) for agent, spaces in agents.items()}
     if isinstance(env, BatchEnv):
         return {agent: _with_batch_mask(spaces, masked=env.masked) for agent, spaces in declared.items()}
     played = _play_for_masks(env, declared)
@@ -94,7 +94,7 @@ def _play_for_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
     return played
 
 
-def _with_declared_mask(spaces: Spaces) -> Spaces:
+def with_declared_mask(spaces: Spaces) -> Spaces:
     """Checks the mask in an observation space, and adds a column for it unless it is already flat flags."""
     mask = spaces.observation.mask
     if not (spaces.action.groups and mask):

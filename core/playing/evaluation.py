@@ -2,10 +2,11 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from repertory.core.data.columns import Array
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.finished import Episode
 from repertory.core.envs.interface import Envs
@@ -20,6 +21,16 @@ _RATES = {"win_rate": 1, "draw_rate": 0, "loss_rate": -1}  # by the sign of the 
 
 # Is called before each step, with the environments and the number of the episode in the first of them.
 Watch: TypeAlias = Callable[[Envs, int], None]
+
+
+class Log(Protocol):
+    """Follows the steps in the first environment of a group."""
+
+    def acting(self, envs: Envs, actions: dict[str, Array]) -> None:
+        """Takes each policy's actions, before the step."""
+
+    def stepped(self, envs: Envs, seed: int | None, *, cut: bool) -> None:
+        """Takes the outcome, the seed of its episode, and whether that is cut short here."""
 
 
 class Evaluation:
@@ -174,16 +185,22 @@ class Evaluation:
             summary |= {"wins": signs.count(1), "draws": signs.count(0), "losses": signs.count(-1)}
         return summary | {"measures": self.measures()}
 
-    def tick(self, watch: Watch | None = None) -> None:
+    def tick(self, watch: Watch | None = None, log: Log | None = None) -> None:
         """Steps the environments once, first beginning a wave if none is under way."""
         if not self._playing:
             self._begin_wave()
         envs = self.envs
         if watch:
             watch(envs, len(self.returns))
-        envs.step(self._opponent_lanes.act({}))
+        actions = self._opponent_lanes.act({})
+        if log:
+            log.acting(envs, actions)
+        envs.step(actions)
         self._opponent_lanes.stepped()
         self._ticks += 1
+        if log:
+            seed = self._seeds[len(self.returns)] if self._seeds else None
+            log.stepped(envs, seed, cut=self._ticks == self._max_steps)
         if self._ticks == self._max_steps:
             envs.finished.singles += [envs.running_episode(index, self._ticks) for index in self._playing]
         for episode in envs.finished:

@@ -5,4 +5,5 @@ Each policy has a `table.Table`, which is made of four parts. The `store` holds 
 says which side must wait. An on-policy queue is the same table with other parts.
 
 `batches` lays out the drawn steps for an algorithm, `spec` sizes a table, and `saving` writes it to disk.
+`recorded` has the tables of a data set, and `hindsight` gives drawn steps other goals.
 """

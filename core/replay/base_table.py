@@ -18,7 +18,7 @@ class Draw(NamedTuple):
 
     rows: int  # the number of rows that were written for the learner
     batches: int
-    keys: Array | None = None  # int64 [steps drawn]: their keys in a ring, which outlast their rows
+    keys: Array | None = None  # int64: the drawn steps' keys in a ring, which outlast their rows
 
 
 class BaseTable(ABC):

@@ -1,5 +1,6 @@
 """The interface of a batch layout, by which an algorithm tells collectors and replay what it trains on."""
 
+import copy
 from collections.abc import Callable
 from typing import ClassVar, Protocol
 
@@ -98,3 +99,10 @@ class BatchSpec(Protocol):
     def replayed(self) -> bool:
         """Whether steps are kept and drawn as the `replay` section says, and not each delivered once."""
         return self.most_lag is None and self.writer is None
+
+
+def resized(wants: BatchSpec, steps: int) -> BatchSpec:
+    """Returns the same layout for batches of another number of drawn steps."""
+    other = copy.copy(wants)
+    vars(other)["steps"] = steps  # It may be a frozen dataclass.
+    return other

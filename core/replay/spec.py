@@ -1,5 +1,6 @@
 """Works out a table's size and limiter from the config, and refuses settings that could never be met."""
 
+import dataclasses
 import functools
 import math
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from repertory.core.data import columns
 from repertory.core.data.columns import Fields
 from repertory.core.errors import ConfigError
 from repertory.core.replay.batches import Rounds
-from repertory.core.replay.interface import BatchSpec
+from repertory.core.replay.interface import BatchSpec, resized
 from repertory.core.replay.limiters import Backlog, Limiter, Queue, Ratio, Turns
 from repertory.core.replay.store import store_nbytes
+from repertory.core.settings.data import DataSettings
 from repertory.core.settings.replay import ReplaySettings
 
 # A message to the learner carries several batches, since it costs more than a small update. But priorities
@@ -35,6 +37,8 @@ class TableSpec:
         rows: The number of rows in the store, which holds closing rows as well as steps.
         batches: The most batches in one message to the learner.
         stacked: The columns that are stacks of frames, of which each frame is kept once.
+        reuse: For a table of a data set, the steps that are drawn for each that is read while it streams.
+        recorded: The table of a data set that gives a share of each batch, if there is one.
     """
 
     step: Fields
@@ -44,6 +48,8 @@ class TableSpec:
     rows: int
     batches: int
     stacked: tuple[str, ...] = ()
+    reuse: float = math.inf
+    recorded: "TableSpec | None" = None
 
     @property
     def ringless(self) -> bool:
@@ -55,7 +61,8 @@ class TableSpec:
         """The memory that the table takes."""
         if self.ringless:  # At worst, it has copies of all its steps, and each has a closing row.
             return columns.nbytes(self.step, self.rows // 2)
-        return store_nbytes(self.step, self.rows, self.stacked) + _BOOKKEEPING_BYTES * self.rows
+        own = store_nbytes(self.step, self.rows, self.stacked) + _BOOKKEEPING_BYTES * self.rows
+        return own + (self.recorded.nbytes if self.recorded else 0)
 
 
 def table_spec(
@@ -126,6 +133,31 @@ def table_spec(
     else:
         limiter = Ratio(settings.warmup, ratio, settings.tolerance)
     return TableSpec(step, wants, settings, limiter, settings.capacity, batches, stacked)
+
+
+def recorded_spec(
+    step: Fields, wants: BatchSpec, settings: ReplaySettings, data: DataSettings, *, rows: int, memory: int
+) -> TableSpec:
+    """Sizes the table of a data set that has so many `rows`, on a machine with so many bytes of `memory`."""
+    fitting = memory // 4 // (sum(field.nbytes for field in step.values()) + _BOOKKEEPING_BYTES)
+    capacity = max(min(rows, fitting if data.capacity == "auto" else data.capacity), 8 * wants.window)
+    sampler = "uniform" if settings.sampler == "fifo" else settings.sampler
+    settings = ReplaySettings(sampler=sampler, alpha=settings.alpha, beta=settings.beta, her=settings.her)
+    batches = _batches_in_a_message(step, wants, settings)
+    return TableSpec(step, wants, settings, Ratio(0, None, 0), capacity, batches, reuse=data.reuse)
+
+
+def mixed_spec(own: TableSpec, recorded: TableSpec, share: float) -> TableSpec:
+    """Returns a table whose batches have this share of recorded steps, and at least one of either kind.
+
+    Raises:
+        ConfigError: A batch is drawn as a single step or sequence.
+    """
+    steps = own.wants.steps
+    if steps < 2:
+        raise ConfigError("data.share cannot divide a batch of one; raise policy.batch_size", "data.share")
+    wants = resized(own.wants, min(max(round(share * steps), 1), steps - 1))
+    return dataclasses.replace(own, recorded=dataclasses.replace(recorded, wants=wants))
 
 
 def _batches_in_a_message(step: Fields, wants: BatchSpec, settings: ReplaySettings) -> int:

@@ -1,6 +1,7 @@
 """The table that keeps its steps in a ring, and draws them with a sampler."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from repertory.core.replay.spec import TableSpec
 from repertory.core.replay.store import Store, live_rows
 from repertory.native import CUT
 
+# Rewrites a batch that has been laid out, given the store and the rows that were drawn.
+Relabel: TypeAlias = Callable[[Store, Array, Columns], None]
+
 
 class Table(BaseTable):
     """A store of steps, with a sampler, removers and a limiter.
@@ -20,8 +24,10 @@ class Table(BaseTable):
     A step is live from when enough of what follows it has arrived, until it is removed or overwritten.
     """
 
-    def __init__(self, spec: TableSpec, rng: np.random.Generator) -> None:
+    def __init__(self, spec: TableSpec, rng: np.random.Generator, relabel: Relabel | None = None) -> None:
         super().__init__(spec)
+        self._drawn = spec.wants  # the layout of the part of a batch that comes from this store
+        self._relabel = relabel
         settings = spec.settings
         self.store = Store(spec.step, spec.rows, spec.wants.window, spec.stacked)
         self._ring = self.store.ring
@@ -66,16 +72,18 @@ class Table(BaseTable):
             drawn = [self._draw_within(self._reuse, beta) for _ in range(batches)]
             rows, weights = map(np.concatenate, zip(*drawn, strict=True))
         else:
-            rows, weights = self._sampler.draw(self._batch_steps, batches, beta)
+            rows, weights = self._sampler.draw(self._drawn.steps, batches, beta)
         keys = self._ring.keys(rows)
-        written = self.spec.wants.fill(self.store, rows, weights, out)
+        written = self._drawn.fill(self.store, rows, weights, out)
+        if self._relabel:
+            self._relabel(self.store, rows, out)
         return Draw(written, batches, keys)
 
     def _draw_within(self, reuse: Reuse, beta: float) -> tuple[Array, Array]:
         """Draws one batch's rows and weights, drawing again for any step that goes over its limit of uses."""
         rows = []
         weights = []
-        missing = self._batch_steps
+        missing = self._drawn.steps
         while missing:
             drawn, weight = self._sampler.draw(missing, 1, beta)
             if weight is None:
@@ -89,10 +97,12 @@ class Table(BaseTable):
 
     def trained(self, draw: Draw, priorities: Array | None) -> None:
         super().trained(draw, priorities)
-        if priorities is None or draw.keys is None:
-            return
-        rows, positions = self._ring.find(draw.keys, were_live=True)
-        gone = len(draw.keys) - len(rows)  # These were removed or overwritten while the learner had them.
+        if priorities is not None and draw.keys is not None:
+            self._prioritize(draw.keys, priorities)
+
+    def _prioritize(self, keys: Array, priorities: Array) -> None:
+        rows, positions = self._ring.find(keys, were_live=True)
+        gone = len(keys) - len(rows)  # These were removed or overwritten while the learner had them.
         self._sampler.prioritize(rows, priorities[positions] if gone else priorities)
         self.dropped["late_priorities"] += gone
 

@@ -47,7 +47,7 @@ class CollectorSettings(Section):
     """Each collector steps this many environments. `auto` is 8, or 16 if the learner has a GPU."""
     fragment: Count | Literal["auto", "episode"] = "auto"
     """A collector sends this many steps of each lane in one message. `episode` sends whole episodes.
-    `auto` is 32 for DQN and SAC, 16 for A3C, and an even share of a round for PPO, APPO and IMPALA."""
+    `auto` is 32 with replay, 16 for A3C, and an even share of a round for PPO, APPO and IMPALA."""
     longest_episode: Count = 1000
     """When whole episodes are sent, an episode with more steps than this is sent in parts. Whole episodes
     are sent with `collector.fragment: episode` or `policy.on_episode`."""
@@ -129,10 +129,12 @@ class EvaluatorSettings(Section):
     """The `evaluator` section says how the weights are scored during a run, and how often."""
 
     episodes: Whole = 10
-    """Each score is a mean over this many episodes. A value of 0 turns the evaluator off."""
+    """Each score is a mean over this many episodes. A value of 0 turns the evaluator off, which is the
+    default if there is no environment."""
     every_steps: Count | None = 5000
     """A score is due each time this many env steps have passed, and `null` turns this trigger off. The
-    last weights are also scored when a budget ends the run."""
+    last weights are also scored when a budget ends the run. In an offline run the default is 2,000 times
+    `policy.batch_size`."""
     every_updates: Count | None = None
     """A score is due each time this many updates have been made. This adds to the scores that
     `evaluator.every_steps` asks for."""

@@ -12,6 +12,7 @@ from repertory.core.settings.actors import (
     LearnerSettings,
 )
 from repertory.core.settings.cluster import ClusterSettings
+from repertory.core.settings.data import DataSettings
 from repertory.core.settings.env import EnvSettings
 from repertory.core.settings.policy import REVISIONS, PolicySettings
 from repertory.core.settings.replay import ReplaySettings
@@ -66,7 +67,8 @@ class Config(Section):
     """Your modules are looked for in these folders, which are relative to the config file. By default, a
     config that names a module adds its own folder."""
     env: EnvSettings
-    """This section says which environment to train on, and how to build it."""
+    """This section says which environment to train on, and how to build it. An offline run needs it only
+    for scores."""
     policy: SerializeAsAny[PolicySettings]
     """This section chooses the algorithm, its hyperparameters and the network."""
     policies: dict[str, PolicyEntry] = UNSET
@@ -80,7 +82,9 @@ class Config(Section):
     collector: CollectorSettings = UNSET
     """This section sets up the collectors, which step the environments."""
     replay: ReplaySettings = UNSET
-    """This section says how DQN and SAC store and sample their steps."""
+    """This section says how the algorithms that learn from replay store and sample their steps."""
+    data: DataSettings = UNSET
+    """This section names recorded episodes to learn from, alone or beside the run's own."""
     learner: LearnerSettings = UNSET
     """This section sets up the learner, which makes the updates."""
     evaluator: EvaluatorSettings = UNSET

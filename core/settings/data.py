@@ -33,6 +33,11 @@ class DataSettings(Section):
     reuse: Positive = 8
     """While a data set is streamed, one more step is read for every so many that are drawn."""
 
+    @property
+    def offline(self) -> bool:
+        """Whether the run learns from the data set alone."""
+        return self.source is not None and self.share == 1
+
 
 class OfflineSettings(PolicySettings):
     """The settings of an algorithm that needs `data.source`, and by default learns from that alone."""

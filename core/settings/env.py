@@ -3,7 +3,7 @@
 import itertools
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator, model_validator
 
 from repertory.core.settings import env_kwargs
 from repertory.core.settings.types import (
@@ -115,10 +115,16 @@ class EnvSettings(Section):
     """Building, resetting or closing an environment counts as hung after this many seconds."""
 
     @model_validator(mode="after")
-    def _id_or_factory(self) -> Self:
-        if (self.id is None) == (self.factory is None):
+    def _id_or_factory(self, info: ValidationInfo) -> Self:
+        both = self.id is not None and self.factory is not None
+        if both or not (self.given or (info.context or {}).get("offline")):
             raise ValueError("should have either `id` or `factory`")
         return self
+
+    @property
+    def given(self) -> bool:
+        """Whether there is an environment, which only an offline run can do without."""
+        return self.id is not None or self.factory is not None
 
     @model_validator(mode="after")
     def _stage_exists(self) -> Self:

@@ -1,8 +1,8 @@
 """The `replay` section of a config."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from repertory.core.settings.schedule import Schedule, at_most_one
 from repertory.core.settings.types import Auto, Count, Fraction, Positive, Section, Whole, is_reference
@@ -34,16 +34,34 @@ class TurnSettings(Section):
         return self
 
 
+class HindsightSettings(Section):
+    """The `replay.her` section gives drawn steps goals that their episodes in fact reached."""
+
+    goals: Positive = 4
+    """So many of the drawn steps get another goal for each one that keeps its own."""
+    strategy: Literal["future", "final", "episode"] = "future"
+    """This says which achieved goal a step gets: a random later one of its episode with `future`, the last
+    with `final`, or any with `episode`."""
+    horizon: Annotated[Count, Field(le=2**20)] = 1000
+    """A step's new goal was achieved at most this many steps away from it."""
+
+
+def _section_or_flag(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 class ReplaySettings(Section):
     """The `replay` section says how steps are stored and sampled, and paces collecting against training."""
 
     sampler: Annotated[Any, AfterValidator(_check_sampler), PlainSerializer(name_of)] = "prioritized"
     """This says how steps are chosen for a batch: `prioritized`, `uniform`, `fifo`, or by your own
     `module:Class`. With `fifo` the other defaults make a plain queue, which has no warm-up and no ratio,
-    delivers each step once, and makes collectors wait when it is full. SAC's default is `uniform`."""
+    delivers each step once, and makes collectors wait when it is full. The default is `uniform` for SAC,
+    TD3, BC and IQL."""
     capacity: Count = 100_000
     """Replay holds this many steps, and the last observation of each episode takes a place too. A queue
-    takes four times the memory, so that it never overwrites a step. SAC's default is 1,000,000."""
+    takes four times the memory, so that it never overwrites a step. The default is 1,000,000 for SAC, TD3
+    and IQL."""
     warmup: Whole = 1000
     """This many agent steps are stored before the first update."""
     alpha: Fraction = 0.6
@@ -54,8 +72,8 @@ class ReplaySettings(Section):
     schedule. The weights are divided by the largest in their batch."""
     samples_per_insert: Positive | None = 16
     """This many steps are sampled for each agent step that is stored after the warm-up. Whichever of
-    collecting and training is faster waits for the other; with `null`, neither waits. SAC's default is
-    `policy.batch_size`."""
+    collecting and training is faster waits for the other; with `null`, neither waits. The default is
+    `policy.batch_size` for SAC, TD3 and IQL."""
     tolerance: Count | Auto = "auto"
     """Collecting may run this many agent steps ahead of `replay.samples_per_insert`, while sampling never
     runs ahead. `auto` grows with the number of collectors."""
@@ -68,6 +86,8 @@ class ReplaySettings(Section):
     turns: TurnSettings | None = None
     """This section makes collecting and training take strict turns, in place of the ratio
     `replay.samples_per_insert`."""
+    her: Annotated[HindsightSettings | None, BeforeValidator(_section_or_flag)] = None
+    """This section, or just `true`, turns hindsight replay on, for an environment with goals."""
 
     @model_validator(mode="before")
     @classmethod

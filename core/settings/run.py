@@ -32,7 +32,8 @@ class StopSettings(Section):
     """The run ends as solved when the evaluator's score, by `evaluator.metric`, reaches this value and
     does so again on fresh episodes."""
     env_steps: Count | None = None
-    """The run ends after this many env steps, to within one tick of one collector."""
+    """The run ends after this many env steps, to within one tick of one collector. An offline run counts
+    the steps that it draws from its data set."""
     updates: Count | None = None
     """The run ends after this many updates (gradient steps), summed over all policies."""
     seconds: Positive | None = None

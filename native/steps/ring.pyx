@@ -260,6 +260,33 @@ cdef class Ring:
                 path += length
         return paths, self.arrays["mark"][paths]
 
+    def among(self, rows, shares, Py_ssize_t most, bint whole):
+        """Picks a row for each step, from up to `most` that follow it in its episode.
+
+        With `whole`, it picks from those that follow the oldest step that is held, up to `most` rows back, as
+        well. `shares` is float64, and says how far along them each row lies, from 0 to 1.
+        """
+        cdef const int64_t* chosen = indexes(rows, "rows", ANY, 0, self.capacity)
+        cdef Py_ssize_t i, count, reach, n = len(rows)
+        cdef const double* share = <double*>vector(shares, "shares", cnp.NPY_FLOAT64, n)
+        if not 0 < most <= 1048576:
+            raise ValueError(f"cannot go {most} rows ahead")
+        picked, followed = new_vector(n, cnp.NPY_INT64), new_vector(2 * most + 1, cnp.NPY_INT64)
+        cdef int64_t* out_row = <int64_t*>start(picked)
+        cdef int64_t* path = <int64_t*>start(followed)
+        cdef int64_t row
+        with nogil:
+            for i in range(n):
+                row, reach, count = chosen[i], most, 0
+                while whole and reach < 2 * most and self.previous(row) != NONE:
+                    row, reach = self.before[row], reach + 1
+                path[0] = row
+                while count < reach and self.mark[row] == STEP:
+                    row = path[count] = self.after[row]
+                    count += 1
+                out_row[i] = path[<Py_ssize_t>(share[i] * count) if 0 <= share[i] < 1 else max(count - 1, 0)]
+        return picked
+
     def segments(self, rows):
         """Lays out steps, given oldest first, as the longest segments they make. Returns rows and marks."""
         cdef const int64_t* chosen = indexes(rows, "rows", ANY, 0, self.capacity)

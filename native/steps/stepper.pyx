@@ -17,7 +17,7 @@ OUTSIDE, STEPPING, RESETTING = _arrays.OUTSIDE, _arrays.STEPPING, _arrays.RESETT
 
 ONE_REWARD = (
     "not one number. Add up the rewards of several objectives in a wrapper;"
-    " for a reward for each agent, use PettingZoo's interface"
+    " for a reward for each agent, use PettingZoo's interface, or have Tuple spaces and n_agents"
 )
 
 

@@ -36,7 +36,7 @@ def has_tuples(env: Any) -> bool:
     env.reset()
     with warnings.catch_warnings(action="ignore"):  # Gymnasium checks the first step, and expects one agent.
         reward = env.step(env.action_space.sample())[1]
-    return np.shape(reward) == (agents,)
+    return bool(np.shape(reward) == (agents,))
 
 
 def _names(count: int) -> list[str]:

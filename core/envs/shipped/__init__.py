@@ -4,6 +4,7 @@ SHIPPED = {
     "repertory/Kuhn-v0": "repertory.core.envs.shipped.kuhn:Kuhn",
     "repertory/Berth-v0": "repertory.core.envs.shipped.berth:Berth",
     "repertory/Meadow-v0": "repertory.core.envs.shipped.meadow:Meadow",
+    "repertory/BitFlipping-v0": "repertory.core.envs.shipped.bits:BitFlipping",
 }
 
 # The ids that `env.vector: compiled` has a `BatchEnv` for.
