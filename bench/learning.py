@@ -20,7 +20,8 @@ KEPT = Path(__file__).with_name("learning.json")
 class Task(NamedTuple):
     """One row. Its config is the shipped one of the same name, unless it gives or names one.
 
-    Rows that differ only in `scoring`, which is laid over the config for the score, share their runs.
+    `training` is laid over that. Rows that differ only in `scoring`, which is laid over it for the score,
+    share their runs.
     """
 
     title: str
@@ -31,6 +32,7 @@ class Task(NamedTuple):
     seeds: int = 5
     less_is_better: bool = False
     config: dict[str, Any] | str | None = None
+    training: dict[str, Any] | None = None
     scoring: dict[str, Any] | None = None
 
 
@@ -58,6 +60,23 @@ TASKS = {
     "a3c": Task("A3C, CartPole-v1", 300_000, 475),
     "sac": Task("SAC, Pendulum-v1", 15_000, -170),
     "sac-half-cheetah": Task("SAC, HalfCheetah-v5", 100_000, 5500),
+    "sac-cartpole": Task("SAC, CartPole-v1", 200_000, 475),
+    "td3-half-cheetah": Task("TD3, HalfCheetah-v5", 200_000, 5500),
+    "qrdqn-acrobot": Task("Quantile DQN, Acrobot-v1", 100_000, -80),
+    "qrdqn-lunar-lander": Task("Quantile DQN, LunarLander-v3", 300_000, 230),
+    "dqn-her-bits": Task("DQN with HER, 15 bits, share solved", 50_000, 0.9, "info/success"),
+    "dqn-bits": Task(
+        "The same without HER",
+        50_000,
+        0.2,
+        "info/success",
+        less_is_better=True,
+        config="dqn-her-bits",
+        training={"replay.her": False},
+    ),
+    "sac-her-maze": Task("SAC with HER, PointMaze_UMaze-v3, share solved", 100_000, 0.9, "info/success"),
+    "vdn-spread": Task("VDN, simple_spread_v4, for each agent", 2_000_000, -16, seeds=2),
+    "qmix-foraging": Task("QMIX, Foraging-2s-8x8-2p-2f-coop-v3", 2_000_000, 0.9, "info/team_return"),
     "mappo-spread": Task("MAPPO, simple_spread_v4, for each agent", 100_000, -20),
     "selfplay-tictactoe": Task(
         "Tic-tac-toe, share lost to random", 150_000, 0.02, "loss_rate", 1000, less_is_better=True
@@ -85,14 +104,14 @@ TASKS = {
 def run(name: str, seed: int, runs: Path) -> dict[str, Any]:
     task = TASKS[name]
     config = task.config or name
-    folder = runs / hashlib.sha256(repr((config, task.env_steps, seed)).encode()).hexdigest()
+    folder = runs / hashlib.sha256(repr((config, task.training, task.env_steps, seed)).encode()).hexdigest()
     if not folder.exists():
         settings = {
             "seed": seed,
             "run_dir": folder,
             "stop": {"env_steps": task.env_steps, "mean_return": None},
         }
-        result = repertory.train(config, settings, quiet=True)
+        result = repertory.train(config, settings | (task.training or {}), quiet=True)
         print(f"{name} {seed}: trained for {result.seconds:.0f} s", flush=True)
     rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     curve = [
@@ -104,18 +123,24 @@ def run(name: str, seed: int, runs: Path) -> dict[str, Any]:
         "measures"
     ]
     print(f"{name} {seed}: scores {measures[task.measure]:g}", flush=True)
-    return {"score": round(measures[task.measure], 4), "curve": curve}
+    seconds = json.loads((folder / "summary.json").read_text())["seconds"]
+    return {"score": round(measures[task.measure], 4), "seconds": round(seconds), "curve": curve}
 
 
 def table(results: dict[str, list[dict[str, Any]]]) -> str:
-    lines = ["| config | task | env steps | median | worst | best |", "|---|---|--:|--:|--:|--:|"]
+    lines = [
+        "| config | task | env steps | median | worst | best | seconds |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
     for name, runs in results.items():
         task = TASKS[name]
         worst, *_, best = scores = sorted((run["score"] for run in runs), reverse=task.less_is_better)
+        seconds = [run["seconds"] for run in runs if "seconds" in run]
         cells = [
             "" if isinstance(task.config, dict) else f"`{task.config or name}`",
             task.title,
             *map(figure, (task.env_steps, statistics.median(scores), worst, best)),
+            figure(statistics.median(seconds)) if seconds else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

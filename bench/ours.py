@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 import repertory
+from bench.offline import recorded
 from bench.scored import EPISODES, TRAININGS
-from bench.timing import SECONDS, Scored, answer, microseconds
+from bench.timing import DATA, SECONDS, Scored, answer, microseconds
 from repertory.core.data.columns import Columns, Field
 from repertory.core.replay.samplers import Proportional
 from repertory.core.replay.store import Store, no_tails
@@ -63,6 +64,7 @@ RATES: dict[str, tuple[Any, dict[str, Any]]] = {
     "crowd": (CROWD, {}),
     "sac": (SAC, {}),
     "sac-small": (SAC, SMALL_SAC),
+    "td3": (SAC, {"policy.algorithm": "td3", "policy.model.hidden": [400, 300]}),
     "dqn-own": (DQN, NORMED),
     "dqn-loss": (DQN, {"policy.algorithm": "bench.own_loss:Predicting"}),
     "ppo-own": (PPO, NORMED),
@@ -149,6 +151,16 @@ def workload_rate(name: str, seed: int, *, eager: bool = False) -> float:
     return rate(config, {"seed": seed, **overrides, **stop, **(TORCH if eager else {})})
 
 
+def iql(seed: int) -> float:
+    """Updates a second, on random play that the peer's turn then finds too."""
+    data = recorded("random", DATA / "timing", "Pendulum-v1", episodes=500)
+    config = {"seed": seed, "data": {"source": data}, "policy": {"algorithm": "iql", "batch_size": 256}}
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"run_dir": folder, "stop.seconds": SECONDS + 6}
+        result = repertory.train(config, settings, quiet=True)
+    return result.env_steps_per_second * result.updates / result.env_steps
+
+
 def start(seed: int, *, eager: bool = False) -> float:
     """The seconds from the command's start to the first update, for `dqn-own` with an empty cache."""
     hook = {"call": "bench.timing:note_time_and_stop", "when": "after_update"}
@@ -194,6 +206,7 @@ if __name__ == "__main__":
             "inference": lambda _: inference("repertory"),
             "inference-torch": lambda _: inference("repertory-torch"),
             "inference-rpc": lambda _: inference("torch-rpc"),
+            "iql": iql,
             "solve": solve,
             "start": start,
             "start-torch": functools.partial(start, eager=True),

@@ -5,9 +5,11 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 SECONDS = 6  # of steady state, for a rate
+DATA = Path(__file__).parents[1] / ".peers/data"  # the data sets that the contenders share
 
 
 class Scored(NamedTuple):

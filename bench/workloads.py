@@ -224,6 +224,20 @@ _ALL = (
         (_rltools("sac-small"),),
     ),
     Workload(
+        "td3",
+        "Pendulum-v1, 400x300, batch 256, one update for each step",
+        "env steps/s",
+        2,
+        _baselines("td3")[:1],
+    ),
+    Workload(
+        "iql",
+        "100,000 recorded steps of Pendulum-v1, 256x256, batch 256",
+        "updates/s",
+        2,
+        (Contender("d3rlpy", "d3rlpy", "peers.d3rlpy_iql", "iql"),),
+    ),
+    Workload(
         "pong",
         "PPO on Pong, 84x84x4, the Nature CNN, 8 environments x 128 steps, 4 epochs, batch 256",
         "env steps/s",

@@ -80,6 +80,8 @@ class Load(dict[str, Usage]):
             return busiest, _collector_advice(plan, crowded=crowded, mostly_in_environment=in_environment)
         if busiest == "learner":
             return busiest, _learner_advice(plan, crowded=crowded)
+        if plan.config.data.offline:
+            return busiest, "raise data.capacity or data.reuse, so that less is read"
         return busiest, "raise collector.fragment, or drop replay.max_reuse and replay.max_staleness"
 
     def stages(self) -> dict[str, dict[str, float]]:
@@ -128,7 +130,9 @@ def _learner_advice(plan: Plan, *, crowded: bool) -> str:
     if all(policy.table.wants.writer for policy in policies):
         advice.append("raise collector.fragment or collector.envs")
     else:
-        if all(policy.table.wants.most_lag is None for policy in policies):
+        if plan.config.data.offline:
+            advice.append("narrow policy.model.hidden")
+        elif all(policy.table.wants.most_lag is None for policy in policies):
             advice.append("lower replay.samples_per_insert")
         elif any(hasattr(policy.settings, "epochs") for policy in policies):
             advice.append("lower policy.epochs")

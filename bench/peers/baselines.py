@@ -11,9 +11,11 @@ STARTED = time.perf_counter()  # `solve` counts the imports
 import importlib.util  # noqa: E402
 from typing import Any  # noqa: E402
 
+import numpy as np  # noqa: E402
 import torch  # noqa: E402
 from stable_baselines3.common.env_util import make_vec_env  # noqa: E402
 from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
+from stable_baselines3.common.noise import NormalActionNoise  # noqa: E402
 
 from bench.timing import Rate, answer  # noqa: E402
 
@@ -72,6 +74,22 @@ def sac(seed: int) -> float:
     return steady_rate(model, 16, warm_up_steps=512)
 
 
+def td3(seed: int) -> float:
+    torch.set_num_threads(2)
+    model = library.TD3(
+        "MlpPolicy",
+        make_vec_env("Pendulum-v1", 1, seed),
+        learning_starts=256,
+        batch_size=256,
+        train_freq=16,
+        gradient_steps=16,
+        action_noise=NormalActionNoise(np.zeros(1), np.full(1, 0.1)),
+        policy_kwargs={"net_arch": [400, 300]},
+        seed=seed,
+    )
+    return steady_rate(model, 16, warm_up_steps=512)
+
+
 def recurrent_ppo(seed: int) -> float:
     """sb3-contrib has only an LSTM.
 
@@ -114,6 +132,7 @@ if __name__ == "__main__":
             "dqn": dqn,
             "solve": solve,
             "sac": sac,
+            "td3": td3,
             "pong": pong,
         }
     )

@@ -11,6 +11,7 @@ REQUIREMENTS = {
     "sb3": ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "ale-py==0.12.1", "opencv-python-headless"],
     "sbx": ["sbx-rl==0.28.0", "jax==0.10.2"],
     "tianshou": ["tianshou==2.1.0", "cpprb==11.0.0"],
+    "d3rlpy": ["d3rlpy==2.8.1", "minari[hdf5]", "pillow"],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
     "rllib": ["ray[rllib]==2.61.0"],
     "rltools": ["rltools[mkl]==2.2.1", "gymnasium", "setuptools"],
