@@ -156,6 +156,7 @@ def _require_same_kind(path: Path, name: str, settings: PolicySettings) -> None:
         ("algorithm", released_name(saved["algorithm"]), released_name(given["algorithm"])),
         ("model.activation", saved["model"]["activation"], given["model"]["activation"]),
         ("scale_actions", saved.get("scale_actions"), given.get("scale_actions")),
+        ("like", saved.get("like"), given.get("like")),
     ):
         if saved_value != given_value and (saved_value or given_value):
             raise CheckpointError(f"{path} was trained with {key} {saved_value}; give the policy the same")

@@ -11,6 +11,7 @@ import numpy as np
 
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
+from repertory.core.algorithms.bc import BC
 from repertory.core.checkpoints import file_format
 from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.checkpoints.sb3_weights import is_sb3_archive
@@ -54,6 +55,10 @@ def require_same_meaning(checkpoint: Checkpoint, policy: str, algorithm: Algorit
     if activation != algorithm.model.activation:
         raise ConfigError(f"the weights were trained with {activation}", "policy.model.activation")
     scaled = saved.get("scale_actions", algorithm.scales_actions)
+    if isinstance(algorithm, BC) and "like" in saved:
+        if saved["like"] != algorithm.settings.like:
+            raise ConfigError(f"the weights were trained with like {saved['like']}", "policy.like")
+        scaled |= algorithm.squashes
     if algorithm.actions.reals and scaled != algorithm.scales_actions:
         message = f"the weights were trained with scale_actions {str(scaled).lower()}"
         raise ConfigError(message, "policy.scale_actions")

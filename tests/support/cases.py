@@ -16,6 +16,7 @@ class Case:
     masked: bool = False
     shape: tuple[int, ...] = (3,)
     steps: int = 72
+    backends: tuple[bool, ...] = (True, False)  # as `learner.native`
 
     @property
     def algorithm(self):
@@ -77,11 +78,11 @@ SCALED = {"log_std": -2, "scale_actions": True}
 VTRACE = {"rho_max": 1.1, "c_max": 0.9}
 
 
-def _models(algorithm, policy, actions="discrete"):
-    """The other kinds of model, but for recurrent ones."""
+def _models(algorithm, policy, actions="discrete", traced=("conv", "encoder", "revision", "factory")):
+    """The other kinds of model, but for recurrent ones. Those that are not `traced` run only in PyTorch."""
     kinds = {"conv": CONV, "encoder": ENCODER, "revision": OLD, "factory": FACTORY}
     return [
-        Case(f"{algorithm}-{kind}", BRISK | policy | model, actions, shape=SHAPES.get(kind, (3,)), steps=48)
+        Case(f"{algorithm}-{kind}", BRISK | policy | model, actions, shape=SHAPES.get(kind, (3,)), steps=48, backends=(True, False)[kind not in traced :])
         for kind, model in kinds.items()
     ]  # fmt: skip
 
@@ -93,12 +94,36 @@ UPDATES = [
     Case("dqn-single", DQN | BRISK | {"double": False, "n_step": 1, "model": {"hidden": [5], "activation": "tanh"}}, replay={"sampler": "uniform"}, masked=True),
     Case("dqn-lstm", DQN | BRISK | LSTM | {"burn_in": 2, "n_step": 2, "dueling": True, "lr": 0.15, "target_every": 7}, replay=PRIORITIZED, masked=True),
     Case("dqn-gru", DQN | BRISK | GRU | {"burn_in": 0, "double": False, "unroll_len": 2}),
+    Case("dqn-quantiles", DQN | BRISK | {"quantiles": 3, "huber": 0.5, "dueling": True}, "branched", PRIORITIZED, masked=True),
+    Case("dqn-quantiles-gru", DQN | BRISK | GRU | {"quantiles": 4, "burn_in": 1}),
+    Case("dqn-quantiles-factory", DQN | BRISK | FACTORY | {"quantiles": 2}, backends=(False,)),
     *_models("dqn", DQN),
+    Case("vdn-shared", DQN | SHARED | NORMALIZED | {"n_step": 2, "huber": 0.4, "team_reward": "sum"}, "branched", PRIORITIZED, masked=True),
+    Case("vdn-lstm", DQN | BRISK | LSTM | {"burn_in": 2, "dueling": True, "double": False}, masked=True),
+    *_models("vdn", DQN, traced=["encoder"]),
+    Case("qmix-shared", DQN | SHARED | {"critic": "team", "mixer_width": 3, "hyper_width": 4, "team_reward": "sum"}, masked=True),
+    Case("qmix-gru", DQN | BRISK | GRU | {"burn_in": 1, "n_step": 2, "lr": 0.01}, replay=PRIORITIZED, masked=True),
     Case("sac-defaults", SMALL | {"batch_size": 8}, "bounded"),
     Case("sac-shared", SAC | SHARED | NORMALIZED | {"n_step": 3, "temperature": 0.4, "target_entropy": 1.5}, "bounded", PRIORITIZED),
     Case("sac-delayed", SAC | BRISK | {"policy_delay": 2, "actor_lr": FALLING, "temperature_lr": 0.1}, "bounded"),
     Case("sac-single", SAC | BRISK | {"critics": 1, "temperature": 0.2, "tune_temperature": False}, "bounded"),
+    Case("sac-choices", SAC | BRISK | {"n_step": 2}, "branched", PRIORITIZED, masked=True),
+    Case("sac-hybrid", SAC | BRISK, "hybrid"),
+    Case("sac-lstm", SAC | BRISK | LSTM | {"burn_in": 2, "n_step": 2}, "bounded", PRIORITIZED),
+    Case("sac-gru", SAC | BRISK | GRU | {"burn_in": 1}, masked=True),
     *_models("sac", SAC, "bounded"),
+    Case("td3-defaults", SMALL | {"batch_size": 8}, "bounded"),
+    Case("td3-shared", SAC | SHARED | NORMALIZED | {"n_step": 3, "target_noise": 0.9, "target_noise_clip": 0.8}, "bounded", PRIORITIZED),
+    Case("td3-gru", SAC | BRISK | GRU | {"burn_in": 2, "critics": 1, "policy_delay": 3, "actor_lr": FALLING}, "bounded"),
+    *_models("td3", SAC, "bounded", traced=[]),
+    Case("iql-defaults", SMALL | {"batch_size": 8}, "bounded"),
+    Case("iql-shared", SAC | SHARED | NORMALIZED | {"n_step": 2, "expectile": 0.9, "beta": 5, "max_weight": 2}, "hybrid"),
+    Case("iql-gru", SAC | BRISK | GRU | {"burn_in": 2, "critics": 1, "actor_lr": FALLING}, "branched", masked=True),
+    *_models("iql", SAC, "bounded", traced=[]),
+    Case("bc-shared", {"batch_size": 8} | NORMALIZED | {key: value for key, value in SHARED.items() if key not in ("gamma", "reward_clip")}, "hybrid"),
+    Case("bc-ppo", BRISK | {"batch_size": 8, "like": "ppo", "scale_actions": True}, "bounded"),
+    Case("bc-lstm", BRISK | LSTM | {"batch_size": 8, "burn_in": 2, "like": "ppo"}, "branched", masked=True),
+    *_models("bc", {"batch_size": 8, "like": "ppo"}, "bounded", traced=[]),
     Case("ppo-defaults", SMALL | {"rollout_steps": 24, "batch_size": 24}, steps=48),
     Case("ppo-shared", PPO | SHARED | NORMALIZED | CRITIC | {"normalize_rewards": False, "gae_lambda": 0.6, "batch_size": 10}, "branched", masked=True),
     Case("ppo-clipped", PPO | BRISK | SCALED | {"clip": {"start": 0.3, "end": 0.05, "steps": 80}, "value_clip": 0.05, "lr": 0.01, "entropy": {"start": 0.5, "end": 0, "steps": 80}}, "wide"),
@@ -139,6 +164,7 @@ EPSILON_CLOCKS = [  # from always to never, once 24 steps have been taken, or 3 
     Case("dqn-clock-updates", STILL | DQN | {"epsilon": {"start": 1, "end": 0, "steps": 3, "unit": "updates"}}),
 ]  # fmt: skip
 RANDOM_STEPS = Case("sac-random-steps", STILL | SAC | {"random_steps": 50}, "bounded", steps=8)
+TD3_NOISE = Case("td3-noise", STILL | SAC | {"random_steps": 50, "action_noise": {"start": 0.4, "end": 0, "steps": 100}}, "bounded", steps=8)  # fmt: skip
 OWN_EXPLORING = [
     Case("dqn-explore", STILL | {"explore": explore}, steps=16),
     Case("sac-explore", STILL | {"explore": explore, "random_steps": 0}, "bounded", steps=16),
@@ -152,13 +178,19 @@ EPISODES = [
     Case("impala-episodes", KEPT | IMPALA | {"keep_outputs": ["policy"]}, steps=48),
     Case("a3c-episodes", KEPT | {"keep_outputs": ["policy"]}, steps=24),
 ]
-ALL = [*UPDATES, *EPSILONS, *EPSILON_CLOCKS, RANDOM_STEPS, *OWN_EXPLORING, *EPISODES]
+ALL = [*UPDATES, *EPSILONS, *EPSILON_CLOCKS, RANDOM_STEPS, TD3_NOISE, *OWN_EXPLORING, *EPISODES]
 
 # What an algorithm has no use for, with a value that it must refuse.
 REFUSED = {
-    ("sac", "model.recurrent"): "gru",
+    ("vdn", "quantiles"): 3,
+    ("qmix", "quantiles"): 3,
     ("a3c", "model.recurrent"): "gru",
     ("a3c", "normalize_observations"): True,
 }
-# And what the plan only warns of: the width of a refused cell, and a batch where there are only gradients.
-UNUSED = {*REFUSED, ("sac", "model.memory"), ("a3c", "model.memory"), ("a3c", "batch_size")}
+# And what the plan only warns of: the width of a refused cell, a batch of gradients, and a clone's rewards.
+UNUSED = {*REFUSED, ("a3c", "model.memory"), ("a3c", "batch_size"), ("bc", "gamma"), ("bc", "reward_clip")}
+# The starts of the keys that an algorithm reads only in code that the cases of DQN, SAC or VDN cover.
+_COLLECTING = ("epsilon", "explore", "on_episode", "keep_")
+INHERITED = dict.fromkeys(("td3", "bc", "iql", "vdn"), _COLLECTING) | {
+    "qmix": (*_COLLECTING, "model.", "optimizer", "normalize_", "double", "dueling", "huber")
+}

@@ -1,18 +1,21 @@
 """Trains through the public interface, and writes down what `tests.textbook` needs to do the same.
 
-`_recording` and `_NAMES` hold all that the textbook tests know of Repertory's insides.
+`_recording`, `_NAMES` and the limit on a message's batches are all that the textbook tests know of Repertory's insides.
 """
 
 import copy
+import dataclasses
 from dataclasses import dataclass, field
+from unittest import mock
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 import repertory
-from repertory.actors import parts
+from repertory import parts
 from repertory.native import STEP
+from tests.support import datasets
 from tests.textbook.experience import Run, Step, Turn, View
 
 LANES = 2
@@ -118,7 +121,46 @@ class WanderingPair:
         return tuple(dict(zip(self.envs, each, strict=True)) for each in zip(*results, strict=True))
 
 
-def _recording(base, record):
+class WanderingTeam:
+    """Three agents, which end one after another. The run's steps are their joint ones."""
+
+    possible_agents = agents = ("a", "b", "c")
+
+    def __init__(self, critic, record, *arguments):
+        self.critic, self.record = critic, record
+        self.own = Record(dataclasses.replace(record.run, steps=[]))
+        self.envs = {agent: Wander(self.own, *arguments) for agent in self.agents}
+
+    observation_space, action_space, state = (
+        WanderingPair.observation_space,
+        WanderingPair.action_space,
+        WanderingPair.state,
+    )
+
+    def _view(self, shown):
+        team = [env.view.observation * (agent in shown) for agent, env in self.envs.items()]
+        return View(None, None, np.concatenate(team, None) if self.critic == "team" else self.state().ravel())
+
+    def reset(self, *, seed=None, options=None):
+        results = [env.reset(seed=seed and seed + index) for index, env in enumerate(self.envs.values())]
+        self.agents, self.latest = self.possible_agents, None
+        return tuple(dict(zip(self.envs, each, strict=True)) for each in zip(*results, strict=True))
+
+    def step(self, actions):
+        before, previous, self.own.published = self._view(actions), self.latest, self.record.published
+        results = [self.envs[agent].step(action) for agent, action in actions.items()]
+        members = {agent: self.envs[agent].latest for agent in actions}
+        self.agents = [agent for agent, step in members.items() if not step.last]
+        terminated = all(step.terminated for step in members.values())
+        after, last = self._view(self.agents or actions), not self.agents
+        self.latest = Step(before, [], [], 0, after, terminated, 0, previous, last=last, members=members)
+        if previous:
+            previous.next = self.latest
+        self.record.run.steps.append(self.latest)
+        return tuple(dict(zip(actions, each, strict=True)) for each in zip(*results, strict=True))
+
+
+def _recording(base, record, offline):
     def own_rows(wants, host):
         """Those of the steps that were drawn, or that make up the round."""
         if isinstance(wants, parts.Sequences):
@@ -133,15 +175,26 @@ def _recording(base, record):
         def update(self, trainer, batch):
             rows = own_rows(self.wants, batch.host)
             record.columns.append({name: column[rows].copy() for name, column in batch.host.items()})
-            known = {step.before.observation.tobytes(): step for step in record.run.steps}
+            known = {
+                member.before.observation.tobytes(): step
+                for step in record.run.steps
+                for member in step.members.values() or [step]
+            }
+            seen = record.columns[-1].get("observation", [])
+            if self.spaces.team:  # The first agent that acts tells which joint step it is.
+                seen = seen[np.arange(len(seen)), record.columns[-1]["info['acting agents']"].argmax(1)]
             rng = copy.deepcopy(trainer.rng)  # which will draw what the learner is about to
             turn = Turn(
-                env_steps=len(record.run.steps),
-                steps=[known[seen.tobytes()] for seen in record.columns[-1].get("observation", [])],
+                env_steps=batch.env_steps if offline else len(record.run.steps),
+                steps=[known[each.tobytes()] for each in seen],
                 shuffle=rng.permutation,
                 noise=lambda steps, reals: rng.standard_normal((2, steps, reals), np.float32),
             )
             record.run.turns.append(turn)
+            if offline:  # Its sampler runs ahead of the priorities, so the weights are made up here.
+                turn.weights = [0.5 + abs(np.sin(each.flat[0])) for each in seen]
+                weight = batch.host["weight"].reshape(len(seen), -1) * np.float32(turn.weights)[:, None]
+                batch = batch._replace(data=batch.data | trainer.put({"weight": weight.ravel()}))
             yield from super().update(trainer, batch)
             turn.updates, record.published = len(record.updates) - record.published, len(record.updates)
 
@@ -160,7 +213,17 @@ def _shapes(space):
     leaves = list(space) if isinstance(space, spaces.Tuple) else [space]
     boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
     sizes = (np.ravel(getattr(leaf, "nvec", getattr(leaf, "n", []))).tolist() for leaf in leaves)
-    return [n for each in sizes for n in each], *((boxes[0].low, boxes[0].high) if boxes else ([], []))
+    return [n for each in sizes for n in each], *((boxes[0].low, boxes[0].high) if boxes else np.zeros((2, 0)))
+
+
+def _random_play(folder, env):
+    env.action_space.seed(0)
+
+    def choose(_, info):
+        flags = np.split(info["action_mask"], np.cumsum(env.record.run.groups))[:-1] if env.masked else [None]
+        return env.action_space.sample(tuple(flags) if len(flags) > 1 else flags[0])
+
+    return datasets.record(folder, env, choose, episodes=12)
 
 
 def record_run(case, native="auto"):
@@ -169,11 +232,18 @@ def record_run(case, native="auto"):
     fragment = 32 if case.algorithm in ("appo", "impala") else 4
     record = Record(Run(case.shape, *_shapes(ACTIONS[case.actions]), LANES, fragment, case.replay))
     critic, arguments = case.policy.get("critic"), (record, case.actions, case.masked)
-    agents = 2 if critic else 1
+    team, offline = case.algorithm in ("vdn", "qmix"), case.algorithm in ("bc", "iql")
+    agents = 2 if critic and not team else 1
+
+    def env():
+        if team:
+            return WanderingTeam(critic, *arguments)
+        return WanderingPair(critic, *arguments) if critic else Wander(*arguments)
 
     def begin(learning):
         record.run.initial = _trained(learning)
-        record.run.steps.clear()  # of the trial that a launch makes
+        if not offline:
+            record.run.steps.clear()  # of the trial that a launch makes
 
     hooks = [
         {"call": begin, "when": "before_run"},
@@ -188,17 +258,25 @@ def record_run(case, native="auto"):
         "supervision": {"max_restarts": 0},
         "cluster": {"mode": "serial"},
     }
-    if case.algorithm in ("dqn", "sac"):  # by turns, so that it is known which priorities each batch met
+    if offline:
+        config["data"] = {"source": _random_play(f"{case.name}-{native}-data", env())}
+        del config["collector"]
+    elif team or case.algorithm in (
+        "dqn",
+        "sac",
+        "td3",
+    ):  # by turns, so that it is known which priorities each batch met
         config["replay"] = {
             "capacity": 1000,
             "warmup": 8,
             "turns": {"samples": 16, "updates": 3},
         } | case.replay
-    repertory.train(
-        config,
-        {"run_dir": f"{case.name}-{native}"},
-        env=lambda: WanderingPair(critic, *arguments) if critic else Wander(*arguments),
-        algorithm=_recording(getattr(parts, case.algorithm.upper()), record),
-        quiet=True,
-    )
+    with mock.patch("repertory.core.replay.spec._MESSAGE_BATCHES", 3 if offline else 64):
+        repertory.train(
+            config,
+            {"run_dir": f"{case.name}-{native}"},
+            env=None if offline else env,
+            algorithm=_recording(getattr(parts, case.algorithm.upper()), record, offline),
+            quiet=True,
+        )
     return record

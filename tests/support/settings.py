@@ -4,13 +4,13 @@ import functools
 
 from pydantic import BaseModel
 
-from repertory.actors import parts
+from repertory import parts
 from tests.support import cases
 
 ALGORITHMS = {
     name.lower(): found
     for name in parts.__all__
-    if issubclass(found := getattr(parts, name), parts.Algorithm) and found is not parts.Algorithm
+    if parts.Algorithm in (found := getattr(parts, name)).__mro__[1:]
 }
 
 
@@ -38,5 +38,7 @@ def moved(algorithm):
     return {
         key: [name for name, values in own.items() if values[key] != default]
         for key, default in _values(algorithm, {}).items()
-        if key != "algorithm" and (algorithm, key) not in cases.UNUSED
+        if key != "algorithm"
+        and (algorithm, key) not in cases.UNUSED
+        and not key.startswith(cases.INHERITED.get(algorithm, ()))
     }

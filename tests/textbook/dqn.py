@@ -1,31 +1,39 @@
-"""DQN (Mnih et al., 2015), double (van Hasselt et al., 2016), dueling (Wang et al., 2016), and R2D2."""
+"""DQN (Mnih et al., 2015), double (van Hasselt et al., 2016), dueling (Wang et al., 2016), and R2D2.
+
+With quantiles it is QR-DQN (Dabney et al., 2018).
+"""
 
 import copy
 from dataclasses import dataclass
 
 import torch
 
-from tests.textbook import training
-from tests.textbook.network import Network, masked, stored_state
-from tests.textbook.replay import Priorities, n_step
-from tests.textbook.training import Optimizer, chunks, scheduled
+from tests.textbook import replay
+from tests.textbook.network import Network, masked
+from tests.textbook.training import Optimizer
 
 
 @dataclass(kw_only=True)
-class Settings(training.Settings):
+class Settings(replay.Settings):
     lr: float | dict = 2e-3
     n_step: int = 3
     double: bool = True
     dueling: bool = False
     huber: float = 1
     target_every: int = 100
-    unroll_len: int = 16
-    burn_in: int = 8
+    quantiles: int | None = None
+
+
+def build(run, settings, **more):
+    count = settings.quantiles or 1
+    outputs = {"q": count * sum(run.groups)} | ({"value": count} if settings.dueling else {})
+    return Network(run, outputs, **{"activation": "relu"} | settings.model, **more)
 
 
 def q_values(network, features, settings):
-    q = network("q", features)
-    return network("value", features) + q - q.mean(1, keepdim=True) if settings.dueling else q
+    """[steps, choices, quantiles]"""
+    q = network("q", features).unflatten(1, (-1, settings.quantiles or 1))
+    return network("value", features)[:, None] + q - q.mean(1, keepdim=True) if settings.dueling else q
 
 
 def worth(q, choices, groups):
@@ -34,63 +42,40 @@ def worth(q, choices, groups):
     return sum(group[rows, choices[:, index]] for index, group in enumerate(q.split(groups, 1)))
 
 
-def td_errors(steps, q, online_ahead, target_ahead, groups, settings):
-    rewards, discounts, reached = n_step(steps, settings)
-    chooser = masked(online_ahead if settings.double else target_ahead, reached)
+def best_worth(online_q, target_q, views, groups, settings):
+    chooser = masked((online_q if settings.double else target_q).mean(2), views)
     best = torch.stack([group.argmax(1) for group in chooser.split(groups, 1)], 1)
-    targets = rewards + discounts * worth(target_ahead, best, groups).detach()
-    return worth(q, torch.tensor([step.choices for step in steps]), groups) - targets
+    return worth(target_q, best, groups).detach()
 
 
-def transition_errors(steps, online, target, groups, settings):
-    *_, reached = n_step(steps, settings)
-    q = q_values(online, online.features([step.before for step in steps]), settings)
-    ahead = [q_values(network, network.features(reached), settings) for network in (online, target)]
-    return td_errors(steps, q, *ahead, groups, settings)
+def values(batch, online, target, groups, settings):
+    """Of each step's action, and of the best one where its rewards lead: [steps, quantiles]."""
+    now, ahead = (q_values(online, features, settings) for features in batch.features(online))
+    target_q = q_values(target, batch.features(target)[1], settings)
+    taken = torch.tensor([step.choices for step in batch.steps])
+    return worth(now, taken, groups), best_worth(ahead, target_q, batch.reached, groups, settings)
 
 
-def sequence_errors(first, online, target, groups, settings, published):
-    """From a stored state, the burn-in only warms the state up (Kapturowski et al., 2019)."""
-    lead, trained = first.backward(settings.burn_in), first.onward(settings.unroll_len)
-    path = first.onward(settings.unroll_len + settings.n_step - 1)
-    views = [first.before, *(step.after for step in path)]
-
-    def unrolled(network):
-        state = stored_state([*lead, first][0], published)
-        with torch.no_grad():
-            for step in lead:
-                _, state = network.remember(step.before, state)
-        return q_values(network, network.features(views, state), settings)
-
-    q, ahead = unrolled(online), [min(time + settings.n_step, len(path)) for time in range(len(trained))]
-    return td_errors(trained, q[: len(trained)], q[ahead], unrolled(target)[ahead], groups, settings)
+def huber(errors, delta):
+    return torch.where(errors.abs() <= delta, errors**2 / 2, delta * (errors.abs() - delta / 2))
 
 
-def train(run, settings):
-    outputs = {"q": sum(run.groups)} | ({"value": 1} if settings.dueling else {})
-    online = Network(run, outputs, **{"activation": "relu"} | settings.model)
+def train(run, settings, online=None, values=values):
+    online = online or build(run, settings)
     target, adam = copy.deepcopy(online), Optimizer(online.parameters(), settings)
-    span, published = settings.unroll_len if online.cell else 1, {}
-    replay = Priorities(run, span + settings.n_step - 1, **{"sampler": "prioritized"} | run.replay)
-    for turn in run.turns:
-        published[adam.count] = copy.deepcopy(online)
-        lr, batches = (
-            scheduled(settings.lr, turn.env_steps, adam.count),
-            chunks(turn.steps, settings.batch_size // span),
-        )
-        for batch, weights in zip(batches, replay.weights(turn, adam.count, batches), strict=True):
-            if online.cell:
-                each = [sequence_errors(s, online, target, run.groups, settings, published) for s in batch]
-                replay.update(batch, [0.9 * e.abs().max().item() + 0.1 * e.abs().mean().item() for e in each])
-                errors, weights = torch.cat(each), weights.repeat_interleave(torch.tensor([*map(len, each)]))
-            else:
-                errors = transition_errors(batch, online, target, run.groups, settings)
-                replay.update(batch, errors.detach().abs())
-            delta, size = settings.huber, errors.abs()
-            losses = torch.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
-            adam.step(adam.gradient((weights * losses).mean()), lr)
-            if adam.count % settings.target_every == 0:
-                target.load_state_dict(online.state_dict())
-            yield online
-        for network in (online, target) if settings.normalize_observations else ():
-            network.count([step.before for step in turn.steps])
+    for batch in replay.replayed(run, settings, "prioritized", online, target):
+        q, ahead = values(batch, online, target, run.groups, settings)
+        targets = batch.rewards[:, None] + batch.discounts[:, None] * ahead
+        batch.prioritize(q.mean(1) - targets.mean(1))
+        losses = huber(q - targets, settings.huber)[:, 0]
+        if count := settings.quantiles:
+            losses = 0
+            for index in range(count):
+                errors = targets - q[:, index, None]
+                level = (2 * index + 1) / (2 * count)
+                pull = torch.where(errors < 0, 1 - level, level)
+                losses = losses + (pull * huber(errors, settings.huber) / settings.huber).mean(1)
+        adam.step(adam.gradient((batch.weights * losses).mean()), batch.turn.at(settings.lr))
+        if adam.count % settings.target_every == 0:
+            target.load_state_dict(online.state_dict())
+        yield online

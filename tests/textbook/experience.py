@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tests.textbook.training import scheduled
+
 
 @dataclass
 class View:
@@ -27,6 +29,9 @@ class Step:
     previous: "Step | None"  # in the same episode
     next: "Step | None" = None
     last: bool = False  # of its episode, whether terminated or truncated
+    members: dict = field(
+        default_factory=dict
+    )  # of a team's joint step: by agent, the steps of those that act
 
     def onward(self, count):
         """This step and those after it: `count` in all, unless the episode ends first."""
@@ -46,6 +51,11 @@ class Turn:
     shuffle: Callable[[int], np.ndarray]  # the next random order of so many things
     noise: Callable[[int, int], np.ndarray]  # (steps, reals) -> normals for their actions, and for the next
     updates: int = 0
+    first_update: int = 0  # the number of updates before it
+    weights: list[float] = field(default_factory=list)  # of the steps, if they were drawn from a data set
+
+    def at(self, setting):
+        return scheduled(setting, self.env_steps, self.first_update)
 
 
 @dataclass

@@ -59,6 +59,7 @@ class Network(nn.Module):
         revision=2,
         layer_norm=False,
         kwargs=(),
+        added=None,
     ):
         super().__init__()
         assert conv or revision == 1 or len(run.shape) == 1, "the default convolutions are not written here"
@@ -76,6 +77,7 @@ class Network(nn.Module):
                 self.heads[name] = factory(np.zeros(inputs), {name: size})
             else:
                 self.heads[name] = mlp([inputs, *hidden, size], activation, layer_norm)
+        self.added = nn.ModuleDict(added)
         self.double().load_state_dict(
             {name: tensor(array) for name, array in run.initial.items() if not name.startswith("constants.")}
         )

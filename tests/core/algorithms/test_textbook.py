@@ -15,7 +15,7 @@ from tests.support.recording import record_run
 RUNS = [
     pytest.param(case, native, id=f"{case.name}-{'native' if native else 'torch'}")
     for case in cases.UPDATES
-    for native in (True, False)
+    for native in case.backends
 ]
 
 
@@ -39,10 +39,14 @@ def test_every_setting_is_off_its_default_in_some_case(algorithm):
 
 
 @pytest.mark.parametrize(("algorithm", "key"), cases.REFUSED)
-def test_a_setting_that_needs_no_case_is_refused(train, algorithm, key):
+def test_a_setting_that_needs_no_case_is_refused(algorithm, key):
     given = {f"policy.{key}": cases.REFUSED[algorithm, key], "stop.env_steps": 8}
     with pytest.raises(repertory.ConfigError, match=key.rpartition(".")[2]):
-        train("Spaced", given, algorithm, action="bounded")
+        repertory.train(
+            {"env": {"factory": "tests.support.games:ParallelLives"}, "cluster": {"mode": "serial"}},
+            given,
+            algorithm=algorithm,
+        )
 
 
 def test_the_textbook_imports_nothing_of_ours():

@@ -79,6 +79,36 @@ def test_sac_is_uniform_for_its_random_steps_and_then_a_squashed_gaussian(case):
     np.testing.assert_allclose(np.arctanh(after).std(0), np.exp([-2, -1]), rtol=0.02)
 
 
+@each([cases.TD3_NOISE])
+def test_td3_is_uniform_for_its_random_steps_and_then_adds_scheduled_noise_within_bounds(case):
+    algorithm, blank = record_run(case).algorithm, np.zeros(2, np.float32)
+    before, after = (explored(algorithm, "policy", [0.2, 9], blank, env_steps=steps) for steps in (49, 50))
+    np.testing.assert_allclose(np.quantile(before, [0, 0.25, 0.5, 1], 0).T, [[-1, -0.5, 0, 1]] * 2, atol=0.02)
+    assert (after[:, 0].mean(), after[:, 0].std()) == pytest.approx((math.tanh(0.2), 0.2), abs=0.005)
+    assert (after[:, 1].max(), np.mean(after[:, 1] == 1)) == pytest.approx((1, 0.5), abs=0.01)
+
+
+def test_sac_samples_allowed_choices_uniformly_for_its_random_steps_and_then_by_its_policy():
+    algorithm = make({"algorithm": "sac", "random_steps": 50}, action=Discrete(4))
+    logits = [math.log(0.2), FORBIDDEN, math.log(0.5), math.log(0.3)]
+    before, after = (
+        np.bincount(explored(algorithm, "policy", logits, 0, env_steps=steps)) / ROWS for steps in (49, 50)
+    )
+    assert before == pytest.approx([1 / 3, 0, 1 / 3, 1 / 3], abs=0.01) and before[1] == 0
+    assert after == pytest.approx([0.2, 0, 0.5, 0.3], abs=0.01) and after[1] == 0
+
+
+def test_iql_samples_its_choices_and_a_gaussian_around_the_tanh_of_its_output():
+    algorithm = make({"algorithm": "iql"}, action=Tuple([Discrete(2), Box(-9, 9, (1,))]))
+    outputs = {"policy": [math.log(0.2), math.log(0.8), 0.5], "log_std": [math.log(0.1)]}
+    choice = {"action": np.zeros((ROWS, 2), np.float32)}
+    rows = {name: np.repeat(np.float32([row]), ROWS, 0) for name, row in outputs.items()}
+    algorithm.explore(rows, choice, SimpleNamespace(rng=np.random.default_rng(0)))
+    assert [*choice["action"].mean(0), choice["action"][:, 1].std()] == pytest.approx(
+        [0.8, math.tanh(0.5), 0.1], abs=0.005
+    )
+
+
 def test_ppo_samples_its_policy_and_gives_each_samples_log_probability():
     algorithm = make({"algorithm": "ppo"}, action=Tuple([Discrete(4), Box(-9, 9, (1,))]))
     chances, mean, deviation = np.array([0.2, 0.0, 0.5, 0.3]), 1.5, 0.5
