@@ -14,6 +14,8 @@ nav:
       - guide/environments.md
       - guide/batched.md
       - guide/scores.md
+      - guide/data.md
+      - guide/goals.md
       - guide/agents.md
       - guide/extending.md
       - guide/own-algorithm.md
@@ -33,10 +35,15 @@ nav:
       - algorithms/index.md
       - algorithms/dqn.md
       - algorithms/sac.md
+      - algorithms/td3.md
       - algorithms/ppo.md
       - algorithms/appo.md
       - algorithms/impala.md
       - algorithms/a3c.md
+      - algorithms/bc.md
+      - algorithms/iql.md
+      - algorithms/vdn.md
+      - algorithms/qmix.md
   - Reference:
       - reference/commands.md
       - reference/config.md

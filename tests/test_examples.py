@@ -37,7 +37,9 @@ def test_an_example_reaches_its_result(program):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "warning" not in (done.stdout + done.stderr).lower()
-    assert list(Path("runs").glob("*/checkpoints/best"))
+    assert list(
+        Path("runs").glob(f"*/checkpoints/{'latest' if program.stem == 'logged_decisions' else 'best'}")
+    )
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)

@@ -19,6 +19,7 @@ from repertory.core.config.error_messages import section_of
 from repertory.core.settings.config import ENTRY_KEYS, Config, PolicyEntry
 from repertory.core.settings.env import Wrapper
 from repertory.core.settings.policy import PolicySettings
+from repertory.core.settings.replay import HindsightSettings
 from repertory.core.settings.schedule import Schedule
 
 # A number such as 100_000, which is text to an editor's YAML parser.
@@ -84,6 +85,8 @@ def _section_schema(field: FieldInfo, section: type[BaseModel]) -> dict[str, Any
     form = _object(section)
     if issubclass(section, Schedule):
         form = {"anyOf": [form, {"type": "number"}, _NUMERAL, _REFERENCE]}
+    elif section is HindsightSettings:
+        form = {"anyOf": [form, {"type": "boolean"}]}
     elif section is Wrapper:
         form = {"anyOf": [form, {"type": "string"}]}
     return {"type": "array", "items": form} if typing.get_origin(field.annotation) is list else form
@@ -149,7 +152,8 @@ def schema() -> dict[str, Any]:
     config["properties"]["policy"] = _policy_schema()
     config["properties"]["policies"] = _policies_schema(algorithms)
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Repertory config"}
-    return header | config | {"type": "object", "required": ["env", "policy"], "$defs": algorithms}
+    required = {"required": ["policy"], "anyOf": [{"required": ["env"]}, {"required": ["data"]}]}
+    return header | config | {"type": "object", **required, "$defs": algorithms}
 
 
 def _default_cell(model: type[BaseModel], name: str) -> str:

@@ -282,7 +282,8 @@ cdef class Ring:
                     row, reach = self.before[row], reach + 1
                 path[0] = row
                 while count < reach and self.mark[row] == STEP:
-                    row = path[count] = self.after[row]
+                    row = self.after[row]
+                    path[count] = row
                     count += 1
                 out_row[i] = path[<Py_ssize_t>(share[i] * count) if 0 <= share[i] < 1 else max(count - 1, 0)]
         return picked

@@ -31,5 +31,10 @@ ON_GPU = CASES | {
     "impala": ({"algorithm": "impala", **ODD, "batch_size": 39}, "box", "bounded"),
     "cnn": (DQN_ | {"model": {}, "lr": 1e-5}, "image", "discrete"),
     "cnn, channels last": (PPO_ | {"model": {}, "lr": 1e-5}, "image_last", "discrete"),
+    "quantiles": (DQN_ | {"quantiles": 5, "dueling": True}, "masked", "discrete"),
+    "sac hybrid": (SAC_, "box", "hybrid"),
+    "td3": (SAC_ | {"algorithm": "td3"}, "box", "bounded"),
+    "iql": ({"algorithm": "iql", **ODD}, "box", "hybrid"),
+    "bc": ({"algorithm": "bc", **ODD}, "box", "hybrid"),
     "rmsprop": (DQN_ | {"optimizer": "rmsprop"}, "box", "discrete"),
 }

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -220,3 +221,79 @@ class Pair:
 
 def left_pair(seat, training):
     return Pair(training) if seat == "left" else None
+
+
+class Echoes(Signals):
+    """Two agents with the same spaces."""
+
+    possible_agents = ("red_0", "red_1")
+    observation_spaces: ClassVar = dict.fromkeys(possible_agents, spaces.Discrete(2))
+
+
+class Squad(gymnasium.Env):
+    """In lbforaging's style. Agent k may only take action k, is paid 10 ** k, and dies at step 2 + k."""
+
+    n_agents = 2
+    observation_space, action_space = spaces.Tuple([NUMBER] * 2), spaces.Tuple([spaces.Discrete(2)] * 2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return (np.zeros(1),) * 2, {"action_mask": np.eye(2)}
+
+    def step(self, actions):
+        assert len(actions) == 2
+        self.time += 1
+        return (
+            (np.float32([self.time]),) * 2,
+            [1, 10],
+            [self.time >= 2, self.time == 3],
+            False,
+            {"action_mask": np.eye(2)},
+        )
+
+
+class Battle:
+    """SMAC's interface. It lasts its 3 steps, and unit 0 dies at the second."""
+
+    def __init__(self, wins=False):
+        self.wins = wins
+
+    def get_env_info(self):
+        return {"state_shape": 1, "obs_shape": 2, "n_actions": 3, "n_agents": 2, "episode_limit": 3}
+
+    def get_obs(self):
+        return [np.float32([unit, self.time]) for unit in range(2)]
+
+    def get_state(self):
+        return np.float32([10 * self.time])
+
+    def get_avail_actions(self):
+        return [[0, 1, 0] if self.time < 2 else [1, 0, 0], [0, 1, 1]]
+
+    def reset(self):
+        self.time = 0
+        return self.get_obs(), self.get_state()
+
+    def step(self, actions):
+        assert all(mask[action] for mask, action in zip(self.get_avail_actions(), actions, strict=True))
+        self.time += 1
+        return self.time, self.time == 3, {"battle_won": self.wins and self.time == 3}
+
+
+class Meeting:
+    """The two-step game of Rashid et al. (2018). The first agent chooses between a sure 7 and a matrix."""
+
+    agent_names, observation_space, action_space = ("first", "second"), spaces.Discrete(6), spaces.Discrete(2)
+
+    def state(self):
+        return np.eye(3)[self.room]
+
+    def reset(self, *, seed=None):
+        self.room = 0
+        return np.arange(2), {}
+
+    def step(self, actions):
+        over = self.room > 0
+        reward = [0, 7, [0, 1, 8][sum(actions)]][self.room]
+        self.room = self.room or 1 + actions[0]
+        return 2 * self.room + np.arange(2), reward, over, False, {}

@@ -11,6 +11,10 @@ QUICK = {
         "policy": SMALL | {"batch_size": 32, "random_steps": 200, "temperature": 0.1},
         "replay": {"warmup": 200, "samples_per_insert": 16},
     },
+    "td3": {
+        "policy": SMALL | {"batch_size": 32, "random_steps": 200, "action_noise": 0.3},
+        "replay": {"warmup": 200, "samples_per_insert": 16},
+    },
 }
 DISCRETE = ["dqn", "ppo", "appo", "impala", "a3c"]
 

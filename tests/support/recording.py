@@ -213,7 +213,9 @@ def _shapes(space):
     leaves = list(space) if isinstance(space, spaces.Tuple) else [space]
     boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
     sizes = (np.ravel(getattr(leaf, "nvec", getattr(leaf, "n", []))).tolist() for leaf in leaves)
-    return [n for each in sizes for n in each], *((boxes[0].low, boxes[0].high) if boxes else np.zeros((2, 0)))
+    return [n for each in sizes for n in each], *(
+        (boxes[0].low, boxes[0].high) if boxes else np.zeros((2, 0))
+    )
 
 
 def _random_play(folder, env):

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import repertory
-from tests.support.quick import QUICK, until
+from tests.support.quick import DISCRETE, QUICK, until
 
 pytestmark = pytest.mark.gpu
 ON_GPU = {"learner.device": "cuda", "collector.inference": "learner", "collector.count": 2}
@@ -16,7 +16,10 @@ def test_each_algorithm_learns(train, algorithm):
     settings = QUICK[algorithm] | until(0.9) | ON_GPU
     if algorithm == "a3c":
         del settings["collector.inference"]
-    assert train("Cue", settings, algorithm, "processes", continuous=algorithm == "sac").status == "solved"
+    assert (
+        train("Cue", settings, algorithm, "processes", continuous=algorithm not in DISCRETE).status
+        == "solved"
+    )
 
 
 @pytest.mark.parametrize(("algorithm", "cell"), [("ppo", "lstm"), ("dqn", "gru")])

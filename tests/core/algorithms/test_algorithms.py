@@ -10,11 +10,11 @@ from tests.support.envs import SPACES, Doors, Recall
 from tests.support.quick import DISCRETE, QUICK, until
 
 
-@pytest.mark.parametrize("algorithm", ["appo", "impala", "a3c", "sac"])
+@pytest.mark.parametrize("algorithm", ["appo", "impala", "a3c", "sac", "td3"])
 @pytest.mark.parametrize("native", [True, False])
 def test_each_learns_to_answer_a_cue(train, algorithm, native):
     settings = QUICK[algorithm] | until(0.9) | {"learner.native": native}
-    result = train("Cue", settings, algorithm, continuous=algorithm == "sac")
+    result = train("Cue", settings, algorithm, continuous=algorithm not in DISCRETE)
     policy = repertory.load_policy(result.run_dir)
     answers = [np.ravel(policy.act({"cue": cue, "noise": np.zeros(2)}))[0] for cue in (-1, 0, 1)]
     assert result.status == "solved" and answers == pytest.approx([-1, 0, 1], abs=0.3)
@@ -27,7 +27,7 @@ def test_each_learns_to_answer_a_cue(train, algorithm, native):
         ("impala", "collector"),
         ("a3c", "collector"),
         ("sac", "learner"),
-        ("sac", "collector"),
+        ("td3", "collector"),
     ],
 )
 def test_each_learns_from_an_attached_host_and_through_a_resume(
@@ -36,7 +36,7 @@ def test_each_learns_from_an_attached_host_and_through_a_resume(
     config = tmp_path / "cue.yaml"
     config.write_text(f"env: {{factory: 'tests.support.envs:Cue'}}\npolicy: {{algorithm: {algorithm}}}")
     settings = {
-        "env.kwargs.continuous": algorithm == "sac",
+        "env.kwargs.continuous": algorithm not in DISCRETE,
         "cluster.listen": "127.0.0.1:0",
         "collector.count": 0,
     }
@@ -56,6 +56,7 @@ def test_each_learns_from_an_attached_host_and_through_a_resume(
         ("impala", "multi_binary"),
         ("a3c", "tuple"),
         ("sac", "bounded"),
+        ("sac", "hybrid"),
     ],
 )
 def test_each_finds_the_best_of_composite_actions(train, algorithm, action):
@@ -96,7 +97,7 @@ def test_sacs_actions_are_on_one_scale_in_warm_up_and_after(tmp_path):
     assert np.abs(np.array(stored[:200]).std(0) - 3**-0.5).max() < 0.1
 
 
-@pytest.mark.parametrize("algorithm", DISCRETE)
+@pytest.mark.parametrize("algorithm", [*DISCRETE, "sac"])
 @pytest.mark.parametrize("where", ["info", "observation"])
 def test_a_mask_holds_in_exploring_training_scoring_and_acting(train, algorithm, where):
     inference = "collector" if algorithm == "a3c" or where == "info" else "learner"
@@ -120,12 +121,17 @@ def test_a_vector_environments_masks_hold_too(autoreset):
 
 @pytest.mark.parametrize(
     ("algorithm", "cell", "inference"),
-    [("ppo", "lstm", "collector"), ("appo", "gru", "learner"), ("dqn", "lstm", "learner")],
+    [
+        ("ppo", "lstm", "collector"),
+        ("appo", "gru", "learner"),
+        ("dqn", "lstm", "learner"),
+        ("sac", "gru", "collector"),
+    ],
 )
 def test_memory_solves_what_the_same_run_without_it_cannot(train, algorithm, cell, inference):
     settings = QUICK[algorithm] | until(0.99, episodes=100) | {"collector.inference": inference}
     settings |= {"policy.unroll_len": 4, "evaluator.envs": 100} | (
-        {"policy.burn_in": 2} if algorithm == "dqn" else {}
+        {"policy.burn_in": 2} if algorithm in ("dqn", "sac") else {}
     )
     result = train("Recall", settings | {"policy.model": {"recurrent": cell, "memory": 16}}, algorithm)
     assert result.status == "solved"
@@ -180,11 +186,10 @@ def test_whole_episodes_reach_replay_exactly(train, mode, tmp_path):
 @pytest.mark.parametrize(
     ("algorithm", "action", "settings", "message"),
     [
-        ("dqn", "box", {}, "dqn cannot serve the action space Box.*; ppo, appo, impala, a3c, sac can"),
-        ("sac", "discrete", {}, "sac cannot serve.*Discrete.*; dqn, ppo, appo, impala, a3c can"),
+        ("dqn", "box", {}, "dqn cannot serve the action space Box.*; ppo, appo, impala, a3c, sac, td3 can"),
+        ("td3", "discrete", {}, "td3 cannot serve.*Discrete.*; dqn, ppo, appo, impala, a3c, sac can"),
         ("sac", "unbounded", {}, "needs finite bounds; ppo, appo, impala, a3c can"),
         ("ppo", "bytes", {}, "a Box must hold floats; wrap the environment"),
-        ("sac", "box", {"policy.model.recurrent": "gru"}, "ppo and appo can"),
         ("a3c", "box", {"collector.inference": "learner"}, "collectors hold the weights"),
         (
             "ppo",

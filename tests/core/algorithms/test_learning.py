@@ -26,6 +26,7 @@ def assert_answers_cues(result, **options):
             {"policy.epsilon.schedule": "per_collector", "replay": {"max_reuse": 32, "max_staleness": 500}},
             False,
         ),
+        ("dqn", {"policy.quantiles": 5}, False),
         ("dqn", {"learner.native": False, "collector.inference": "collector"}, False),
         ("ppo", {"policy": {"lag": 2, "value_clip": 0.5, "entropy": 0.01}}, False),
         ("ppo", {"policy": {"lr": {"start": 0.003, "end": 0}, "clip": {"start": 0.3, "end": 0.1}}}, True),

@@ -18,9 +18,10 @@ ROUNDS = {"rollout_steps": 64, "batch_size": 32, "lr": 0.02, "normalize_observat
 CASES = {
     "hybrid": ("ppo", "Spaced", {"observation": "nested", "action": "hybrid"}, ROUNDS | {"scale_actions": True}),
     "recurrent": ("ppo", "Spaced", {"observation": "masked", "action": "discrete"}, ROUNDS | {"model": {"recurrent": "lstm", "memory": 4}, "unroll_len": 4}),
-    "sac": ("sac", "Spaced", {"observation": "box", "action": "bounded"}, {"model": {"hidden": [8]}, "batch_size": 8}),
+    "sac": ("sac", "Spaced", {"observation": "box", "action": "hybrid"}, {"model": {"hidden": [8]}, "batch_size": 8}),
+    "td3": ("td3", "Spaced", {"observation": "box", "action": "bounded"}, {"model": {"hidden": [8], "recurrent": "gru", "memory": 4}, "batch_size": 16}),
     "image": ("dqn", "Spaced", {"observation": "image", "action": "multi_discrete"}, {"batch_size": 2}),
-    "info": ("dqn", "Doors", {}, {}),
+    "info": ("dqn", "Doors", {}, {"quantiles": 3}),
     "parts": ("dqn", "Spaced", {"observation": "alike", "action": "pair"}, {}),
 }  # fmt: skip
 ELSEWHERE = """
