@@ -7,9 +7,11 @@ from typing import Any
 
 from repertory.core.errors import UsageError
 
+# The other built-in names were free in a release, so a user's own algorithm may have one, and then wins.
+RESERVED = ("dqn", "ppo", "appo", "impala", "a3c", "sac")
 ALGORITHMS = {
     name: f"repertory.core.algorithms.{name}:{name.upper()}"
-    for name in ("dqn", "ppo", "appo", "impala", "a3c", "sac", "td3", "bc", "iql", "vdn", "qmix")
+    for name in (*RESERVED, "td3", "bc", "iql", "vdn", "qmix")
 }
 # What users have registered, by kind and then by name.
 NAMES: dict[str, dict[str, Any]] = {"algorithm": {}, "env": {}, "model": {}, "encoder": {}}
@@ -32,8 +34,8 @@ def register(kind: str, name: str, part: Any = None) -> Any:
     Args:
         kind: What the part is, and so which setting takes the name: `"algorithm"` (`policy.algorithm`),
             `"env"` (`env.id`), `"model"` (`policy.model.factory`) or `"encoder"` (`policy.model.encoder`).
-        name: The short name. It cannot be empty or hold a colon, and an algorithm cannot take the name of
-            a built-in one.
+        name: The short name. It cannot be empty or hold a colon, and an algorithm cannot be named `dqn`,
+            `ppo`, `appo`, `impala`, `a3c` or `sac`. Any other name wins over a built-in algorithm's.
         part: The subclass of `Algorithm`, or the function or class that builds the environment, the model
             or the encoder. Leave it out to get a decorator.
 
@@ -45,7 +47,7 @@ def register(kind: str, name: str, part: Any = None) -> Any:
     """
     if kind not in NAMES:
         raise UsageError(f"what can be registered is an {', '.join(NAMES)}; not {kind!r}")
-    if not name or ":" in name or (kind == "algorithm" and name.lower() in ALGORITHMS):
+    if not name or ":" in name or (kind == "algorithm" and name.lower() in RESERVED):
         raise UsageError(f"{name!r} cannot be registered: a name has no colon, and is not a built-in one")
     if part is None:
         return lambda decorated: register(kind, name, decorated)

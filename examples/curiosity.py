@@ -51,6 +51,7 @@ def main() -> None:
         "policy": {"epochs": 4, "normalize_observations": True, "normalize_rewards": False},
         "evaluator": {"episodes": 10, "every_steps": 10_000},
         "stop": {"mean_return": -160, "env_steps": 1_000_000},
+        "cluster": {"mode": "serial"},  # so that each seed gives one result
     }
     curious = repertory.train(config, algorithm=Curious)
     plain = repertory.train(config, {"stop.env_steps": curious.env_steps}, algorithm=PPO)
@@ -59,7 +60,7 @@ def main() -> None:
         f"After {curious.env_steps:,} steps, the curious car scores {curious.best_return:.0f}, and the plain"
         f" one {plain.best_return:.0f}. A car that never reaches the top scores -200."
     )
-    assert curious.status == "solved"
+    assert curious.status == "solved" and plain.best_return == -200
 
 
 if __name__ == "__main__":

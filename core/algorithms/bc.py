@@ -54,7 +54,7 @@ class BC(OffPolicy):
             )
             raise ConfigError(message, "policy.like")
         self.scales_actions = (self.squashes or settings.scale_actions) and layout.reals > 0
-        self.model = self._network(
+        self.model = self._replay_model(
             heads={"policy": layout.logits + layout.reals},
             acting=("policy",),
             default_activation="relu" if self.squashes else "tanh",
@@ -75,12 +75,12 @@ class BC(OffPolicy):
 
     def loss(self, model: Any, batch: Any) -> dict[str, Any]:
         """Computes the cross-entropy of the choices, plus the squared error of the reals."""
-        policy = model.run(self._safe(model, batch), ["policy"])["policy"]
-        errors = -self._log_likelihood(policy, batch)
+        policy = model.run(self._safe_batch(model, batch), ["policy"])["policy"]
+        errors = -self._taken_log_prob(policy, batch)
         if self.actions.reals:
             reals = policy[:, self.actions.logits :]
             errors = errors + (
-                (reals.tanh() if self.squashes else reals) - self._taken(batch)[1]
+                (reals.tanh() if self.squashes else reals) - self._taken_actions(batch)[1]
             ).square().sum(1)
         errors = errors.where(batch["weight"] > 0, 0)  # A closing row's action may be one that is forbidden.
         return {"loss": (batch["weight"] * errors).mean(), "priority": errors.detach()}

@@ -4,6 +4,7 @@ With a recurrent model it replays sequences from their stored state, as R2D2 doe
 With quantiles it is QR-DQN (Dabney et al., 2018).
 """
 
+import inspect
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -105,9 +106,13 @@ class DQN(OffPolicy):
         heads = {"q": self.actions.logits}
         if settings.dueling:
             heads["value"] = 1
-        samples = dict.fromkeys(heads, settings.quantiles) if settings.quantiles else {}
+        # A subclass that declares this key and has its own loss means something of its own by it.
+        declarer = next(cls for cls in type(settings).__mro__ if "quantiles" in inspect.get_annotations(cls))
+        own_key = declarer is not DQNSettings and self.wiring.overrides("loss")
+        self._quantile_count = None if own_key else settings.quantiles
+        samples = dict.fromkeys(heads, self._quantile_count) if self._quantile_count else {}
         # Advantages have the same greedy action as Q-values, so acting needs no `value`.
-        self.model = self._network(heads, acting=("q",), samples=samples)
+        self.model = self._replay_model(heads, acting=("q",), samples=samples)
         self.target_update = TargetUpdate(every=settings.target_every)
 
     @classmethod
@@ -136,7 +141,7 @@ class DQN(OffPolicy):
 
     def loss(self, model: Any, batch: Any) -> dict[str, Any]:
         """Computes the importance-weighted Huber loss between Q(s, a) and its n-step target."""
-        return self._regression(batch, *self._taken_and_next(model, batch))
+        return self._regression_loss(batch, *self._taken_and_next(model, batch))
 
     def _taken_and_next(self, model: Any, batch: Any) -> tuple[Any, Any]:
         """Returns the value of each row's action, and that of the best action where its reward leads.
@@ -145,7 +150,7 @@ class DQN(OffPolicy):
         """
         import torch
 
-        batch = self._safe(model, batch)
+        batch = self._safe_batch(model, batch)
         online_q = self._q_from_heads(model.run(batch))
 
         # The target network values the next action. With double Q-learning, the online one chooses it.
@@ -161,15 +166,15 @@ class DQN(OffPolicy):
             allowed_q = masked_logits(_expected(choosing_q), self._next_mask(batch))
             next_action = [group.argmax(1) for group in by_choice_group(allowed_q, self.actions)]
             next_value = self._of_choices(next_q, next_action)
-        return self._of_choices(online_q, self._taken(batch)[0]), next_value
+        return self._of_choices(online_q, self._taken_actions(batch)[0]), next_value
 
-    def _regression(self, batch: Any, q: Any, next_value: Any) -> dict[str, Any]:
+    def _regression_loss(self, batch: Any, q: Any, next_value: Any) -> dict[str, Any]:
         """Returns the loss of these values against their n-step targets, with its metric and priorities."""
         import torch
 
-        target = self._returns(batch, next_value)
+        target = self._n_step_targets(batch, next_value)
         delta = self.settings.huber
-        if count := self.settings.quantiles:
+        if count := self._quantile_count:
             # Each quantile is pulled toward every quantile of the target, more weakly on its rarer side.
             pairs = (q[:, :, None].expand(-1, -1, count), target[:, None].expand(-1, count, -1))
             levels = (torch.arange(count, device=q.device) + 0.5)[:, None] / count
@@ -189,7 +194,7 @@ class DQN(OffPolicy):
 
     def _q_from_heads(self, outputs: Data) -> Any:
         """Returns the Q-value of every choice, or its quantiles. With dueling, that is V + A - mean(A)."""
-        suffix = SAMPLES if self.settings.quantiles else ""
+        suffix = SAMPLES if self._quantile_count else ""
         q = outputs[f"q{suffix}"]
         if self.settings.dueling:
             return q - q.mean(1, keepdim=True) + outputs[f"value{suffix}"]

@@ -71,7 +71,7 @@ class IQL(ActionCritics):
         outputs: Data = model(observation, self.model.acting, state)
         choices = [
             sample(group.exp(), noise["uniform"][:, index])
-            for index, group in enumerate(self._log_probabilities(outputs["policy"], mask))
+            for index, group in enumerate(self._choice_log_probs(outputs["policy"], mask))
         ]
         reals = None
         if self.actions.reals:
@@ -86,14 +86,14 @@ class IQL(ActionCritics):
         features = model.features(batch)
         with torch.no_grad(), model.evaluating():
             next_value = model.head("value", self._next_features(model, batch, features))[:, 0]
-        return self._regression(model, batch, features, next_value)
+        return self._regression_loss(model, batch, features, next_value)
 
     def _value_loss(self, model: Any, batch: Rows) -> Data:
         """Fits the value to an upper expectile of the target critics' values of the data's actions."""
         import torch
 
         with torch.no_grad():
-            q = self._values(model.target, model.target.features(batch), *self._taken(batch)).amin(1)
+            q = self._values(model.target, model.target.features(batch), *self._taken_actions(batch)).amin(1)
         advantage = q - model.head("value", batch["encoded"])[:, 0]
         weight = (self.settings.expectile - (advantage < 0).float()).abs()
         return {"loss": (batch["weight"] * weight * advantage.square()).mean(), "advantage": advantage}
@@ -101,13 +101,13 @@ class IQL(ActionCritics):
     def _actor_loss(self, model: Any, batch: Rows) -> Data:
         """Maximises the likelihood of the data's actions, each weighted by its advantage."""
         policy = model.head("policy", batch["encoded"])
-        log_prob = self._log_likelihood(policy, batch)
+        log_prob = self._taken_log_prob(policy, batch)
         if self.actions.reals:
             log_std = model["log_std"].clamp(*_LOG_STD_RANGE)
-            z = (self._taken(batch)[1] - policy[:, self.actions.logits :].tanh()) * (-log_std).exp()
+            z = (self._taken_actions(batch)[1] - policy[:, self.actions.logits :].tanh()) * (-log_std).exp()
             log_prob = log_prob - (0.5 * z.square() + log_std + 0.5 * math.log(math.tau)).sum(1)
         exponent, most = self.settings.beta * batch["advantage"], math.log(self.settings.max_weight)
         return {
             "loss": -(batch["weight"] * exponent.clamp(max=most).exp() * log_prob).mean(),
-            "capped": self._mean(batch, (exponent > most).float()),
+            "capped": self._mean_of_trained(batch, (exponent > most).float()),
         }

@@ -49,14 +49,14 @@ class OffPolicy(Algorithm):
         else:
             self.wants = Transitions(settings.batch_size, n_step, settings.gamma)
 
-    def _network(self, heads: dict[str, int], acting: tuple[str, ...], **more: Any) -> ModelSpec:
+    def _replay_model(self, heads: dict[str, int], acting: tuple[str, ...], **more: Any) -> ModelSpec:
         """Describes a network with these heads, which takes this algorithm's batches."""
         if isinstance(self.wants, Sequences):
             more |= {"unroll": self.wants.length, "burn_in": self.wants.burn_in}
         more = {"default_activation": "relu", "moments": self.moments} | more
         return ModelSpec(self.spaces.observation, self.settings.model, heads, acting, **more)
 
-    def _safe(self, model: Any, batch: Any) -> Any:
+    def _safe_batch(self, model: Any, batch: Any) -> Any:
         """Returns the batch in a form that any model can run."""
         return model.without_terminals(batch) if isinstance(self.wants, Sequences) else batch
 
@@ -81,7 +81,7 @@ class OffPolicy(Algorithm):
             return (network.features(batch) if features is None else features)[self._next_rows(batch)]
         return network.encode(network.next_observation(batch))
 
-    def _mean(self, batch: Any, values: Any) -> Any:
+    def _mean_of_trained(self, batch: Any, values: Any) -> Any:
         """Returns the mean over the steps to train on, without their importance weights."""
         if isinstance(self.wants, Sequences):
             trained = (batch["weight"] > 0).float()
@@ -89,13 +89,13 @@ class OffPolicy(Algorithm):
         return values.mean()
 
     @staticmethod
-    def _returns(batch: Any, next_value: Any) -> Any:
+    def _n_step_targets(batch: Any, next_value: Any) -> Any:
         """Returns the n-step rewards plus the discounted values, `[rows]` or `[rows, samples]`, after."""
         shape = (-1, *[1] * (next_value.ndim - 1))
         reward, discount = batch["reward"].reshape(shape), batch["discount"].reshape(shape)
         return reward + discount * next_value.where(discount != 0, 0)
 
-    def _taken(self, batch: Any) -> tuple[Sequence[Any], Any]:
+    def _taken_actions(self, batch: Any) -> tuple[Sequence[Any], Any]:
         """Returns the actions that were taken: a tensor `[rows]` for each choice group, and the reals."""
         action = batch["action"].reshape(len(batch["action"]), -1)
         groups = self.actions.groups
@@ -109,21 +109,23 @@ class OffPolicy(Algorithm):
             for group, chosen in zip(by_choice_group(values, self.actions), choices, strict=True)
         )
 
-    def _log_probabilities(self, policy: Any, mask: Any) -> Sequence[Any]:
+    def _choice_log_probs(self, policy: Any, mask: Any) -> Sequence[Any]:
         """Returns the log-probabilities in each choice group, from the first columns of a policy's output."""
         logits = masked_logits(policy[:, : self.actions.logits], mask)
         return [group.log_softmax(1) for group in by_choice_group(logits, self.actions)]
 
-    def _log_likelihood(self, policy: Any, batch: Any) -> Any:
+    def _taken_log_prob(self, policy: Any, batch: Any) -> Any:
         """Returns the log-probability of the choices that were taken, or 0 if there are none."""
-        pairs = zip(self._log_probabilities(policy, self._mask_of(batch)), self._taken(batch)[0], strict=True)
+        pairs = zip(
+            self._choice_log_probs(policy, self._mask_of(batch)), self._taken_actions(batch)[0], strict=True
+        )
         return sum(group.gather(1, chosen[:, None])[:, 0] for group, chosen in pairs)
 
     def _choice_probabilities(self, model: Any, observation: Any, state: Any, mask: Any) -> Sequence[Any]:
         if self.model.acting[0] != "policy":
             return ()
         policy = model(observation, ["policy"], state)["policy"]
-        return [group.exp() for group in self._log_probabilities(policy, mask)]
+        return [group.exp() for group in self._choice_log_probs(policy, mask)]
 
 
 class ActionCriticsSettings(OffPolicySettings):
@@ -180,13 +182,13 @@ class ActionCritics(OffPolicy):
         layout = self.actions
         critics = dict.fromkeys(self._critics, max(layout.logits, 1))
         extras = dict.fromkeys(self._critics, layout.reals) if layout.reals else {}
-        return self._network(critics | heads, acting, default_hidden=(256, 256), extras=extras, **more)
+        return self._replay_model(critics | heads, acting, default_hidden=(256, 256), extras=extras, **more)
 
     def loss(self, model: Any, batch: Any) -> dict[str, Any]:
         """Adds up the objectives that are due."""
-        return super().loss(model, self._safe(model, batch))
+        return super().loss(model, self._safe_batch(model, batch))
 
-    def _critic(self, network: Any, name: str, features: Any, reals: Any) -> Any:
+    def _critic_output(self, network: Any, name: str, features: Any, reals: Any) -> Any:
         """Returns one critic's output, `[rows, choices]` or `[rows, 1]`."""
         return network.head(name, features, reals if self.actions.reals else None)
 
@@ -194,16 +196,16 @@ class ActionCritics(OffPolicy):
         """Returns each critic's value of the actions, as a tensor `[rows, critics]`."""
         import torch
 
-        outputs = [self._critic(network, name, features, reals) for name in self._critics]
+        outputs = [self._critic_output(network, name, features, reals) for name in self._critics]
         return self._of_choices(torch.stack(outputs, 2), choices) if choices else torch.cat(outputs, 1)
 
-    def _regression(self, model: Any, batch: Any, features: Any, next_value: Any) -> Data:
+    def _regression_loss(self, model: Any, batch: Any, features: Any, next_value: Any) -> Data:
         """Regresses each critic on the n-step return. The later objectives get the features as `encoded`."""
-        q = self._values(model, features, *self._taken(batch))
-        error = q - self._returns(batch, next_value)[:, None]
+        q = self._values(model, features, *self._taken_actions(batch))
+        error = q - self._n_step_targets(batch, next_value)[:, None]
         return {
             "loss": 0.5 * (batch["weight"] * error.square().sum(1)).mean(),
-            "q": self._mean(batch, q.mean(1)),
+            "q": self._mean_of_trained(batch, q.mean(1)),
             "priority": error.abs().mean(1),
             "encoded": features,
         }
@@ -212,4 +214,4 @@ class ActionCritics(OffPolicy):
         """Returns the lower of the critics' values of the greedy action."""
         greedy = self.act(model, observation, state, mask, None)
         features = model.features({"observation": observation, "state": state})
-        return self._values(model, features, *self._taken(greedy)).amin(1)
+        return self._values(model, features, *self._taken_actions(greedy)).amin(1)

@@ -110,7 +110,7 @@ class SAC(ActionCritics):
         by_policy = noise["at_random"][:, None] == 0
         choices = [
             sample(group.exp().where(by_policy, (group > FORBIDDEN / 2).float()), noise["uniform"][:, index])
-            for index, group in enumerate(self._log_probabilities(outputs["policy"], mask))
+            for index, group in enumerate(self._choice_log_probs(outputs["policy"], mask))
         ]
         reals = None
         if self.actions.reals:
@@ -144,19 +144,24 @@ class SAC(ActionCritics):
             temperature = model["log_temperature"][0].exp()
             policy = model.head("policy", self._next_features(model, batch, features))
             seen = self._next_features(model.target, batch)
-            value, entropy = self._judged(
+            value, entropy = self._value_and_entropy(
                 policy, model.target, seen, batch.get("next_noise"), self._next_mask(batch)
             )
         next_value = value + temperature * entropy
-        return self._regression(model, batch, features, next_value) | {"temperature": temperature}
+        return self._regression_loss(model, batch, features, next_value) | {"temperature": temperature}
 
     def _actor_loss(self, model: Any, batch: Rows) -> Data:
         """Maximises the soft value of the policy's own actions, on the features that the critics train."""
         features = batch["encoded"]
         policy = model.head("policy", features)
-        value, entropy = self._judged(policy, model, features, batch.get("noise"), self._mask_of(batch))
+        value, entropy = self._value_and_entropy(
+            policy, model, features, batch.get("noise"), self._mask_of(batch)
+        )
         soft_value = value + batch["temperature"] * entropy
-        return {"loss": -self._mean(batch, soft_value), "entropy": self._mean(batch, entropy)}
+        return {
+            "loss": -self._mean_of_trained(batch, soft_value),
+            "entropy": self._mean_of_trained(batch, entropy),
+        }
 
     def _temperature_loss(self, model: Any, batch: Rows) -> Any:
         """Lowers the temperature while the entropy is above its target, and raises it while it is below."""
@@ -166,11 +171,13 @@ class SAC(ActionCritics):
             most = float(np.log(layout.sizes).sum())
             if self.mask:
                 groups = by_choice_group((batch[self.mask].flatten(1) != 0).float(), layout)
-                most = self._mean(batch, sum(group.sum(1).clamp(min=1).log() for group in groups))
+                most = self._mean_of_trained(batch, sum(group.sum(1).clamp(min=1).log() for group in groups))
             target = _ENTROPY_SHARE * most - layout.reals
         return model["log_temperature"][0] * (batch["entropy"] - target)
 
-    def _judged(self, policy: Any, critics: Any, features: Any, noise: Any, mask: Any) -> tuple[Any, Any]:
+    def _value_and_entropy(
+        self, policy: Any, critics: Any, features: Any, noise: Any, mask: Any
+    ) -> tuple[Any, Any]:
         """Returns the lower critic's value of the policy's actions, and their entropy, each `[rows]`.
 
         The reals are sampled with the noise. Over the choices, both are exact expectations.
@@ -184,9 +191,9 @@ class SAC(ActionCritics):
         if not self.actions.groups:
             return self._values(critics, features, (), reals).amin(1), entropy
         q = functools.reduce(
-            torch.minimum, [self._critic(critics, name, features, reals) for name in self._critics]
+            torch.minimum, [self._critic_output(critics, name, features, reals) for name in self._critics]
         )
-        log_probs = torch.cat(list(self._log_probabilities(policy, mask)), 1)
+        log_probs = torch.cat(list(self._choice_log_probs(policy, mask)), 1)
         probs = log_probs.exp()
         return (probs * q).sum(1), entropy - (probs * log_probs).sum(1)
 

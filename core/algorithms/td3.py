@@ -98,10 +98,10 @@ class TD3(ActionCritics):
             seen = self._next_features(model.target, batch)
             action = (model.target.head("policy", seen).tanh() + batch["next_noise"]).clamp(-1, 1)
             next_value = self._values(model.target, seen, (), action).amin(1)
-        return self._regression(model, batch, model.features(batch), next_value)
+        return self._regression_loss(model, batch, model.features(batch), next_value)
 
     def _actor_loss(self, model: Any, batch: Rows) -> Any:
         """Maximises the first critic's value of the policy's actions, on the features that critics train."""
         features = batch["encoded"]
         action = model.head("policy", features).tanh()
-        return -self._mean(batch, self._critic(model, "q1", features, action)[:, 0])
+        return -self._mean_of_trained(batch, self._critic_output(model, "q1", features, action)[:, 0])

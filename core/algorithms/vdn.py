@@ -65,7 +65,7 @@ class VDN(DQN):
         q = self.mix(model, by_team(own, acting), batch.get(CENTRAL))
         with torch.no_grad():
             next_value = self.mix(model.target, by_team(own_next, following(ACTING)), following(CENTRAL))
-        return self._regression(batch, q, next_value)
+        return self._regression_loss(batch, q, next_value)
 
     def _by_agent(self, batch: Rows) -> Rows:
         """Lays a batch out as DQN's, with all the rows of the first agent, then of the second, and so on."""

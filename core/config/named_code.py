@@ -58,7 +58,7 @@ def _registered_kind(text: str, key: Key) -> str | None:
     if ":" in text:
         return None
     if key[-1] == "algorithm":
-        return None if text.lower() in registry.ALGORITHMS else "algorithm"
+        return None if text.lower() in registry.RESERVED else "algorithm"
     return _MODEL_PARTS.get(key[-2:])
 
 

@@ -12,6 +12,7 @@ from repertory.core.settings.scalars import scalar
 # Our algorithm for each of nerveX's policy types.
 _ALGORITHMS = {"dqn": "dqn", "r2d2": "dqn", "ppo": "ppo", "impala": "impala", "sac": "sac", "a2c": "ppo"}
 _REPLAYED = ("dqn", "sac")
+_UNTRANSLATED = ("td3", "vdn", "qmix")
 # The Gymnasium id of each of nerveX's classic environment types.
 _CLASSIC = {"cartpole": "CartPole-v0", "pendulum": "Pendulum-v1", "lunarlander": "LunarLander-v3"}
 _SCHEDULES = {"exp": "exponential"}
@@ -124,6 +125,9 @@ class _Translation:
         policy_type = self.given.get("policy.policy_type")
         if not isinstance(policy_type, str):
             raise ConfigError("policy.policy_type is required in a nerveX config", "policy")
+        if policy_type in _UNTRANSLATED:
+            message = f"a nerveX config of {policy_type} is not translated; write one with policy.algorithm"
+            raise ConfigError(f"{message}: {policy_type}", "policy.policy_type")
         self._policy_type = policy_type
         self._algorithm = _ALGORITHMS.get(policy_type, policy_type)
 

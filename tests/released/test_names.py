@@ -1,0 +1,29 @@
+"""A name that was free in a release keeps the meaning that a program gave it."""
+
+import repertory
+from repertory.actors import parts
+from repertory.core import registry
+
+SHORT = {
+    "env": {"id": "CartPole-v1"},
+    "cluster": {"mode": "serial"},
+    "replay": {"warmup": 64},
+    "stop": {"updates": 1},
+}
+
+
+def test_a_users_algorithm_keeps_its_name_and_its_key(monkeypatch):
+    widths = set()
+
+    class Mine(parts.DQN):
+        class Settings(parts.DQN.Settings):
+            quantiles: int = 7
+
+        def loss(self, model, batch):
+            widths.add(model.heads["q"][-1].out_features)
+            return super().loss(model, batch)
+
+    monkeypatch.setitem(registry.NAMES, "algorithm", {})
+    repertory.register("algorithm", "iql", Mine)
+    repertory.train(SHORT | {"policy": {"algorithm": "iql"}, "learner": {"native": False}}, quiet=True)
+    assert widths == {2}
