@@ -140,7 +140,7 @@ def table(results: dict[str, list[dict[str, Any]]]) -> str:
             "" if isinstance(task.config, dict) else f"`{task.config or name}`",
             task.title,
             *map(figure, (task.env_steps, statistics.median(scores), worst, best)),
-            figure(statistics.median(seconds)) if seconds else "",
+            figure(min(seconds)) if seconds else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

@@ -22,7 +22,8 @@ from bench.timing import DATA
 from repertory.actors.api.evaluation import record
 
 KEPT = Path(__file__).with_name("offline.json")
-STEPS, UPDATES, WIDTH, SEEDS = 100_000, 50_000, 128, 5
+STEPS, UPDATES, WIDTH = 100_000, 50_000, 128
+SEEDS = {"bc": 5, "iql": 5, "d3rlpy": 2}  # Each of d3rlpy's runs takes over ten minutes.
 CONTENDERS = {"bc": "BC", "iql": "IQL", "d3rlpy": "d3rlpy's IQL"}
 
 
@@ -145,7 +146,7 @@ def main() -> None:
     for name in arguments.tasks:
         results[name] = round(_mean_return(name), 1)
         for contender in arguments.only:
-            results[f"{name} {contender}"] = [run(name, contender, seed) for seed in range(SEEDS)]
+            results[f"{name} {contender}"] = [run(name, contender, seed) for seed in range(SEEDS[contender])]
             KEPT.write_text(json.dumps(results, indent=1) + "\n")
     rewrite("design/results.md", "offline", table(results))
 

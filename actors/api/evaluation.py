@@ -132,6 +132,8 @@ def record(
             summary = played.play(ours, steps_log=writer).summary()
         finally:
             writer.flush()
+    if not writer.episodes:
+        raise UsageError("no agent finished a step, so nothing was written; raise evaluator.max_steps")
     return summary | {"episodes": writer.episodes, "steps": writer.steps}
 
 

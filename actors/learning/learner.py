@@ -64,6 +64,7 @@ class Learner(PlannedActor):
         incarnation = self.port.address.incarnation
         self._jobs: collections.deque[_Job] = collections.deque()
         self._first_job_begun = False
+        self._batches_counted = 0  # of that job, as the env steps of an offline run
         self._greeted_replay: Address | None = None  # the one that has been sent `Ready`
         self._replicas: list[Address] = []
         self._halted = False  # it will train no more
@@ -251,14 +252,25 @@ class Learner(PlannedActor):
         done = any(
             self._advance(job, allowed) for _ in self.port.turn() if (allowed := limit - self._updates) > 0
         )
+        if self.plan.config.data.offline:
+            self._count_recorded_steps(job, math.inf if done else self._updates - self.counters.updates)
         self.counters.updates = self._updates
         if done:
+            self._batches_counted = 0
             self._complete(job)
             self.has_worked = True
             self.counters.note_update()
             self._greet_new_replay()
             self._do_what_is_due()
         self._check_budget()
+
+    def _count_recorded_steps(self, job: _Job, updates: float) -> None:
+        """Counts the steps of a batch as env steps for each of these updates, as far as the job has any."""
+        batches = int(min(updates, job.message.batches - self._batches_counted))
+        self._batches_counted += batches
+        wants = self.plan.policies[job.message.policy].table.wants
+        self.counters.env_steps += batches * wants.steps * wants.span
+        self.counters.agent_steps += batches * wants.steps * wants.span
 
     def _advance(self, job: _Job, allowed: float) -> bool:
         """Takes at most so many of the job's next steps, together with the replicas.

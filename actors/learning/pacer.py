@@ -40,6 +40,7 @@ class Pacer:
         self._tables = tables
         self._counters = counters
         self.promised = 0
+        self._drawn_to = 0  # what an offline run's env steps will be, once every batch has been trained on
         # Queue n has the groups that hold n grants, in their order of arrival there.
         self._queues: list[collections.OrderedDict[PacedGroup, None]]
         self._queues = [collections.OrderedDict() for _ in range(SLOTS + 1)]
@@ -99,18 +100,21 @@ class Pacer:
                 collectors = len(self._places)
                 yield group.address, Grant(group.index, slot, ticks, env_steps, place, collectors, updates)
 
-    def batches(self, table: BaseTable) -> int:
-        """Returns how many batches are to be drawn from a table now.
+    def batches(self, table: BaseTable) -> tuple[int, int]:
+        """Returns how many batches are to be drawn from a table now, and the env steps that they come at.
 
-        An offline run has no other steps, so those that it draws count as its env steps, and use its budget.
+        An offline run's env steps are the steps that the learner trains on, so batches use up its budget.
         """
-        batches = table.servable()
-        if self._plan.config.data.offline:
-            steps = table.spec.wants.steps * table.spec.wants.span
-            batches = max(math.ceil(min(batches, self.budget() / steps)), 0)
-            self._counters.env_steps += batches * steps
-            self._counters.agent_steps += batches * steps
-        return batches
+        if not self._plan.config.data.offline:
+            return table.servable(), self._counters.env_steps
+        before, steps = self._drawn_to, table.spec.wants.steps * table.spec.wants.span
+        batches = max(math.ceil(min(table.servable(), (self._most_env_steps - before) / steps)), 0)
+        self._drawn_to += batches * steps
+        return batches, before
+
+    def write_off_batches(self) -> None:
+        """Notes that the learner holds no batch, so that those it never trained on can be drawn again."""
+        self._drawn_to = self._counters.env_steps
 
     def _next_ticks(self) -> int:
         """Returns the ticks of the next grant: as many as the budget and every table admit.

@@ -1,11 +1,11 @@
 """Replay stores the steps, and paces the run: collectors step on its grants, the learner on its batches."""
 
-import contextlib
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from repertory.actors.learning.pacer import PacedGroup, Pacer
 from repertory.actors.learning.tables import make_table
@@ -58,7 +58,7 @@ class Replay(PlannedActor):
 
     watches = ("collector", "gateway", "learner")
     activity = "sampling"
-    _resources: contextlib.ExitStack | None = None  # set here, since `close` runs even if `prepare` fails
+    _goals: Sequence[Any] = ()  # for hindsight replay; set here, since `close` runs even if `prepare` fails
 
     def prepare(self) -> None:
         self._channels: dict[tuple[str, int], _Channel] = {}  # by the sender's name, and its group
@@ -85,10 +85,11 @@ class Replay(PlannedActor):
         self._tables: list[BaseTable] = []
         self._saved_tables: dict[str, Table] = {}  # by policy, those that go into saved replay
         self.close()
-        self._resources = contextlib.ExitStack()
-        config = self.plan.config
+        goals: list[Any] = []
+        self._goals = goals
+        config = self.live.config
         for policy in self.plan.policies:
-            table = make_table(config, policy, self._rng, self.seeds, self._resources)
+            table = make_table(config, policy, self._rng, self.seeds, goals)
             self._tables.append(table)
             # A round would be stale by the time it was restored, and a data set is simply read again.
             if config.checkpoint.replay and policy.table.wants.replayed and not config.data.offline:
@@ -96,14 +97,16 @@ class Replay(PlannedActor):
                 self._saved_tables[policy.name] = table
 
     def close(self) -> None:
-        if self._resources:
-            self._resources.close()
+        for goals in self._goals:
+            goals.close()
 
     def _follow_config(self) -> None:
         config = self.live.config
         self._stage_end = config.env.present_stage.until.env_steps or math.inf  # in env steps
         for table, policy in zip(self._tables, self.plan.policies, strict=True):
             table.beta = config.entry(policy.name).replay.beta
+        for goals in self._goals:
+            goals.follow(config.env)
 
     # Peers, and their channels.
 
@@ -155,6 +158,7 @@ class Replay(PlannedActor):
     def _on_ready(self, learner: Address, message: Ready) -> None:
         self._learner = learner
         self._weights_published = True
+        self._pacer.write_off_batches()
         self._changed = True
         for table, draws, version in zip(self._tables, self._draws, message.versions, strict=True):
             table.switch_learner(version)
@@ -236,8 +240,8 @@ class Replay(PlannedActor):
             for slot, out in enumerate(self._batch_slots[policy]):
                 if slot in draws:
                     continue
-                if batches := self._pacer.batches(table):
-                    env_steps = self.counters.env_steps
+                batches, env_steps = self._pacer.batches(table)
+                if batches:
                     draw = table.sample(batches, env_steps, out)
                     draws[slot] = draw
                     self.port.send(learner, Batch(policy, slot, draw.rows, batches, env_steps))

@@ -1,7 +1,7 @@
 """Builds the table that a policy's plan describes, with its data set and its goals."""
 
-import contextlib
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +22,9 @@ def make_table(
     policy: PolicyPlan,
     rng: np.random.Generator,
     seeds: Seeds,
-    resources: contextlib.ExitStack,
+    goals: list[Any],
 ) -> BaseTable:
-    """Returns the table, which draws with `rng`. What must be closed after it is put on `resources`."""
+    """Returns the table, which draws with `rng`. Any `GoalFunctions` that it asks are added to `goals`."""
     spec = policy.table
     if spec.ringless:
         return RoundTable(spec)
@@ -34,8 +34,8 @@ def make_table(
         from repertory.core.envs.goals import GoalFunctions  # which imports Gymnasium
 
         assert isinstance(spec.wants, Transitions)
-        goals = resources.enter_context(contextlib.closing(GoalFunctions(config.env, policy.spaces, seeds)))
-        relabel = Hindsight(spec.settings.her, spec.wants, goals, policy.reward_clip, rng)
+        goals.append(GoalFunctions(config.env, policy.spaces, seeds))
+        relabel = Hindsight(spec.settings.her, spec.wants, goals[-1], policy.reward_clip, rng)
     if policy.frozen or not config.data.source:
         return Table(spec, rng, relabel)
 

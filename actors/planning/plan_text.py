@@ -65,7 +65,7 @@ def _data(plan: Plan) -> str:
         text += f", streamed through {recorded.rows:,} rows"
     if table.recorded:
         return f"{text}, for {recorded.wants.steps:,} of each batch's {table.wants.steps:,} draws"
-    return f"{text}, offline; each step that is drawn counts as an env step"
+    return f"{text}, offline; each step that is trained on counts as an env step"
 
 
 def _policy_rows(policy: PolicyPlan, *, offline: bool) -> list[_Row]:

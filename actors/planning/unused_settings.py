@@ -46,6 +46,9 @@ def unused_settings(plan: Plan, env: EnvInfo, algorithms: Mapping[str, Algorithm
     yield from _concerns(_run_rules(plan, env), prefix="", given=_given_keys(config, "", {}))
     if any(hook.every > 1 and hook.when.endswith("run") for hook in config.learner.hooks):
         yield Concern("learner.hooks", "`every` counts updates, so a hook around the run does not use it")
+    if len(config.env.variants) > 1 and any(policy.table.settings.her for policy in plan.policies):
+        text = "replay.her computes every reward in the first of env.variants, so their rewards must agree"
+        yield Concern("env.variants", text)
 
     verdicts_by_key: dict[str, list[Concern | None]] = {}
     for policy in plan.policies:
@@ -163,6 +166,7 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
     trained = [policy for policy in plan.policies if not policy.frozen]
     uses_replay = any(policy.table.wants.replayed for policy in trained)
     scored_during_run = evaluator.every_steps or evaluator.every_updates or config.league.opponents == "psro"
+    hindsight = any(policy.table.settings.her for policy in trained)
     has_budget = config.stop.env_steps or config.stop.updates or config.stop.seconds
     return [
         _Rule(
@@ -186,6 +190,11 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
             "data.capacity data.reuse data.share",
             unused=not config.data.source,
             reason="there is no data.source",
+        ),
+        _Rule(
+            "env.id env.factory",
+            unused=config.data.offline and not (evaluator.episodes or hindsight),
+            reason="an offline run only scores in it, and evaluator.episodes is 0",
         ),
         _variants_rule(plan),
         _Rule(

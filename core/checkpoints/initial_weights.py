@@ -50,8 +50,8 @@ def starting_weights(
                 continue
             loaded, saved_settings = _read(path, name, algorithms[name])
             overridden = _overridden_constants(entry.settings, saved_settings)
-            clone = cloned_policy(loaded, saved_settings, algorithms[name], fields, path)
             strict = config.learner.load_strict
+            clone = cloned_policy(loaded, saved_settings, algorithms[name], fields, path, strict=strict)
             arrays, difference = Fitted(clone) if clone else _fitted(loaded, fields, path, strict=strict)
             kept = {key: array for key, array in arrays.items() if key not in overridden}
             weights[name] = Fitted(kept, difference)
@@ -63,7 +63,7 @@ def starting_weights(
 def weights_for(path: Path, name: str, algorithm: Algorithm, fields: Fields, *, strict: bool) -> Fitted:
     """Returns the weights in a file for the policy of that name, whose model has these fields."""
     loaded, saved_settings = _read(path, name, algorithm)
-    clone = cloned_policy(loaded, saved_settings, algorithm, fields, path)
+    clone = cloned_policy(loaded, saved_settings, algorithm, fields, path, strict=strict)
     return Fitted(clone) if clone else _fitted(loaded, fields, path, strict=strict)
 
 

@@ -11,7 +11,7 @@ from repertory.core.config.yaml_text import Key, dotted
 # Under these keys, text with a colon is a path, a pattern or the like, and never `module:name`.
 _NEVER_CODE = {
     *(name for _, name in raw_values.ARGUMENTS), "agents", "sides", "imports", "import_paths", "run_dir",
-    "args", "load", "device", "listen", "key", "metric", "source",
+    "args", "load", "device", "listen", "key", "metric",
 }  # fmt: skip
 # The kind of registered part that each key of a model may name.
 _MODEL_PARTS = {("model", "factory"): "model", ("model", "encoder"): "encoder"}
@@ -70,7 +70,7 @@ def _imports(data: Mapping[str, Any]) -> list[Any]:
 def _map_texts(value: Any, key: Key, change: Callable[[str, Key], Any]) -> Any:
     """Returns a copy of the value at `key`, with `change` applied to each text that could name code."""
     is_policy_name = key[:-1] == ("policies",)
-    if key and key[-1] in _NEVER_CODE and not is_policy_name:
+    if key == ("data", "source") or (key and key[-1] in _NEVER_CODE and not is_policy_name):
         return value
     if isinstance(value, dict):
         return {name: _map_texts(item, (*key, name), change) for name, item in value.items()}

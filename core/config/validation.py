@@ -55,13 +55,16 @@ class _Validation:
         self._context = dict(self._section(StopSettings, data.get("stop"), ("stop",)))
         data["policy"] = self._policy(data["policy"], ("policy",))
         defaults = {"share": 1} if isinstance(data["policy"], OfflineSettings) else {}
-        data["data"] = self._section(DataSettings, merged(defaults, data.get("data") or {}), ("data",))
+        data["data"] = self._section(DataSettings, _over(defaults, data.get("data")), ("data",))
         self._context["offline"] = data["data"].offline
+        if data["data"].source and not (data["data"].offline or data.get("env")):
+            message = "env is required, since data.share is below 1; set it to 1 to learn from the data alone"
+            raise self._error(("data",), message)
         data["env"] = self._section(EnvSettings, data.get("env"), ("env",))
         if data["data"].offline:
             defaults = {"every_steps": _OFFLINE_UPDATES_PER_SCORE * data["policy"].batch_size}
             defaults |= {} if data["env"].given else {"episodes": 0}
-            data["evaluator"] = merged(defaults, data.get("evaluator") or {})
+            data["evaluator"] = _over(defaults, data.get("evaluator"))
         data["collector"] = with_preset(
             self._preset, type(data["policy"]), "collector", data.get("collector")
         )
@@ -156,6 +159,11 @@ class _Validation:
         replay_values = merged(self._data.get("replay") or {}, replay_overrides)
         replay = self._replay(settings, replay_values, (*key, "replay"))
         return self._section(PolicyEntry, role | {"settings": settings, "replay": replay}, key)
+
+
+def _over(defaults: dict[str, Any], given: Any) -> Any:
+    """Returns a section's raw values laid over some defaults."""
+    return defaults if given is None else merged(defaults, given)
 
 
 def _algorithms_with(setting: Any) -> list[str]:

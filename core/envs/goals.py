@@ -1,5 +1,7 @@
 """Asks a goal environment, in Gymnasium-Robotics' convention, what other goals would have given."""
 
+import copy
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.policy_spaces import Spaces
-from repertory.core.envs import mask_detection, wrappers
+from repertory.core.envs import calls, mask_detection, wrappers
 from repertory.core.envs.adapters.game import SOLE_AGENT, Turn
 from repertory.core.envs.factory import EnvFactory
 from repertory.core.errors import ConfigError
@@ -39,18 +41,41 @@ class GoalFunctions:
             message = "needs a Dict observation whose achieved_goal and desired_goal are arrays of one shape"
             raise ConfigError(f"{_KEY} {message}, not {spaces.observation}", _KEY)
         self._keys = {leaf.name: leaf.path[0] for leaf in spaces.info.leaves("info")} if spaces.info else {}
-        self._env = EnvFactory(settings, "probe", seeds).make(0)
+        self._spaces, self._seeds = spaces, seeds
+        self._build(settings)
+
+    def _build(self, settings: EnvSettings) -> None:
+        self._settings = settings
+        self._env = EnvFactory(settings, "probe", self._seeds).make(0)
         try:
-            self._try_out(spaces, seeds)
+            for call in settings.calls:
+                calls.apply(self._env, call)
+            self._try_out(self._spaces, self._seeds)
         except BaseException:
             self.close()
             raise
+
+    def follow(self, settings: EnvSettings) -> None:
+        """Keeps its environment like those of the collectors, in a new stage or after more calls."""
+        if settings.stage != self._settings.stage:
+            self.close()
+            self._build(settings)
+        for call in calls.added(self._settings.calls, settings.calls):
+            calls.apply(self._env, call)
+        self._settings = settings
 
     def _try_out(self, spaces: Spaces, seeds: Seeds) -> None:
         reward, terminated = (self._method(name) for name in ("compute_reward", "compute_terminated"))
         if not (reward and isinstance(self._env, gymnasium.Env)):
             message = "needs a single Gymnasium environment with compute_reward(achieved, desired, info)"
             raise ConfigError(f"{_KEY} {message}", _KEY)
+        # A sparse reward is the same at every random step, so those alone would not show such a wrapper.
+        outer = itertools.takewhile(
+            lambda layer: not hasattr(layer, "compute_reward"), wrappers.layers(self._env)
+        )
+        if changing := next(filter(_changes_rewards_or_goals, outer), None):
+            message = f"{type(changing).__name__} changes the rewards or the goals, so it must have a"
+            raise ConfigError(f"{_KEY}: {message} compute_reward of its own", _KEY)
         arguments, given = self._play(spaces, seeds)
         try:
             self._reward = _for_batches(reward, *arguments)
@@ -58,6 +83,10 @@ class GoalFunctions:
         except KeyError as error:
             message = f"compute_reward reads {error}; if that is in info, list it in policy.keep_info"
             raise ConfigError(f"{_KEY}: {message}", _KEY) from None
+        except ValueError as error:
+            raise ConfigError(
+                f"{_KEY}: compute_reward must give one number for a goal ({error})", _KEY
+            ) from None
         if (wrong := ~np.isclose(computed, given, rtol=1e-4, atol=1e-5)).any():
             raise ConfigError(
                 f"{_KEY}: a step's reward was {given[wrong][0]:g}, but compute_reward gives"
@@ -113,6 +142,20 @@ class GoalFunctions:
         """Closes the environment."""
         if hasattr(self._env, "close"):
             self._env.close()
+
+
+def _changes_rewards_or_goals(wrapper: Any) -> bool:
+    if isinstance(wrapper, gymnasium.RewardWrapper) or hasattr(wrapper, wrappers.REWARD_STATISTICS):
+        return True
+    inner = wrapper.env.observation_space.sample()
+    shows = isinstance(wrapper, gymnasium.ObservationWrapper)
+    outer = wrapper.observation(copy.deepcopy(inner)) if shows else wrapper.observation_space.sample()
+    if not (isinstance(inner, dict) and isinstance(outer, dict)):
+        return False
+    pairs = [
+        (inner[key], outer[key]) for key in inner.keys() & outer.keys() & {"achieved_goal", "desired_goal"}
+    ]
+    return any(np.shape(a) != np.shape(b) or (shows and not np.allclose(a, b)) for a, b in pairs)
 
 
 def _for_batches(function: Any, *trial: Any) -> Callable[[Array, Array, dict[Any, Array]], Array]:

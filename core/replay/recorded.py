@@ -50,10 +50,6 @@ class RecordedTable(Table):
     def _next_pass(self) -> Iterator[Columns]:
         return _pieces(self._read(self._rng.permutation(self._episodes).tolist()), self.spec.rows)
 
-    @property
-    def training_owed(self) -> bool:
-        return self.counts.untrained > 0
-
     def _draw(self, batches: int, env_steps: int, out: Columns) -> Draw:
         if self.streamed:
             self._owed += batches * self._drawn.steps * self._drawn.span / self.spec.reuse

@@ -33,7 +33,7 @@ class StopSettings(Section):
     does so again on fresh episodes."""
     env_steps: Count | None = None
     """The run ends after this many env steps, to within one tick of one collector. An offline run counts
-    the steps that it draws from its data set."""
+    the steps of its batches."""
     updates: Count | None = None
     """The run ends after this many updates (gradient steps), summed over all policies."""
     seconds: Positive | None = None

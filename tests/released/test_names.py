@@ -3,6 +3,7 @@
 import repertory
 from repertory.actors import parts
 from repertory.core import registry
+from repertory.core.config.named_code import named_modules
 
 SHORT = {
     "env": {"id": "CartPole-v1"},
@@ -27,3 +28,7 @@ def test_a_users_algorithm_keeps_its_name_and_its_key(monkeypatch):
     repertory.register("algorithm", "iql", Mine)
     repertory.train(SHORT | {"policy": {"algorithm": "iql"}, "learner": {"native": False}}, quiet=True)
     assert widths == {2}
+
+
+def test_a_users_key_named_source_may_still_name_code():
+    assert named_modules({"policy": {"source": "mine:part"}, "data": {"source": "a:b"}}) == ["mine:part"]

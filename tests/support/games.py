@@ -236,12 +236,15 @@ class Squad(gymnasium.Env):
     n_agents = 2
     observation_space, action_space = spaces.Tuple([NUMBER] * 2), spaces.Tuple([spaces.Discrete(2)] * 2)
 
+    def state(self):
+        return np.float32([7 * self.time])
+
     def reset(self, *, seed=None, options=None):
         self.time = 0
         return (np.zeros(1),) * 2, {"action_mask": np.eye(2)}
 
     def step(self, actions):
-        assert len(actions) == 2
+        assert list(actions)[self.time >= 2 :] == [0, 1][self.time >= 2 :], "a forbidden action"
         self.time += 1
         return (
             (np.float32([self.time]),) * 2,

@@ -11,8 +11,11 @@ import numpy as np
 from gymnasium import spaces
 
 from repertory.core import user_code
-from repertory.core.data.spaces import MASK
-from repertory.core.envs.adapters.game import Game, Turn, ending
+from repertory.core.data.policy_spaces import Spaces
+from repertory.core.data.spaces import MASK, Space
+from repertory.core.envs.adapters.game import SOLE_AGENT, Game, Turn, ending
+from repertory.core.envs.adapters.mask_method import with_masks_in_info
+from repertory.core.envs.mask_detection import first_turn, random_actions
 from repertory.core.envs.wrappers import unwrapped
 
 _SMAC_METHODS = ("get_obs", "get_state", "get_avail_actions", "get_env_info")
@@ -33,9 +36,11 @@ def has_tuples(env: Any) -> bool:
     both = [getattr(env, name, None) for name in ("observation_space", "action_space")]
     if not all(isinstance(space, spaces.Tuple) and len(space) == agents for space in both):
         return False
-    env.reset()
+    alone = with_masks_in_info(env)
+    declared = {SOLE_AGENT: Spaces(Space.of(both[0], "the observation"), Space.of(both[1], "the action"))}
+    (action,) = random_actions(first_turn(alone), declared, np.random.default_rng(0)).values()
     with warnings.catch_warnings(action="ignore"):  # Gymnasium checks the first step, and expects one agent.
-        reward = env.step(env.action_space.sample())[1]
+        reward = env.step(action)[1]
     return bool(np.shape(reward) == (agents,))
 
 
@@ -90,6 +95,9 @@ class TupleGame(Game):
         return Turn(
             self._by_agent(observations, "observations"), self._infos(info), acting, by_agent, ended, over
         )
+
+    def state(self) -> Any:
+        return self.unwrapped.state()  # Gymnasium's wrappers do not pass it on.
 
 
 class SMACGame(Game):

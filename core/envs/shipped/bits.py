@@ -1,4 +1,4 @@
-"""Flipping bits to match a goal, the task with which Andrychowicz et al. (2017) introduce hindsight replay."""
+"""Flipping bits to match a goal, with which Andrychowicz et al. (2017) introduce hindsight replay."""
 
 from typing import Any
 

@@ -61,9 +61,12 @@ def test_a_teams_episode_ends_as_its_last_agents_does():
 
 
 def test_a_tuple_of_agents_may_end_one_by_one_and_have_masks():
-    steps, result = joint_steps(Squad, 3, {"evaluator.metric": "info/team_return"})
+    steps, result = joint_steps(
+        lambda: gymnasium.Wrapper(Squad()), 3, {"evaluator.metric": "info/team_return"}
+    )
     assert steps[ACTING] == [[True, True], [True, True], [False, True]]
     assert (steps["reward"], steps["discount"]) == ([5.5, 5.5, 10], [1, 1, 0])
+    assert steps[CENTRAL] == [[0], [7], [14]]
     assert steps["action"][:2] == [[0, 1], [0, 1]] and result.best_return == 32
 
 

@@ -7,11 +7,17 @@ from gymnasium.spaces import flatten
 
 import repertory
 from repertory.core.data.spaces import Space
+from repertory.parts import BC
 from tests.support import datasets
+from tests.support.cases import Shared
 from tests.support.envs import Dials
 
 MODEL = {"model": {"hidden": [8]}, "normalize_observations": True}
 QUIET = {"cluster": {"mode": "serial"}, "evaluator": {"episodes": 0}}
+
+
+class Mine(BC):
+    pass
 
 
 def clone(action, policy):
@@ -39,6 +45,16 @@ def heir(run_dir, action, policy):
             "hybrid",
             {"algorithm": "bc", "like": "ppo", "scale_actions": True},
             [{"algorithm": "ppo", "scale_actions": True}],
+        ),
+        (
+            "bounded",
+            {"algorithm": Mine, "model": {"factory": Shared}},
+            [{"algorithm": "sac", "model": {"factory": Shared}}],
+        ),
+        (
+            "bounded",
+            {"algorithm": "bc", "like": "ppo", "model": {"factory": Shared}},
+            [{"algorithm": "ppo", "model": {"factory": Shared}}],
         ),
         ("hybrid", {"algorithm": "iql"}, [{"algorithm": "sac"}]),
     ],

@@ -104,6 +104,11 @@ def test_a_count_that_makes_no_sense_is_a_config_error(key, count):
         load_config(config)
 
 
+def test_an_algorithm_whose_keys_are_not_translated_is_refused():
+    with pytest.raises(repertory.ConfigError, match="config of td3 is not translated"):
+        load_config({"env": {"env_type": "pendulum"}, "policy": {"policy_type": "td3"}})
+
+
 Timestep = collections.namedtuple("Timestep", "obs reward done info")
 
 

@@ -85,6 +85,20 @@ def test_every_return_is_exact_at_terminations_truncations_and_flags_inside_an_e
     assert len(found) == result.env_steps == 640 and result.status == "finished"
 
 
+def test_an_offline_runs_env_steps_are_those_that_it_has_trained_on():
+    source = datasets.write("data", PLACE, CHOICE, [counting(0, 5)])
+    config = SERIAL | {
+        "data": {"source": source},
+        "policy": {"algorithm": "bc", "batch_size": 32, "model": {"hidden": []}},
+    }
+    with repertory.Run(config) as run:
+        run.train(env_steps=100)
+        run.train(updates=3)
+        run_dir = run.run_dir
+    result = repertory.train(run_dir, {"stop.env_steps": 320}, resume=True, quiet=True)
+    assert (result.env_steps, result.updates) == (320, 10)
+
+
 def test_a_data_set_larger_than_its_table_is_streamed_whole_exactly_and_at_its_reuse():
     lengths = [150, *np.random.default_rng(0).integers(1, 12, 40).tolist()]  # One is longer than the table.
     source = datasets.write("data", PLACE, CHOICE, [counting(*each) for each in enumerate(lengths)])
@@ -216,7 +230,8 @@ def without_spaces(folder):
         ({"env.id": "MountainCarContinuous-v0"}, None, r"actions at step 2 lies outside Box\(-1.0, 1.0"),
         ({"env.id": "MountainCar-v0", "data.source": None}, None, "bc learns from recorded episodes, so it needs data.source"),
         ({"env.id": "MountainCar-v0", "policy.algorithm": "ppo"}, None, "ppo trains only on fresh steps.*train bc"),
-        ({"data.share": 0.5}, None, "env should have either `id` or `factory`"),
+        ({"data.share": 0.5}, None, "env is required, since data.share is below 1"),
+        ({"evaluator": False}, None, "evaluator should be"),
         ({"evaluator.episodes": 3}, None, "evaluator.episodes needs an environment"),
         ({"env.kwargs.size": 3}, None, "env is unused: there is no env.id"),
         ({"policy.keep_outputs": "policy"}, None, "bc stores policy, which a data set does not have"),

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import repertory
+from repertory.core.envs.shipped.bits import BitFlipping
 from repertory.native import CUT, STEP, TRUNCATED
 from repertory.native.steps.ring import Ring
 from repertory.parts import DQN
@@ -66,6 +67,12 @@ class RowByRow(Walk):
 
     def compute_reward(self, achieved, desired, info):
         return -abs(float(achieved[0]) - float(desired[0])) - info["toll"]
+
+
+class Doubling(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 2 * reward, *rest
 
 
 def drawn(env, her, n_step=3, episodes=None, **settings):
@@ -154,6 +161,49 @@ def test_demonstrations_are_relabelled_too():
     )
 
 
+def test_relabelling_follows_the_curriculum_and_calls_and_warns_of_variants(capsys):
+    rewards = []
+
+    class Priced(BitFlipping):
+        def __init__(self, price):
+            super().__init__(3)
+            self.set_price(price)
+
+        def set_price(self, price):
+            self.price = price
+
+        def compute_reward(self, achieved, desired, info):
+            return 0.0 * achieved[..., 0] - self.price
+
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, -self.price, *rest
+
+    class Watching(DQN):
+        def update(self, trainer, batch):
+            rewards.append(set(batch.host["reward"].tolist()))
+            yield
+
+    config = {
+        "env": {
+            "curriculum": [{"kwargs": {"price": 1}, "until": {"env_steps": 100}}, {"kwargs": {"price": 2}}],
+            "variants": [{}, {}],
+        },
+        "policy": {"n_step": 1},
+        "replay": {"her": {"goals": 1e9}, "warmup": 32},
+        "collector": {"count": 1, "envs": 2, "fragment": 4},
+        "learner": {"native": False},
+        "evaluator": {"episodes": 0},
+        "cluster": {"mode": "serial"},
+    }
+    with repertory.Run(config, env=Priced, algorithm=Watching) as run:
+        run.train(env_steps=200)
+        assert (rewards[0], rewards[-1]) == ({-1}, {-2})
+        run.call_envs("set_price", 3)
+        run.train(env_steps=100)
+    assert rewards[-1] == {-3} and "their rewards must agree" in "".join(capsys.readouterr())
+
+
 def test_the_ring_picks_evenly_among_the_rows_that_it_still_holds():
     ring, marks = Ring(6, 1), np.int8([STEP] * 4 + [CUT])
     tails = np.full(1, -1)
@@ -170,7 +220,10 @@ def test_the_ring_picks_evenly_among_the_rows_that_it_still_holds():
     ("settings", "message"),
     [
         ({"env": {"id": "CartPole-v1", "kwargs": None}}, "needs a Dict observation whose achieved_goal"),
-        ({"env.wrappers": [lambda env: gymnasium.wrappers.TransformReward(env, lambda r: 2 * r)]}, "reward was -2, but compute_reward gives -1"),
+        ({"env.wrappers": [lambda env: gymnasium.wrappers.TransformReward(env, lambda r: 2 * r)]}, "TransformReward changes the rewards or the goals"),
+        ({"env.wrappers": [lambda env: gymnasium.wrappers.TransformObservation(env, lambda seen: {key: 1 - bits for key, bits in seen.items()}, None)]}, "TransformObservation changes"),
+        ({"env.wrappers": [lambda env: gymnasium.wrappers.FrameStackObservation(env, 3)]}, "FrameStackObservation changes"),
+        ({"env.wrappers": [Doubling]}, "reward was -2, but compute_reward gives -1"),
         ({"policy.model.recurrent": "gru"}, "cannot serve a recurrent model"),
         ({"policy.on_episode": lambda episode: {}}, "would undo policy.on_episode"),
     ],
