@@ -13,8 +13,6 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import repertory
 from bench.pages import figure, rewrite
 from bench.peers import install
@@ -114,7 +112,7 @@ def _by_d3rlpy(data: Path, seed: int, file: Path) -> Any:
     ]
     subprocess.run(list(map(str, command)), cwd=install.ROOT, check=True, stdout=subprocess.DEVNULL)
     module = torch.jit.load(file)
-    return lambda observation: module(torch.from_numpy(np.float32([observation])))[0].detach().numpy()
+    return lambda observation: module(torch.tensor(observation[None], dtype=torch.float32))[0].detach().numpy()
 
 
 def _mean_return(name: str) -> float:

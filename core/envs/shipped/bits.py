@@ -21,7 +21,7 @@ class BitFlipping(gymnasium.Env[dict[str, Array], int]):
 
     def __init__(self, bits: int = 15) -> None:
         self.action_space = spaces.Discrete(bits)  # type: ignore[assignment]
-        self.observation_space = spaces.Dict(
+        self.observation_space = spaces.Dict(  # type: ignore[assignment]
             {"achieved_goal": spaces.MultiBinary(bits), "desired_goal": spaces.MultiBinary(bits)}
         )
         self._bits, self._goal = np.zeros((2, bits), np.int8)
