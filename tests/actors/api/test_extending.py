@@ -48,8 +48,8 @@ def test_a_run_survives_a_death_between_calls_and_raises_what_ends_it():
             os.kill(actor["pid"], signal.SIGKILL)
         assert run.train(env_steps=1200)["env_steps"] >= 2400
     assert run.stop().status == "stopped"
-    with pytest.raises(repertory.ConfigError, match="sac cannot serve"):
-        repertory.Run(TRACE, {"policy.algorithm": "sac"})
+    with pytest.raises(repertory.ConfigError, match="td3 cannot serve"):
+        repertory.Run(TRACE, {"policy.algorithm": "td3"})
     broken = repertory.Run(
         TRACE, {"env": {"factory": "tests.support.envs:Faulty", "kwargs": {"how": "raise", "at": 1}}}
     )

@@ -130,7 +130,7 @@ def test_a_round_is_the_same_size_for_any_number_of_collectors():
     [
         ({}, {"observation": "text"}, "the observation is a Text space"),
         ({}, {"action": "bounded"}, r"dqn cannot serve the action space Box\(2 float64\): .*; ppo,"),
-        ({"policy.algorithm": "sac"}, {"action": "tuple"}, "sac cannot serve the action space Tuple"),
+        ({"policy.algorithm": "td3"}, {"action": "tuple"}, "td3 cannot serve the action space Tuple"),
         ({"policy.algorithm": "ppo", "policy.rollout_steps": 128}, {}, "over all environments"),
         ({"replay.warmup": 10**6}, {}, "exceeds replay.capacity"),
         (
