@@ -112,7 +112,9 @@ def _by_d3rlpy(data: Path, seed: int, file: Path) -> Any:
     ]
     subprocess.run(list(map(str, command)), cwd=install.ROOT, check=True, stdout=subprocess.DEVNULL)
     module = torch.jit.load(file)
-    return lambda observation: module(torch.tensor(observation[None], dtype=torch.float32))[0].detach().numpy()
+    return lambda observation: (
+        module(torch.tensor(observation[None], dtype=torch.float32))[0].detach().numpy()
+    )
 
 
 def _mean_return(name: str) -> float:

@@ -165,7 +165,7 @@ def test_the_plan_says_where_a_model_breaks_an_assumption(capsys):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "method"), [("ppo", "log_prob_and_entropy"), ("dqn", "loss"), ("sac", "_sample")]
+    ("algorithm", "method"), [("ppo", "log_prob_and_entropy"), ("dqn", "loss"), ("sac", "_value_and_entropy")]
 )
 def test_an_override_is_never_skipped(algorithm, method):
     base, calls = lookup.find(algorithm), []
