@@ -19,7 +19,7 @@ from repertory.parts import PPO, Batch, Spaces, Trainer
 class Curious(PPO):
     """PPO with a bonus for the novelty of the observation that each step leads to."""
 
-    class Settings(PPO.Settings):  # type: ignore[name-defined]
+    class Settings(PPO.Settings):  # type: ignore[misc, valid-type]
         curiosity: float = 1  # the bonus's standard deviation
 
     settings: Settings

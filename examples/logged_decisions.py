@@ -34,13 +34,13 @@ class Machine(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.wear, self.day = 0.0, 0
-        return np.float32([self.wear]), {}
+        return np.array([self.wear], np.float32), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         cost = 1 if action else 2 * self.wear**2
         self.wear = 0 if action else min(self.wear + self.np_random.uniform(0, 0.2), 1)
         self.day += 1
-        return np.float32([self.wear]), -cost, False, self.day == 100, {}
+        return np.array([self.wear], np.float32), -cost, False, self.day == 100, {}
 
 
 def write_log(path: Path) -> None:
@@ -69,7 +69,7 @@ def to_data_set(path: Path, name: str) -> Path:
         steps = days[:-1]  # What the last day's decision led to is unknown, so only its wear is used.
         episodes.append(
             EpisodeBuffer(
-                observations=[np.float32([day["wear"]]) for day in days],
+                observations=[np.array([day["wear"]], np.float32) for day in days],
                 actions=[int(day["serviced"]) for day in steps],
                 rewards=[-float(day["cost"]) for day in steps],
                 terminations=[False] * len(steps),  # The log ends, but the machine goes on.

@@ -11,17 +11,17 @@ import gymnasium
 
 from repertory.core import optional_packages, registry, user_code
 from repertory.core.envs import atari, build_errors, calls, wrappers
-from repertory.core.envs.adapters.game import Game, SingleAgentGame
+from repertory.core.envs.adapters.game import SingleAgentGame
 from repertory.core.envs.adapters.mask_method import with_masks_in_info
 from repertory.core.envs.adapters.multi_agent_arrays import has_arrays
-from repertory.core.envs.adapters.multi_agent_dicts import as_game
-from repertory.core.envs.adapters.multi_agent_lists import SMACGame, TupleGame, has_smac_interface, has_tuples
+from repertory.core.envs.adapters.multi_agent_lists import has_smac_interface
 from repertory.core.envs.adapters.old_gym import OldStyleEnv, is_old_style
 from repertory.core.envs.adapters.players import PlayerGame
 from repertory.core.envs.batch_env import BatchEnv
 from repertory.core.envs.env_info import is_atari
 from repertory.core.envs.envpool import make_pool, with_pool_wrapper
 from repertory.core.envs.foreign_arrays import AsNumpy
+from repertory.core.envs.game_detection import game_of
 from repertory.core.envs.sb3_vector import SB3VectorEnv, is_sb3_vector
 from repertory.core.envs.shipped import COMPILED, SHIPPED
 from repertory.core.errors import ConfigError
@@ -133,7 +133,7 @@ class EnvFactory:
     def _make_playable(self, index: int) -> Any:
         env = self._make_wrapped(index)
         batched = isinstance(env, gymnasium.vector.VectorEnv | BatchEnv) or has_arrays(env)
-        game = None if batched else _game_of(env)
+        game = None if batched else game_of(env)
         if self.settings.player is None:
             if isinstance(env, BatchEnv):
                 return env
@@ -254,13 +254,6 @@ class EnvFactory:
         with build_errors.explained(user_code.name_of(factory), "env.player", {"env.player_kwargs": kwargs}):
             arguments = user_code.taken_by(factory, offered) | env_kwargs.copied(kwargs)
             return factory(**arguments)
-
-
-def _game_of(env: Any) -> Game | None:
-    """Wraps an environment of several agents, in whichever style it is. For a single agent, returns None."""
-    if has_smac_interface(env):
-        return SMACGame(env)
-    return TupleGame(env) if has_tuples(env) else as_game(env)
 
 
 def _require_complete(by_setting: dict[str, dict[str, Any]]) -> None:

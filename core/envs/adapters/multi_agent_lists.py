@@ -3,7 +3,6 @@
 The agents are named `agent_0`, `agent_1` and so on. They all act at every step, until the episode ends.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,12 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from repertory.core import user_code
-from repertory.core.data.policy_spaces import Spaces
-from repertory.core.data.spaces import MASK, Space
-from repertory.core.envs.adapters.game import SOLE_AGENT, Game, Turn, ending
-from repertory.core.envs.adapters.mask_method import with_masks_in_info
-from repertory.core.envs.mask_detection import first_turn, random_actions
-from repertory.core.envs.wrappers import unwrapped
+from repertory.core.data.spaces import MASK
+from repertory.core.envs.adapters.game import Game, Turn, ending
 
 _SMAC_METHODS = ("get_obs", "get_state", "get_avail_actions", "get_env_info")
 
@@ -25,23 +20,6 @@ def has_smac_interface(env: Any) -> bool:
     """Whether an environment has the methods of the StarCraft Multi-Agent Challenge, and no other style."""
     in_other_style = hasattr(env, "possible_agents") or hasattr(env, "agent_names")
     return not in_other_style and all(callable(getattr(env, name, None)) for name in _SMAC_METHODS)
-
-
-def has_tuples(env: Any) -> bool:
-    """Whether an environment has `n_agents`, spaces that are Tuples of so many, and a reward for each.
-
-    It takes a step to find out, since a wrapper may have added the rewards up for one policy of them all.
-    """
-    agents = getattr(unwrapped(env), "n_agents", None)
-    both = [getattr(env, name, None) for name in ("observation_space", "action_space")]
-    if not all(isinstance(space, spaces.Tuple) and len(space) == agents for space in both):
-        return False
-    alone = with_masks_in_info(env)
-    declared = {SOLE_AGENT: Spaces(Space.of(both[0], "the observation"), Space.of(both[1], "the action"))}
-    (action,) = random_actions(first_turn(alone), declared, np.random.default_rng(0)).values()
-    with warnings.catch_warnings(action="ignore"):  # Gymnasium checks the first step, and expects one agent.
-        reward = env.step(action)[1]
-    return bool(np.shape(reward) == (agents,))
 
 
 def _names(count: int) -> list[str]:
