@@ -76,7 +76,7 @@ TASKS = {
     ),
     "sac-her-maze": Task("SAC with HER, PointMaze_UMaze-v3, share solved", 100_000, 0.9, "info/success"),
     "vdn-spread": Task("VDN, simple_spread_v4, for each agent", 2_000_000, -16, seeds=2),
-    "qmix-foraging": Task("QMIX, Foraging-2s-8x8-2p-2f-coop-v3", 2_000_000, 0.9, "info/team_return"),
+    "qmix-foraging": Task("QMIX, Foraging-2s-8x8-2p-2f-coop-v3", 2_000_000, 0.9, "info/team_return", seeds=2),
     "mappo-spread": Task("MAPPO, simple_spread_v4, for each agent", 100_000, -20),
     "selfplay-tictactoe": Task(
         "Tic-tac-toe, share lost to random", 150_000, 0.02, "loss_rate", 1000, less_is_better=True
