@@ -10,7 +10,6 @@ policy:
   model: {hidden: [128, 128]}
   lr: {start: 1e-3, end: 1e-4}    # over stop.env_steps
   batch_size: 128
-  normalize_observations: true
 
 replay:
   capacity: 50_000
