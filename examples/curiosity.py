@@ -1,19 +1,40 @@
-"""Extending an algorithm: PPO with curiosity drives a car up a hill that plain PPO never finds the top of.
+"""Extending an algorithm: PPO with curiosity opens a combination lock that plain PPO never does.
 
-MountainCar gives no hint until the car is at the top, and random pushes never get it there. Random network
-distillation (Burda et al., 2019) pays a bonus for observations that are new. One network is fixed at its
-random start, and another learns to copy it. The copy is poor where the agent has seldom been.
+The lock pays nothing until 30 choices in a row are right, which takes chance over a billion steps. Random
+network distillation (Burda et al., 2019) pays a bonus for observations that are new. One network is fixed at
+its random start, and another learns to copy it. The copy is poor where the agent has seldom been.
 
     python examples/curiosity.py
 """
 
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 import repertory
 from repertory.native import STEP
 from repertory.parts import PPO, Batch, Spaces, Trainer
+
+CODE = np.random.default_rng(0).integers(2, size=30)
+
+
+class Lock(gymnasium.Env[Any, Any]):
+    """Shows how many digits of the code are right so far. A wrong digit starts it over."""
+
+    observation_space = gymnasium.spaces.Discrete(len(CODE) + 1)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.right = self.tries = 0
+        return self.right, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        self.right = self.right + 1 if action == CODE[self.right] else 0
+        self.tries += 1
+        opened = self.right == len(CODE)
+        return self.right, float(opened), opened, self.tries == 100, {}
 
 
 class Curious(PPO):
@@ -47,20 +68,19 @@ class Curious(PPO):
 
 def main() -> None:
     config = {
-        "env": {"id": "MountainCar-v0"},
-        "policy": {"epochs": 4, "normalize_observations": True, "normalize_rewards": False},
-        "evaluator": {"episodes": 10, "every_steps": 10_000},
-        "stop": {"mean_return": -160, "env_steps": 1_000_000},
+        "policy": {"epochs": 4, "normalize_rewards": False},
+        "evaluator": {"episodes": 1, "every_steps": 10_000},
+        "stop": {"mean_return": 1, "env_steps": 100_000},
         "cluster": {"mode": "serial"},  # so that each seed gives one result
     }
-    curious = repertory.train(config, algorithm=Curious)
-    plain = repertory.train(config, {"stop.env_steps": curious.env_steps}, algorithm=PPO)
+    curious = repertory.train(config, env=Lock, algorithm=Curious)
+    plain = repertory.train(config, env=Lock, algorithm=PPO)
 
     print(
-        f"After {curious.env_steps:,} steps, the curious car scores {curious.best_return:.0f}, and the plain"
-        f" one {plain.best_return:.0f}. A car that never reaches the top scores -200."
+        f"With curiosity, PPO scores {curious.best_return:g} after {curious.env_steps:,} steps. Without it,"
+        f" PPO scores {plain.best_return:g} after {plain.env_steps:,}. An open lock scores 1."
     )
-    assert curious.status == "solved" and plain.best_return == -200
+    assert (curious.best_return, plain.best_return) == (1, 0)
 
 
 if __name__ == "__main__":
