@@ -66,7 +66,7 @@ TASKS = {
     "qrdqn-lunar-lander": Task("Quantile DQN, LunarLander-v3", 300_000, 230),
     "dqn-her-bits": Task("DQN with HER, 15 bits, share solved", 50_000, 0.9, "info/success"),
     "dqn-bits": Task(
-        "The same without HER",
+        "DQN without HER, 15 bits, share solved",
         50_000,
         0.2,
         "info/success",
