@@ -8,7 +8,9 @@ policy:
   algorithm: dqn
   quantiles: 25
   model: {hidden: [128, 128]}
-  lr: {start: 1e-3, end: 1e-4}    # over stop.env_steps
+  dueling: true
+  n_step: 1
+  lr: {start: 2e-3, end: 1e-5}    # over stop.env_steps
   batch_size: 128
 
 replay:
