@@ -20,8 +20,7 @@ from bench.timing import DATA
 from repertory.actors.api.evaluation import record
 
 KEPT = Path(__file__).with_name("offline.json")
-STEPS, UPDATES, WIDTH = 100_000, 50_000, 128
-SEEDS = {"bc": 5, "iql": 5, "d3rlpy": 2}  # Each of d3rlpy's runs takes over ten minutes.
+STEPS, UPDATES, WIDTH, SEEDS = 100_000, 50_000, 128, 5
 CONTENDERS = {"bc": "BC", "iql": "IQL", "d3rlpy": "d3rlpy's IQL"}
 
 
@@ -111,6 +110,7 @@ def _by_d3rlpy(data: Path, seed: int, file: Path) -> Any:
         file,
     ]
     subprocess.run(list(map(str, command)), cwd=install.ROOT, check=True, stdout=subprocess.DEVNULL)
+    torch.set_num_threads(1)  # More threads make single observations very slow on a busy machine.
     module = torch.jit.load(file)
     return lambda observation: (
         module(torch.tensor(observation[None], dtype=torch.float32))[0].detach().numpy()
@@ -146,7 +146,7 @@ def main() -> None:
     for name in arguments.tasks:
         results[name] = round(_mean_return(name), 1)
         for contender in arguments.only:
-            results[f"{name} {contender}"] = [run(name, contender, seed) for seed in range(SEEDS[contender])]
+            results[f"{name} {contender}"] = [run(name, contender, seed) for seed in range(SEEDS)]
             KEPT.write_text(json.dumps(results, indent=1) + "\n")
     rewrite("design/results.md", "offline", table(results))
 
