@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import shutil
 import socket
 import subprocess
-import tempfile
-import time
+import sys
 import uuid
 from pathlib import Path
 
@@ -29,7 +27,6 @@ class Network:
         self._prefix, self._hosts, self._helpers = f"rep{uuid.uuid4().hex[:6]}", [], []
         self._switch = f"{self._prefix}-switch"
         _ip("netns", "add", self._switch)
-        self._folder = Path(tempfile.mkdtemp())
         try:
             self._bridge("lan")
         except subprocess.CalledProcessError:
@@ -67,23 +64,15 @@ class Network:
         ]
 
     def _delayed(self, host, milliseconds):
-        """A bridge that reaches the others through wirefilter, which works on kernels without netem."""
+        """A bridge that reaches the others through `delay.py`."""
         self._bridge(f"b{host}")
-        for tap, bridge in ((f"near{host}", f"b{host}"), (f"far{host}", "lan")):
+        taps = f"near{host}", f"far{host}"
+        for tap, bridge in zip(taps, (f"b{host}", "lan"), strict=True):
             _ip("-n", self._switch, "tuntap", "add", tap, "mode", "tap")
             self._link("set", tap, "master", bridge, "up")
-        hub = self._folder / host
-        self._start("vde_switch", "--hub", "--tap", f"near{host}", "--sock", hub)
-        deadline = time.monotonic() + 10
-        while not (hub / "ctl").exists():
-            assert time.monotonic() < deadline, "vde_switch did not start"
-            time.sleep(0.02)
-        self._start("wirefilter", "-v", f"{hub}:tap://far{host}", "-d", str(milliseconds))
+        command = [sys.executable, "-I", Path(__file__).with_name("delay.py"), *taps, str(milliseconds)]
+        self._helpers.append(subprocess.Popen(["ip", "netns", "exec", self._switch, *command]))
         return f"b{host}"
-
-    def _start(self, *command):
-        quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._helpers.append(subprocess.Popen(["ip", "netns", "exec", self._switch, *command], **quiet))
 
     def address(self, host):
         return f"10.77.0.{self._hosts.index(host) + 1}"
@@ -101,4 +90,3 @@ class Network:
             helper.communicate()
         for space in (self._switch, *(f"{self._prefix}-{host}" for host in self._hosts)):
             subprocess.run(["ip", "netns", "delete", space], check=False, capture_output=True)
-        shutil.rmtree(self._folder, ignore_errors=True)
