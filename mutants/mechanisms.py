@@ -152,7 +152,7 @@ _EDITS: dict[str, list[tuple[str, str, str, str]]] = {
     "core/replay/samplers.py": [
         ("replay ignores alpha", "dqn-shared", "settings.alpha if", "0.6 if"),
         ("uniform replay has priorities", "dqn-single", '== "prioritized" else 0', '== "prioritized" else 0.6'),
-        ("priorities are never updated", "dqn", "self._tree.update(rows, priorities, self._alpha, _FLOOR)", "pass"),
+        ("priorities are never updated", "dqn", "self.tree.update(rows, priorities, self.alpha, _FLOOR)", "pass"),
         ("a new step does not get the highest priority", "dqn", "highest or 1", "1"),
     ],
     "core/replay/table.py": [

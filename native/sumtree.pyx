@@ -107,6 +107,10 @@ cdef class SumTree:
         """Returns a copy of all the priorities, as a float32 `[capacity]` array."""
         return np.array(<float[:self.capacity]>self.level[0])
 
+    def _at(self, indices):
+        """Returns the priorities of some indices, without copying the rest."""
+        return np.asarray(<float[:self.capacity]>self.level[0])[indices]
+
     def update(self, indices, values, float exponent=1, float offset=0):
         r"""Sets the priorities of some indices.
 

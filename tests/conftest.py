@@ -3,6 +3,7 @@ import gc
 import itertools
 import os
 import signal
+import subprocess
 import sys
 
 import hypothesis
@@ -11,6 +12,7 @@ import pytest
 import repertory
 from repertory.native.machine import runner
 from tests.support.launch import Launch, overrides
+from tests.support.network import Network
 
 pytest_plugins = ["tests.support.skips"]
 
@@ -114,6 +116,14 @@ def closing():
     """Closes what it is given when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda thing: stack.enter_context(contextlib.closing(thing))
+
+
+@pytest.fixture
+def network(closing):
+    try:
+        return closing(Network())
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("network namespaces cannot be made here")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from repertory.actors.acting.subprocess_envs import SubprocessEnvs
 from repertory.actors.acting.tick_loop import Prepared, run_ticks
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.planning.shared_layout import InferenceSlot, Subscription
-from repertory.actors.protocol.messages import Fragment, Grant, Infer, Outputs
+from repertory.actors.protocol.channel import Fragment, Grant, Infer, Outputs
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
 from repertory.core.algorithms.context import Explorer
@@ -33,8 +33,7 @@ class _Group:
     With two groups, one can step while the other waits for inference.
     """
 
-    def __init__(self, index: int, channel: int, envs: EnvGroup) -> None:
-        self.index = index  # among this collector's groups
+    def __init__(self, channel: int, envs: EnvGroup) -> None:
         self.channel = channel
         self.envs = envs
         self.writers: list[FragmentWriter] = []  # [policy]
@@ -66,7 +65,7 @@ class Collector(PlannedActor):
     watches = ("replay", "inference", "relay")
     activity = "acting"
     _groups: tuple[_Group, ...] = ()  # set here, since `close` runs even if `prepare` fails
-    _replay: Address | None = None  # on an attached host, the relay is both of these
+    _replay: Address | None = None  # on a host that only collects, the relay is both of these
     _inference: Address | None = None
 
     def prepare(self) -> None:
@@ -99,7 +98,7 @@ class Collector(PlannedActor):
     def _add_group(self, index: int) -> None:
         """Builds the group with this index, and resets its environments."""
         plan = self.plan
-        group = _Group(index, plan.channel(self.port.address.number, index), self._make_envs(index))
+        group = _Group(plan.channel(self.port.address.number, index), self._make_envs(index))
         self._groups += (group,)  # before the reset, so that the environments are closed if that fails
         group.envs.reset()
         if self._pool or self._scripts:
@@ -157,6 +156,8 @@ class Collector(PlannedActor):
     # Peers, and their grants.
 
     def joined(self, peer: Address) -> None:
+        if peer.role == "relay" and self.plan.shard:
+            return
         if peer.role in ("replay", "relay"):
             self._replay = peer
         if peer.role in ("inference", "relay") and not self._infers_locally:
@@ -182,7 +183,7 @@ class Collector(PlannedActor):
 
     @handles(Grant)
     def _on_grant(self, sender: Address, grant: Grant) -> None:
-        group = self._groups[grant.group]
+        group = self._groups_by_channel[grant.channel % self.plan.channels]
         group.grants.append(grant)
         self._follow_changes()
         if not group.begun:
@@ -247,7 +248,7 @@ class Collector(PlannedActor):
         self.has_worked |= ticked.ticks > 0
         full = any(writer.recorder.full for writer in group.writers)
         if not ticked.stuck and (group.ticks >= group.grants[0].ticks or full):
-            self._send_fragment(group, group.grants.popleft().slot)
+            self._send_fragment(group)
         return not ticked.stuck
 
     # With inference in the learner.
@@ -301,20 +302,21 @@ class Collector(PlannedActor):
         for writer, version in zip(group.writers, versions, strict=True):
             complete |= writer.record(version)  # a full log ends the fragment early
         if complete:
-            self._send_fragment(group, group.grants.popleft().slot)
+            self._send_fragment(group)
         return complete
 
-    def _send_fragment(self, group: _Group, slot: int) -> None:
-        """Writes what the group has logged to a slot, and hands the slot to replay."""
+    def _send_fragment(self, group: _Group) -> None:
+        """Writes what the group has logged to the slot of its oldest grant, and hands the slot to replay."""
+        grant = group.grants.popleft()
         rows = []  # [policy]
         agent_steps = 0
-        for writer, out in zip(group.writers, group.fragment_slots[slot], strict=True):
+        for writer, out in zip(group.writers, group.fragment_slots[grant.slot], strict=True):
             written, steps = writer.flush(out, self._explorer.env_steps)
             rows.append(written)
             agent_steps += steps
         assert self._replay
         self._env_steps_sent[self.port.address.number] += group.env_steps
-        fragment = Fragment(group.index, slot, group.sequence, rows, group.env_steps, agent_steps)
+        fragment = Fragment(grant.channel, grant.slot, group.sequence, rows, group.env_steps, agent_steps)
         self.port.send(self._replay, fragment)
         group.sequence += 1
         group.ticks = 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from repertory.actors.planning.shared_layout import InferenceSlot, Subscription
-from repertory.actors.protocol.messages import Infer, Outputs
+from repertory.actors.protocol.channel import Infer, Outputs
 from repertory.actors.runtime.actor import Port, handles
 from repertory.actors.runtime.messages import Address
 from repertory.actors.runtime.worker import Worker

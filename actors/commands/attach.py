@@ -1,4 +1,4 @@
-"""Adds this host's collectors to a run. The head sends the config, and no port is opened here."""
+"""Adds this host's collectors to a run, and with --learner its share of training. It needs no config."""
 
 import argparse
 import os
@@ -17,17 +17,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         "overrides", nargs="*", metavar="key.path=value", help="this host's own, such as env.kwargs.level=3"
     )
     options.add_argument("--key", required=True, type=Path, metavar="FILE", help="the head's cluster.key")
-    options.add_argument("--collectors", type=int, metavar="N", help="default: one for each core")
+    options.add_argument("--collectors", type=int, metavar="N", help="default: one for each free core")
+    options.add_argument(
+        "--learner", action="store_true", help="also keep these steps and train on them; see learner.hosts"
+    )
     options.add_argument("--wait", action="store_true", help="wait for a run, and serve one after another")
     options.add_argument(
         "--patience", type=float, default=600, metavar="SECONDS", help="for a lost head; default: 600"
     )
-    options.add_argument("--logs", type=Path, metavar="DIR", help="keep each collector's output here")
+    options.add_argument("--logs", type=Path, metavar="DIR", help="keep each actor's output here")
     return execute(options, _attach, argv)
 
 
 def _attach(arguments: argparse.Namespace) -> int:
-    from repertory.actors.protocol.wire import MOST_COLLECTORS
+    from repertory.actors.protocol.link import MOST_COLLECTORS
     from repertory.actors.session.attachment import Attachment
     from repertory.core.config.load import parse_overrides
     from repertory.core.settings.endpoint import Endpoint
@@ -49,6 +52,7 @@ def _attach(arguments: argparse.Namespace) -> int:
         wait=arguments.wait,
         patience=arguments.patience,
         logs=logs,
+        learner=arguments.learner,
     )
     attachment.run()
     received = attachment.signals.received

@@ -1,90 +1,77 @@
 """The learner trains every policy on the batches that replay sends, and publishes the weights."""
 
-import collections
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from repertory.actors.learning.checkpointer import Checkpointer
 from repertory.actors.learning.evaluation_scheduler import EvaluationScheduler
+from repertory.actors.learning.group.leader import Leader
 from repertory.actors.learning.hooks import Hooks, Learning
+from repertory.actors.learning.jobs import Job, Jobs
 from repertory.actors.learning.league_updater import LeagueUpdater
+from repertory.actors.learning.pacer import HEAD
 from repertory.actors.learning.policy_learner import PolicyLearner, make_policy_learners
+from repertory.actors.learning.starting_state import load_starting_state
 from repertory.actors.monitoring.profile import write_timings
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.protocol.messages import (
-    Advance,
-    Batch,
     BudgetReached,
-    Changed,
     Conclude,
     LoadWeights,
     Paused,
     PlayedOff,
     Ranked,
-    Ready,
-    Reloaded,
+    Routed,
     SaveCheckpoint,
     Scored,
     SetBudget,
-    Trained,
 )
+from repertory.actors.protocol.training import Batch, Entries
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import SUPERVISOR, Address
+from repertory.core.backends.all_reduce import AllReduce
 from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.data.fragments import first_version
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 0.01
-
-
-class _Job(NamedTuple):
-    """The training on one `Batch` message, which may take several turns."""
-
-    replay: Address  # that sent it
-    message: Batch
-    updates: Iterator[None]  # from `PolicyLearner.train_on`
-
 
 class Learner(PlannedActor):
     """The actor that trains the policies, one batch after another in the order of their arrival.
 
-    With `learner.count` above 1 this is the first learner, which leads the `LearnerReplica`s. It alone
-    publishes weights, writes checkpoints, has the weights scored, keeps the league and calls hooks.
+    With several learners this is the first, which leads the others through its `Leader`. It alone writes
+    checkpoints, has the weights scored, keeps the league and calls hooks.
     """
 
-    watches = ("replay", "evaluator", "learner")
+    watches = ("replay", "evaluator", "learner", "gateway")
     activity = "updates"
 
     def prepare(self) -> None:
         plan = self.plan
         incarnation = self.port.address.incarnation
-        self._jobs: collections.deque[_Job] = collections.deque()
-        self._first_job_begun = False
-        self._batches_counted = 0  # of that job, as the env steps of an offline run
-        self._greeted_replay: Address | None = None  # the one that has been sent `Ready`
-        self._replicas: list[Address] = []
+        self._batches_counted = 0  # of the job that is begun, as the env steps of an offline run
         self._halted = False  # it will train no more
         self._budget = SetBudget(number=0, env_steps=0, updates=0 if plan.controlled else math.inf)
         self._paused = True  # no `Paused` is owed for this budget
 
-        self._policy_learners, restored = make_policy_learners(
-            plan,
-            self.shared,
-            self.port.address,
-            seed_globals=self.seed_globals,
-            notify=self.notify,
-            # At the first start, the launcher has already named any checkpoint that is damaged.
-            warn=self.notify if incarnation else log.warning,
+        self._all_reduce = AllReduce(0, plan.config.learner.count)
+        self._policy_learners = make_policy_learners(plan, self.shared, self._all_reduce, self.notify)
+        self.seed_globals()
+        # At the first start, the launcher has already named any checkpoint that is damaged.
+        warn = self.notify if incarnation else log.warning
+        restored = load_starting_state(
+            self._policy_learners, plan, self.shared, restarted=incarnation > 0, warn=warn
         )
+        for policy_learner in self._policy_learners:
+            policy_learner.first_version = first_version(incarnation)
+        self._jobs = Jobs(self.port, self.peers, self.shared, self._policy_learners)
+        self._leader = self._make_leader() if plan.config.learner.in_group else None
         self._apply_changes()
-        self._first_version = first_version(incarnation)
-        self._buffers = [self.shared.buffer("weights", policy.name) for policy in plan.policies]
-        for index in range(len(self._policy_learners)):
-            self._publish(index)
+        self._jobs.start(generation=0, shards=[HEAD])
+        if self._leader:
+            self._jobs.stop()  # until its group has formed
         self.counters.updates = self._updates
 
         self._league_updater = self._make_league_updater(restored) if plan.config.league.opponents else None
@@ -98,6 +85,18 @@ class Learner(PlannedActor):
         for hooks in self._hooks:
             hooks.call("before_run")
         self._check_budget()
+
+    def _make_leader(self) -> Leader:
+        return Leader(
+            self.port,
+            self.plan,
+            self.live,
+            peers=self.peers,
+            all_reduce=self._all_reduce,
+            policy_learners=self._policy_learners,
+            jobs=self._jobs,
+            notify=self.notify,
+        )
 
     def _make_league_updater(self, restored: Checkpoint | None) -> LeagueUpdater:
         slots = range(self.plan.config.league.pool)
@@ -151,10 +150,9 @@ class Learner(PlannedActor):
     # Peers.
 
     def joined(self, peer: Address) -> None:
-        if peer.role == "learner":
-            self._replicas.append(peer)
-            self.port.send(peer, Changed(self.live.changes))
-        self._greet_new_replay()
+        if self._leader:
+            self._leader.review()
+        self._jobs.greet_new_replay()
         self._do_what_is_due()
 
     def left(self, peer: Address) -> None:
@@ -163,18 +161,19 @@ class Learner(PlannedActor):
                 self._league_updater.evaluator_left()
             self._evaluation_scheduler.evaluator_left()
         elif peer.role == "replay":
-            # Its batches are dropped, except one that is part done.
-            kept = 1 if self._first_job_begun else 0
-            while len(self._jobs) > kept:
-                self._jobs.pop()
+            self._jobs.replay_left()
+        elif peer.role == "gateway" and self._leader:
+            self._leader.gateway_left()
 
-    def _greet_new_replay(self) -> None:
-        """Hands the batch slots to a new replay, as soon as none of them is still being read."""
-        replay = self.peers.get("replay")
-        if replay and replay != self._greeted_replay and not self._jobs:
-            self._greeted_replay = replay
-            versions = [self._first_version + learner.batches for learner in self._policy_learners]
-            self.port.send(replay, Ready(versions))
+    @handles(Routed)
+    def _on_routed(self, gateway: Address, routed: Routed) -> None:
+        assert self._leader
+        self._leader.hear(routed.shard, routed.message)
+
+    @handles(Entries)
+    def _on_entries(self, replica: Address, message: Entries) -> None:
+        assert self._leader
+        self._leader.hear(HEAD, message)
 
     # Changes to the live run.
 
@@ -185,33 +184,21 @@ class Learner(PlannedActor):
     def _apply_changes(self) -> None:
         for policy_learner in self._policy_learners:
             policy_learner.follow(self.live.config)
-        for replica in self._replicas:
-            self.port.send(replica, Changed(self.live.changes))
+        if self._leader:
+            self._leader.tell_changes()
 
     @handles(LoadWeights)
     def _on_load_weights(self, supervisor: Address, message: LoadWeights) -> None:
-        if not self._all_replicas_joined:  # They must load at the same update.
-            self.port.timers.after(_RETRY_SECONDS, lambda: self._on_load_weights(supervisor, message))
-            return
-        for replica in self._replicas:
-            self.port.send(replica, message)
+        if self._leader:
+            self._leader.regroup()  # The others take the weights as they join the next group.
         for index, policy_learner in enumerate(self._policy_learners):
             if weights := message.weights.get(policy_learner.plan.name):
                 policy_learner.load(weights)
-                self._publish(index)
-                if self._greeted_replay and self._greeted_replay == self.peers.get("replay"):
-                    self.port.send(self._greeted_replay, Reloaded(index))
-                if not policy_learner.plan.table.wants.replayed:
-                    self._give_up_jobs(index)
-        self._greet_new_replay()
+                self._jobs.reloaded(index)
+        if not self._jobs.begun:
+            self._batches_counted = 0
         self._evaluation_scheduler.forget_last_score()
         self._checkpointer.save_on_request(silently=message.silently)
-
-    def _give_up_jobs(self, policy: int) -> None:
-        """Hands back a policy's rounds untrained on, since other weights collected them."""
-        for job in [job for job in self._jobs if job.message.policy == policy]:
-            self._policy_learners[policy].batches += job.message.batches
-            self._complete(job)
 
     # Training.
 
@@ -222,49 +209,44 @@ class Learner(PlannedActor):
 
     @handles(Batch)
     def _on_batch(self, replay: Address, message: Batch) -> None:
-        updates = self._policy_learners[message.policy].train_on(message)
-        self._jobs.append(_Job(replay, message, updates))
-
-    @property
-    def _all_replicas_joined(self) -> bool:
-        return len(self._replicas) + 1 == self.plan.config.learner.count
+        self._jobs.add(replay, message)
 
     @property
     def runnable(self) -> bool:
-        return (
-            bool(self._jobs)
-            and self._all_replicas_joined
-            and not self._halted
-            and self._updates < self._budget.updates
-        )
+        return bool(self._jobs.queue) and not self._halted and self._updates < self._budget.updates
 
     @property
     def waiting_on(self) -> str | None:
         if self._halted:
             return "evaluator for the last score"
-        return None if self._jobs else "replay for a batch"
+        if self._leader and not self._leader.formed:
+            return self._leader.waiting_on
+        return None if self._jobs.queue else "replay for a batch"
 
     def work(self) -> None:
         self._follow_changes()
-        job = self._jobs[0]
-        self._first_job_begun = True
+        job = self._jobs.begun = self._jobs.queue[0]
         limit = min(self.plan.config.stop.updates or math.inf, self._budget.updates)
-        done = any(
-            self._advance(job, allowed) for _ in self.port.turn() if (allowed := limit - self._updates) > 0
-        )
+        if self._leader and self._all_reduce.connection:
+            done = self._leader.advance(job, limit - self._updates)
+        else:
+            turn = self.port.turn()
+            done = any(self._advance(job, allowed) for _ in turn if (allowed := limit - self._updates) > 0)
         if self.plan.config.data.offline:
             self._count_recorded_steps(job, math.inf if done else self._updates - self.counters.updates)
         self.counters.updates = self._updates
-        if done:
+        if done or not self._jobs.begun:
             self._batches_counted = 0
-            self._complete(job)
+        if done:
+            self._jobs.complete(job)
             self.has_worked = True
             self.counters.note_update()
-            self._greet_new_replay()
             self._do_what_is_due()
+            if self._leader:
+                self._leader.review()
         self._check_budget()
 
-    def _count_recorded_steps(self, job: _Job, updates: float) -> None:
+    def _count_recorded_steps(self, job: Job, updates: float) -> None:
         """Counts the steps of a batch as env steps for each of these updates, as far as the job has any."""
         batches = int(min(updates, job.message.batches - self._batches_counted))
         self._batches_counted += batches
@@ -272,33 +254,13 @@ class Learner(PlannedActor):
         self.counters.env_steps += batches * wants.steps * wants.span
         self.counters.agent_steps += batches * wants.steps * wants.span
 
-    def _advance(self, job: _Job, allowed: float) -> bool:
-        """Takes at most so many of the job's next steps, together with the replicas.
-
-        Returns whether it is done.
-        """
-        # A serial run goes a step at a time, so that its actors take turns in one order on any backend.
-        together = not self._replicas and self.plan.config.cluster.mode != "serial"
+    def _advance(self, job: Job, allowed: float) -> bool:
+        """Takes at most so many of the job's next steps, alone. Returns whether it is done."""
         trainer = self._policy_learners[job.message.policy].trainer
-        trainer.most_steps = allowed if together else 1
-        for replica in self._replicas:
-            self.port.send(replica, Advance(job.message))
+        # A serial run goes a step at a time, so that its actors take turns in one order on any backend.
+        trainer.most_steps = 1 if self.plan.config.cluster.mode == "serial" else allowed
         with trainer.computing():
             return bool(next(job.updates, True))
-
-    def _complete(self, job: _Job) -> None:
-        """Publishes the weights that a job has made, and gives its slot back to replay."""
-        self._publish(job.message.policy)
-        if job.replay == self.peers.get("replay"):
-            self.port.send(job.replay, Trained(job.message.policy, job.message.slot))
-        self._first_job_begun &= job is not self._jobs[0]
-        self._jobs.remove(job)
-
-    def _publish(self, index: int) -> None:
-        """Publishes the weights of the policy with this index, for collectors and inference to act with."""
-        policy_learner = self._policy_learners[index]
-        version = self._first_version + policy_learner.batches
-        self._buffers[index].publish(version, policy_learner.trainer.weights().bytes)
 
     def _check_budget(self) -> None:
         """Tells the supervisor, once, if the updates have reached `stop.updates` or the present budget."""
@@ -317,6 +279,8 @@ class Learner(PlannedActor):
 
     def gauges(self) -> Mapping[str, float]:
         gauges: dict[str, float] = {}
+        if self._leader and self.plan.config.learner.hosts > 1:
+            gauges["gateway/shards"] = self._leader.shards
         for learner in self._policy_learners:
             by_role = {
                 "learner": learner.trainer.metrics(),
@@ -384,6 +348,8 @@ class Learner(PlannedActor):
         self._evaluation_scheduler.conclude()
 
     def finish(self) -> None:
+        if self._leader:
+            self._leader.end()
         if self.plan.profiled:
             timings = {learner.plan.name: learner.trainer.timings() for learner in self._policy_learners}
             write_timings(self.plan.current_run_dir() / "profile", timings)

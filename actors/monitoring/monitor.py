@@ -372,9 +372,11 @@ def _host_status(host: HostReport) -> dict[str, Any]:
 
 
 def _attached_actor_statuses(host: HostReport) -> list[dict[str, Any]]:
-    """Returns the entries in the status for the collectors of an attached host."""
-    common = {"role": "collector", "host": host.host, "waiting_on": None}
+    """Returns the entries in the status for the actors of an attached host."""
+    common = {"host": host.host, "waiting_on": None}
     return [
-        msgspec.structs.asdict(member) | common | {"name": f"{member.name}@{host.host}"}
+        msgspec.structs.asdict(member)
+        | common
+        | {"role": Address(member.name, 0).role, "name": f"{member.name}@{host.host}"}
         for member in host.members
     ]

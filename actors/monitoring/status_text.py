@@ -42,9 +42,11 @@ def actor_state(actor: Mapping[str, Any]) -> str:
 
 def host_line(host: Mapping[str, Any]) -> str:
     """Formats an attached host's collectors, rates and lag on one line."""
+    learner = "a learner and " if host.get("shard") else ""
     return (
-        f"{host['host']}: {host['collectors']} collector(s), {host['env_steps_per_second']:,.0f} env steps/s,"
-        f" {host['bytes_per_second'] / 1e6:.2f} MB/s, lag {host['lag']:.1f}"
+        f"{host['host']}: {learner}{host['collectors']} collector(s),"
+        f" {host['env_steps_per_second']:,.0f} env steps/s, {host['bytes_per_second'] / 1e6:.2f} MB/s,"
+        f" lag {host['lag']:.1f}"
     )
 
 

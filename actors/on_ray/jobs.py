@@ -1,4 +1,4 @@
-"""Defines what runs on a Ray node: the head, or a Ray group of collectors.
+"""Defines what runs on a Ray node: the head, a shard, or a Ray group of collectors.
 
 A job is an ordinary process that knows nothing of Ray. It has a connection to the `JobActor` that started it,
 on which it sends `Begun` and `Ended` for the launcher, and receives the numbers of signals.
@@ -124,12 +124,17 @@ class HeadJob:
 
 
 @dataclass(frozen=True)
-class CollectorJob:
-    """The job of a Ray group, which attaches so many `collectors` to the head at `address`."""
+class HostJob:
+    """The job of a Ray group or of a shard, which attaches so many `collectors` to the head at `address`.
+
+    A shard has a `learner` too, and plans its threads within its `cpus`.
+    """
 
     address: Endpoint
     key: bytes
-    collectors: int
+    collectors: int | None
+    learner: bool
+    cpus: float
 
     def __call__(self, context: JobContext) -> Ended | None:
         key_file = context.scratch / "cluster.key"
@@ -142,6 +147,8 @@ class CollectorJob:
             wait=False,
             patience=_PATIENCE_SECONDS,
             logs=None,
+            learner=self.learner,
+            cpus=self.cpus,
         )
         with attachment.signals.installed():
             self._wait_for_head(attachment, context.host)
@@ -153,7 +160,8 @@ class CollectorJob:
         deadline = time.monotonic() + _FIRST_ANSWER_SECONDS
         while True:
             try:
-                request_offer(self.address, attachment.key_file, attachment.signals)
+                with contextlib.ExitStack() as stack:
+                    request_offer(self.address, attachment.key_file, attachment.signals, stack)
                 return
             except RunError:
                 if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Runs one run's jobs on a Ray cluster: the head first, and then its Ray groups."""
+"""Runs one run's jobs on a Ray cluster: the head first, and then its shards and its Ray groups."""
 
 import contextlib
 import pickle
@@ -15,7 +15,7 @@ import ray
 from repertory.actors.on_ray import cluster
 from repertory.actors.on_ray.code_bundle import CodeBundle
 from repertory.actors.on_ray.job_handle import HEAD_NAME, JobHandle
-from repertory.actors.on_ray.jobs import Begun, CollectorJob, Ended, HeadJob
+from repertory.actors.on_ray.jobs import Begun, Ended, HeadJob, HostJob
 from repertory.actors.on_ray.resources import Demand
 from repertory.actors.runtime.output.streams import tell
 from repertory.actors.session.signals import Signals
@@ -26,9 +26,10 @@ _STOP_SECONDS = 10  # the time that jobs have to end by themselves, before their
 
 @dataclass
 class _RayGroup:
-    """One of the run's Ray groups, across all the jobs that replace one another in it."""
+    """One of the run's Ray groups or shards, across all the jobs that replace one another in it."""
 
     name: str
+    shard: bool = False
     job: JobHandle | None = None
     start_at: float = 0  # the earliest time for its next job
     loss_times: list[float] = field(default_factory=list)  # when its recent jobs were lost
@@ -48,8 +49,9 @@ class Placement:
         self._bundle = bundle
         self._signals = signals
         self._config = head_job.loaded.config
-        self._ray_groups = [_RayGroup(f"group {index}") for index in range(demand.groups)]
-        self._group_payload: object = None  # one for all Ray groups, made when the first is started
+        self._ray_groups = [_RayGroup(f"shard {index + 1}", shard=True) for index in range(demand.shards)]
+        self._ray_groups += [_RayGroup(f"group {index}") for index in range(demand.groups)]
+        self._payloads: dict[bool, object] = {}  # one for all shards and one for all others, once needed
 
     def run(self, head_nodes: Sequence[str]) -> Ended:
         """Runs the head on one of these nodes until it ends, and returns how it ended.
@@ -75,7 +77,7 @@ class Placement:
         advice = f"; continue with `repertory launch --resume {head.begun.run_dir}`" if head.begun else ""
         raise RunError(f"the head was lost: {head.gone}{advice}")
 
-    def _put_payload(self, job: HeadJob | CollectorJob) -> object:
+    def _put_payload(self, job: HeadJob | HostJob) -> object:
         """Puts what `jobs.main` needs for a job in Ray's object store, and returns a reference to it."""
         return ray.put(pickle.dumps((self._bundle, Path.cwd(), cloudpickle.dumps(job))))
 
@@ -108,24 +110,23 @@ class Placement:
         now = time.monotonic()
         if job is None:
             if now >= group.start_at:
-                group.job = self._start_group(group.name, begun)
+                group.job = self._start_group(group, begun)
         elif job.ended and job.ended.error:  # It has used up its own restarts, or could never work.
             self.failure = f"{group.name} failed: {job.ended.error}"
         elif job.gone and not job.ended:
             self._on_lost(group, job.gone, begun, now)
 
-    def _start_group(self, name: str, begun: Begun) -> JobHandle:
+    def _start_group(self, group: _RayGroup, begun: Begun) -> JobHandle:
         assert begun.address
-        if self._group_payload is None:
-            job = CollectorJob(begun.address, begun.key, self._config.cluster.ray.collectors)
-            self._group_payload = self._put_payload(job)
-        return JobHandle(
-            name,
-            self._group_payload,
-            self._demand.group,
-            quiet=self._head_job.quiet,
-            scheduling_strategy="SPREAD",
-        )
+        need = self._demand.head if group.shard else self._demand.group
+        if group.shard not in self._payloads:
+            count = self._config.collector.count if group.shard else self._config.cluster.ray.collectors
+            job = HostJob(
+                begun.address, begun.key, None if count == "auto" else count, group.shard, need.cpus
+            )
+            self._payloads[group.shard] = self._put_payload(job)
+        payload = self._payloads[group.shard]
+        return JobHandle(group.name, payload, need, quiet=self._head_job.quiet, scheduling_strategy="SPREAD")
 
     def _on_lost(self, group: _RayGroup, cause: str, begun: Begun, now: float) -> None:
         """Sets a time to replace a Ray group's job, or fails the run if it has been lost too often."""
@@ -139,7 +140,7 @@ class Placement:
                 f" supervision.max_restarts allows; the last time, {cause}"
             )
             return
-        group.start_at = now + self._seconds_until_room(begun, now)
+        group.start_at = now if group.shard else now + self._seconds_until_room(begun, now)
         text = f"{group.name} was lost and is being replaced: {cause}"
         tell(text, sys.stderr)
         with contextlib.suppress(OSError), (begun.run_dir / "logs/commander.log").open("a") as log:

@@ -50,19 +50,30 @@ class Demand(NamedTuple):
     head: Resources
     group: Resources  # for each Ray group
     groups: int
+    shards: int = 0  # besides the head, each of which needs what the head does
 
     @classmethod
     def of(cls, config: Config) -> "Demand":
         """Returns a config's demand, with each `auto` in `cluster.ray` decided."""
         ray = config.cluster.ray
         group = Resources(cpus=ray.collectors if ray.cpus == "auto" else ray.cpus, gpus=ray.gpus)
-        return cls(head=_head_resources(config), group=group, groups=ray.groups)
+        return cls(
+            head=_head_resources(config), group=group, groups=ray.groups, shards=config.learner.hosts - 1
+        )
 
     def __str__(self) -> str:
-        return f"a head with {self.head}, and {self.groups} group(s) with {self.group} each"
+        return f"{self._trainers}, and {self.groups} group(s) with {self.group} each"
+
+    @property
+    def _trainers(self) -> str:
+        return (
+            f"a head and {self.shards} shard(s) with {self.head} each"
+            if self.shards
+            else f"a head with {self.head}"
+        )
 
     def head_nodes(self, nodes: Mapping[str, Resources], *, growing: bool) -> list[str]:
-        """Returns the ids of the nodes that could hold the head, and leave room for every Ray group.
+        """Returns the ids of the nodes that could hold the head, and leave room for every other job.
 
         Args:
             nodes: The resources of each node, by its id.
@@ -80,22 +91,31 @@ class Demand(NamedTuple):
             )
         if growing:
             return fitting
-        # How many Ray groups each node holds without the head, and the whole cluster with the head on a node.
-        alone = {node_id: min(node.room_for(self.group), self.groups) for node_id, node in nodes.items()}
-        total = sum(alone.values())
-        room = {
-            node_id: total - alone[node_id] + nodes[node_id].room_for(self.group, beside=self.head)
-            for node_id in fitting
-        }
+        if sum(node.room_for(self.head) for node in nodes.values()) <= self.shards:
+            raise ConfigError(
+                f"there is no room for {self._trainers}: {_describe(nodes)}. Lower learner.hosts or"
+                " cluster.ray.head_cpus, or set cluster.ray.autoscale if the cluster can grow",
+                "learner.hosts",
+            )
+        room = {node_id: self._room_for_groups(nodes, node_id) for node_id in fitting}
         most = max(room.values())
         if most < self.groups:
             raise ConfigError(
-                f"beside a head with {self.head} there is room for {most:g} group(s) with {self.group}, not"
+                f"beside {self._trainers} there is room for {most:g} group(s) with {self.group}, not"
                 f" {self.groups}: {_describe(nodes)}. Lower cluster.ray.groups, cpus or gpus, or set"
                 " cluster.ray.autoscale if the cluster can grow",
                 "cluster.ray",
             )
         return [node_id for node_id in fitting if room[node_id] >= self.groups]
+
+    def _room_for_groups(self, nodes: Mapping[str, Resources], head_node: str) -> float:
+        """Returns how many Ray groups fit, with the head on that node and the shards spread over all."""
+        trainers = collections.Counter([head_node])
+        for _ in range(self.shards):
+            free = (each for each, node in nodes.items() if node.room_for(self.head) > trainers[each])
+            trainers[min(free, key=trainers.__getitem__)] += 1
+        taken = {each: Resources(*(trainers[each] * amount for amount in self.head)) for each in nodes}
+        return sum(min(node.room_for(self.group, taken[each]), self.groups) for each, node in nodes.items())
 
 
 def _head_resources(config: Config) -> Resources:

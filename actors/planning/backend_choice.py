@@ -146,7 +146,7 @@ class BackendChooser:
         return (
             self.on_gpu
             and learner.cuda_graphs is not False
-            and learner.count == 1  # A collective cannot be in a capture that one learner makes at a time.
+            and not learner.in_group  # A collective cannot be in a capture that one learner makes at a time.
             # Only these keep their rate in a tensor, where a graph sees it change.
             and all(training.optimizer_of(group) in ("adam", "adamw") for group in training.spec.trained)
         )
@@ -170,8 +170,9 @@ class BackendChooser:
         if self.why_torch(policy) is None:
             # With updates heavy enough for threads, the collectors mostly wait, so their cores can be used.
             share = _SHARE_IN_TURNS if self._in_turns else _SHARE_BESIDE_COLLECTORS
+            learners = learner.count * learner.hosts
             free = cores if self._in_turns else max(cores - collectors, cores // 2, min(cores, 2))
-            return max(min(free, int(self._programs[policy].step_seconds / learner.count / share)), 1)
+            return max(min(free, int(self._programs[policy].step_seconds / learners / share)), 1)
         if all(self._is_small(name) for name in self._algorithms):
             return 1
         if self._in_turns:

@@ -13,6 +13,7 @@ from typing import Literal
 
 from repertory.actors.planning.replay_checks import DataSize
 from repertory.actors.run_directory.claim import Claim
+from repertory.actors.runtime.messages import Address
 from repertory.actors.runtime.unit_runner import Unit
 from repertory.core import user_code
 from repertory.core.algorithms import lookup
@@ -138,7 +139,6 @@ class Plan:
         warnings: Remarks that even a quiet run shows.
         run_dir: The run directory as it was at the launch. It can be moved, so write to `current_run_dir()`.
         claim: The launcher's hold on the run directory.
-        scratch: A folder that only this user can read, and that goes with the run.
         controlled: Whether the run trains only as far as `repertory.Run` asks.
         resumed: Whether the run continues from a checkpoint.
         env_steps_before: The env steps of that checkpoint.
@@ -146,9 +146,11 @@ class Plan:
         started: The monotonic time of the launch, less the seconds that earlier launches ran.
         registered: The Gymnasium specs that the caller has registered, pickled.
         listen: The address at which the head listens for hosts.
+        listener: The descriptor of the launcher's socket at that address, which each gateway is given.
         key_file: The key that the head and its hosts share.
         launch: An identifier that tells this launch from any other.
         attached: Whether this is an attached host's part of the run.
+        shard: Whether that host has tables and learners of its own.
         stream: What sets that host's seeds apart from those of other hosts.
     """
 
@@ -170,7 +172,6 @@ class Plan:
     # The session fills these in, as it starts the run.
     run_dir: Path = Path()
     claim: Claim | None = None
-    scratch: Path = Path()
     controlled: bool = False
     resumed: bool = False
     env_steps_before: int = 0
@@ -179,9 +180,11 @@ class Plan:
     registered: Mapping[str, bytes] = field(default_factory=dict)
     # These matter only to a run that hosts can attach to.
     listen: Endpoint | None = None
+    listener: int | None = None
     key_file: Path = Path()
     launch: str = field(default_factory=lambda: uuid.uuid4().hex)
     attached: bool = False
+    shard: bool = False
     stream: tuple[int, ...] = ()
 
     def current_run_dir(self) -> Path:
@@ -208,6 +211,11 @@ class Plan:
         """
         return group * (self.collectors + self.max_attached) + collector
 
+    def tickets(self, collector: Address) -> list[int]:
+        """Returns the tickets for the channels of one incarnation of a collector, by group."""
+        channels = (self.channel(collector.number, group) for group in range(self.groups))
+        return [channel + collector.incarnation * self.channels for channel in channels]
+
     def collector_at(self, channel: int) -> int:
         """Returns the number of the collector that a channel belongs to."""
         return channel % (self.collectors + self.max_attached)
@@ -216,6 +224,11 @@ class Plan:
     def channels(self) -> int:
         """How many channels there are, counting those that are kept for attached collectors."""
         return self.groups * (self.collectors + self.max_attached)
+
+    @property
+    def trains(self) -> bool:
+        """Whether this machine has replay and a learner."""
+        return self.shard or not self.attached
 
     @property
     def in_turns(self) -> bool:
@@ -239,8 +252,9 @@ class Plan:
         final checkpoint has the final counts.
         """
         collectors = [Unit((f"collector-{i}",), stage=2, stop_seconds=3) for i in range(self.collectors)]
-        if self.attached:
-            return [Unit(("relay",), stage=1, stop_seconds=3), *collectors]
+        relay = Unit(("relay",), stage=1, stop_seconds=3)
+        if not self.trains:
+            return [relay, *collectors]
 
         # The replicas outlast the first learner, which could not otherwise finish an update with them.
         units = [
@@ -248,7 +262,13 @@ class Plan:
             for rank in range(1, self.config.learner.count)
         ]
         learner = ("learner", "inference") if self.inference == "learner" else ("learner",)
-        units.append(Unit(learner, stage=0, stop_seconds=20, restart_group="learners"))
+        if self.shard:
+            units.append(Unit(learner, stage=0, stop_seconds=3, restart_group="learners"))
+            return [*units, Unit(("replay",), stage=1, stop_seconds=3), relay, *collectors]
+        waiting = (
+            self.config.cluster.timeout if self.config.learner.hosts > 1 else 0
+        )  # for a shard that hangs
+        units.append(Unit(learner, stage=0, stop_seconds=20 + waiting, restart_group="learners"))
         units.append(Unit(("replay",), stage=1, stop_seconds=300 if self.config.checkpoint.replay else 3))
         units += collectors
         if self.max_attached:

@@ -41,8 +41,8 @@ def _rows(plan: Plan) -> list[_Row]:
         rows.append(("loggers", ", ".join(config.metrics.loggers)))
     if config.preset != "balanced":
         rows.append(("preset", config.preset))
-    if config.learner.count > 1:
-        rows.append(("learners", f"{config.learner.count}, sharing each batch"))
+    if config.learner.in_group:
+        rows.append(("learners", _learners(config)))
     if not config.data.offline:
         rows.append(("inference", _inference(plan)))
     rows += [
@@ -54,6 +54,16 @@ def _rows(plan: Plan) -> list[_Row]:
     rows += [("note", note) for note in plan.notes]
     rows += [("warning", warning) for warning in plan.warnings]
     return rows
+
+
+def _learners(config: Config) -> str:
+    learner = config.learner
+    if learner.hosts == 1:
+        return f"{learner.count}, sharing each batch"
+    return (
+        f"{learner.count} on each of {learner.hosts} hosts, sharing each batch; after the start, training"
+        f" goes on with at least {learner.min_hosts}"
+    )
 
 
 def _data(plan: Plan) -> str:

@@ -5,11 +5,14 @@ import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+import psutil
+
 from repertory.actors.planning.backend_choice import BackendChooser
 from repertory.actors.planning.plan import Plan, PolicyPlan, in_turns
 from repertory.actors.planning.probe import ProbeResult
 from repertory.actors.planning.resource_needs import MemoryEstimate
 from repertory.actors.planning.unused_settings import unmet_budgets, unused_settings
+from repertory.actors.runtime.system import addresses
 from repertory.actors.runtime.system.resource_limits import Machine
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
@@ -48,6 +51,7 @@ def make_plan(config: Config, probed: ProbeResult, machine: Machine) -> Plan:
     """
     _check_evaluator(config)
     _check_cluster(config)
+    _check_shards(config)
     config = config.at_revisions(probed.revisions)
     planner = _Planner(config, probed, machine)
     plan = _largest_that_fits(planner, config, machine.memory)
@@ -56,10 +60,13 @@ def make_plan(config: Config, probed: ProbeResult, machine: Machine) -> Plan:
     return _with_warnings(plan, probed, planner.algorithms)
 
 
-def plan_as_given(config: Config, probed: ProbeResult, machine: Machine) -> Plan:
-    """Plans a run whose sizes another machine has decided, as an attached host does with its head's."""
+def plan_as_given(config: Config, probed: ProbeResult, machine: Machine, collectors: int | None) -> Plan:
+    """Plans an attached host's part in a run, with the sizes that its head has decided.
+
+    It has so many collectors, or by default one for each core that a learner leaves.
+    """
     planner = _Planner(config, probed, machine)
-    return planner.plan(planner.collectors(), planner.envs())
+    return planner.plan(planner.collectors(), planner.envs(), collectors or planner.free_cores())
 
 
 def _check_evaluator(config: Config) -> None:
@@ -81,12 +88,37 @@ def _check_cluster(config: Config) -> None:
         raise ConfigError("cluster.listen needs cluster.mode processes, not serial", "cluster.listen")
     if config.learner.count > 1 and cluster.mode == "serial":
         raise ConfigError("learner.count above 1 needs cluster.mode processes, not serial", "learner.count")
-    attaching = cluster.listen or cluster.ray_collectors
+    attaching = config.listens
     if config.data.offline and attaching:
         message = "data.share is 1, so the run has no use for the collectors that would attach; lower it"
         raise ConfigError(message, "data.share")
     if config.collector.count == 0 and not (attaching or config.data.offline):
         raise ConfigError("collector.count is 0, so cluster.listen must let others attach", "collector.count")
+
+
+def _check_shards(config: Config) -> None:
+    learner = config.learner
+    if learner.min_hosts > learner.hosts:
+        message = f"learner.min_hosts ({learner.min_hosts}) exceeds learner.hosts ({learner.hosts})"
+        raise ConfigError(message, "learner.min_hosts")
+    if learner.hosts == 1:
+        return
+    if not config.listens:
+        message = f"learner.hosts is {learner.hosts}, so cluster.listen must let the other hosts attach"
+        raise ConfigError(message, "learner.hosts")
+    if config.data.source:
+        message = "learner.hosts must be 1 with data.source, since a data set is read on one machine"
+        raise ConfigError(message, "learner.hosts")
+    require_interface(config)
+
+
+def require_interface(config: Config) -> None:
+    """Raises `ConfigError` if this machine lacks the interface that `learner.interface` names."""
+    wanted = config.learner.interface
+    if wanted and not addresses.own_address_on(wanted):
+        names = ", ".join(psutil.net_if_addrs())
+        message = f"learner.interface is {wanted!r}, but no interface here has that name or address: {names}"
+        raise ConfigError(message, "learner.interface")
 
 
 def _largest_that_fits(planner: "_Planner", config: Config, memory: int) -> Plan:
@@ -168,6 +200,10 @@ class _Planner:
             return 0
         if self._config.collector.count != "auto":
             return self._config.collector.count
+        return self.free_cores()
+
+    def free_cores(self) -> int:
+        """Returns for how many collectors there are cores beside the learner."""
         light = all(map(self._backends.is_light, self.algorithms))
         if self._in_turns:  # The learner and the collectors never work at once, so they share every core.
             learner_cores = 0
@@ -185,13 +221,16 @@ class _Planner:
             return self._config.collector.envs
         return _ENVS_WITH_GPU if self._backends.on_gpu else _ENVS_WITH_CPU
 
-    def plan(self, collectors: int, envs_per_collector: int) -> Plan:
-        """Decides all else, given these two numbers."""
+    def plan(self, collectors: int, envs_per_collector: int, collectors_here: int | None = None) -> Plan:
+        """Decides all else, given these two numbers of the head. An attached host gives `collectors_here`."""
         inference = self._inference()
         groups = self._groups(inference, envs_per_collector)
         envs = self._probed.env.fixed_size or envs_per_collector // groups
         sizes = _Sizes(collectors, groups, envs, fragment=self._fragment(collectors, groups, envs))
-        sizes = sizes._replace(max_attached=self._max_attached(sizes, inference))
+        if collectors_here:
+            sizes = sizes._replace(collectors=collectors_here)
+        else:
+            sizes = sizes._replace(max_attached=self._max_attached(sizes, inference))
         plan = self._assemble(sizes, inference)
         return dataclasses.replace(plan, notes=self._notes(sizes, envs_per_collector))
 
@@ -206,8 +245,9 @@ class _Planner:
             raise refusal(
                 "collector.inference", "cannot be learner with a3c, whose collectors hold the weights"
             )
-        if self._collectors_compute_gradients and self._config.learner.count > 1:
-            raise refusal("learner.count", "must be 1 with a3c: its collectors compute the gradients")
+        if self._collectors_compute_gradients and self._config.learner.in_group:
+            key = "learner.count" if self._config.learner.count > 1 else "learner.hosts"
+            raise refusal(key, "must be 1 with a3c: its collectors compute the gradients")
         if collector.manager == "subprocess" and self._probed.env.vector:
             raise refusal(
                 "collector.manager", "cannot be subprocess with a vector environment, which steps all or none"
@@ -258,7 +298,7 @@ class _Planner:
     def _max_attached(self, sizes: _Sizes, inference: Literal["learner", "collector"]) -> int:
         """Returns for how many attached collectors channels are kept."""
         cluster = self._config.cluster
-        if not (cluster.listen or cluster.ray_collectors):
+        if not self._config.listens:
             return 0
         if cluster.max_attached != "auto":
             return cluster.max_attached
@@ -280,6 +320,8 @@ class _Planner:
             notes.append(
                 f"the factory's vector environment has {fixed} environments, so collector.envs is unused"
             )
+        if self._config.learner.hosts > 1 and self._config.checkpoint.replay:
+            notes.append("checkpoint.replay saves only the head's share of replay")
         for name, rounds in self._rounds.items():
             lanes = self._lanes(name, sizes.envs)
             dropped = -rounds.steps % lanes  # These are left over from the round's last tick.
@@ -391,5 +433,8 @@ class _Planner:
             held=held,
             stacked=stacked,
             key="replay" if entry.replay == self._config.replay else f"policies.{name}.replay",
+            shards=1 if entry.frozen else self._config.learner.hosts,
         )
+        if wants.most_lag is not None:  # A recurrent model trains on runs of a round's steps.
+            own = dataclasses.replace(own, unit=self.algorithms[name].model.unroll)
         return mixed_spec(own, recorded, data.share) if recorded else own

@@ -61,7 +61,7 @@ def provided_for(plan: Plan, arena: Arena) -> Iterator[None]:
         message = f"cannot reserve {_size_text(shared_bytes)} of shared memory: {error.strerror}"
         raise ConfigError(message) from None
     needed = _files_needed(plan)
-    with open_files(needed, spare=needed + 2 * plan.max_attached):
+    with open_files(needed, spare=needed + 3 * plan.max_attached):
         yield
 
 
@@ -99,7 +99,7 @@ class MemoryEstimate:
             logged_per_group = columns.nbytes(policy.logged, policy.log_rows + 2 * policy.stored_lanes)
             processes += plan.collectors * plan.groups * logged_per_group
             processes += _MODEL_COPIES * weights_nbytes(policy.weights)
-            if not plan.attached:
+            if plan.trains:
                 processes += columns.nbytes(policy.batch, policy.batch_rows)  # The learner shuffles a copy.
                 replay += policy.table.nbytes
         return cls(replay=replay, shared=regions(plan).size, processes=processes)
@@ -134,8 +134,8 @@ def _torch_processes(plan: Plan) -> int:
     config = plan.config
     is_head = not plan.attached
     count = 0
-    if is_head and (
-        config.learner.count > 1
+    if plan.trains and (
+        config.learner.in_group
         or any(policy.why_torch or not policy.programs.ready_to_train for policy in plan.policies)
     ):
         count += config.learner.count

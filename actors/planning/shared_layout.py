@@ -153,7 +153,7 @@ def regions(plan: Plan) -> Regions:
         layout.add(("candidate", policy.name), buffer_bytes)
         fragment_bytes = columns.nbytes(policy.fragment, policy.fragment_rows)
         layout.add(("fragments", policy.name), plan.channels * SLOTS * fragment_bytes)
-        if not plan.attached:
+        if plan.trains:
             layout.add(("batches", policy.name), SLOTS * columns.nbytes(policy.batch, policy.batch_rows))
         if plan.inference == "learner":
             lanes = plan.channels * policy.lanes

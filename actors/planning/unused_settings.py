@@ -250,6 +250,7 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
             unused=not plan.max_attached,
             reason="there is no cluster.listen",
         ),
+        _Rule("learner.interface", unused=config.learner.hosts == 1, reason="learner.hosts is 1"),
         _Rule("cluster.ray", unused=config.cluster.mode != "ray", reason="cluster.mode is not ray"),
         _Rule(
             "env.step_timeout env.reset_timeout supervision.idle_timeout supervision.busy_timeout",

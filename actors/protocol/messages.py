@@ -1,117 +1,23 @@
-"""Defines the messages that the actors of one host send each other.
+"""Defines the messages about scores, checkpoints, budgets and hosts, and lists all the messages of a run.
 
-    replay  --Grant-->  collector  --Infer-->  inference
-            <-Fragment-            <-Outputs--
-    replay  <--Ready--  learner  --Evaluate-->  evaluator
-            ---Batch->           <--Scored----
-            <-Trained-
+Those that carry a run's steps are in `channel` and `training`, those that join hosts are in `link`, and those
+of supervision are in `runtime.messages`.
 
-Messages name slots of shared memory and never carry bulk data. Sending a slot's number hands the slot
-over. Weights take no message: the learner publishes them in a versioned buffer before it says `Trained`.
-A list that is marked [policy] has an entry for each policy, in the plan's order.
-
-On the head, the gateway takes a collector's part. On an attached host, the relay takes the parts of
-replay and inference. What passes between those two is in `wire`. The handshake and the reports that all
-actors share are in `runtime.messages`.
+Messages name slots of shared memory and never carry bulk data. Weights take no message: the learner publishes
+them in a versioned buffer before it says `Trained`. A list that is marked [policy] has an entry for each
+policy, in the plan's order.
 """
 
-from typing import Any, ClassVar
+import functools
+import operator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from repertory.actors.protocol.wire import Beat, CollectorState
+from repertory.actors.protocol import channel, link, training
+from repertory.actors.protocol.crossing import Crossing
 from repertory.actors.runtime.messages import Message
-
-# Collecting.
-
-
-class Grant(Message, frozen=True):
-    """Replay tells a collector to step one group `ticks` times, and to write the fragment to `slot`."""
-
-    express: ClassVar[bool] = True
-    group: int
-    slot: int
-    ticks: int
-    env_steps: int  # of the run so far, like `updates`
-    collector: int  # its place among the `collectors` that are there now
-    collectors: int
-    updates: int
-
-
-class Fragment(Message, frozen=True):
-    """A collector tells replay that `slot` holds the steps for the group's oldest grant."""
-
-    express: ClassVar[bool] = True
-    group: int
-    slot: int
-    sequence: int  # its segments continue those of the group's fragment `sequence` - 1
-    rows: list[int]  # [policy]
-    env_steps: int  # in this fragment, like `agent_steps`
-    agent_steps: int
-
-
-class ChannelOpened(Message, frozen=True):
-    """The gateway tells replay that it has one more group, whose fragments will come through `channel`."""
-
-    group: int
-    channel: int
-
-
-class ChannelClosed(Message, frozen=True):
-    """The gateway tells replay that one of its groups has gone, and will answer no more grants."""
-
-    group: int
-
-
-class Infer(Message, frozen=True):
-    """A collector asks inference to run the networks on the observations in a channel's inference slot."""
-
-    express: ClassVar[bool] = True
-    channel: int
-    last: bool  # if so, the next batch is not to wait for this channel
-
-
-class Outputs(Message, frozen=True):
-    """Inference tells a collector that the networks' outputs are in the channel's inference slot."""
-
-    express: ClassVar[bool] = True
-    channel: int
-    versions: list[int]  # [policy], of the weights that gave them
-
-
-# Training.
-
-
-class Ready(Message, frozen=True):
-    """The learner tells replay that its weights are published, and that every batch slot is free."""
-
-    versions: list[int]  # [policy], of those weights
-
-
-class Batch(Message, frozen=True):
-    """Replay tells the learner to train a policy on the first `rows` rows of one of its batch slots."""
-
-    express: ClassVar[bool] = True
-    policy: int  # its index in the plan
-    slot: int
-    rows: int
-    batches: int  # that those rows make up, since one message may carry several
-    env_steps: int  # of the run so far
-
-
-class Advance(Message, frozen=True):
-    """The first learner tells each replica that it is taking the next step on this batch."""
-
-    batch: Batch
-
-
-class Trained(Message, frozen=True):
-    """The learner tells replay that a slot is free again, and holds any new priorities of its batch."""
-
-    express: ClassVar[bool] = True
-    policy: int
-    slot: int
-
 
 # Scores.
 
@@ -226,23 +132,11 @@ class StageEnded(Message, frozen=True):
     stage: int
 
 
-class Changed(Message, frozen=True):
-    """The first learner tells each replica how the config has changed, so that all change at one update."""
-
-    changes: dict[str, Any]
-
-
 class LoadWeights(Message, frozen=True):
-    """The supervisor tells the learner to take other weights and then save. It tells its replicas too."""
+    """The supervisor tells the learner to take other weights, and then to save."""
 
     weights: dict[str, bytes]  # by policy, a safetensors file of those that are to be replaced
     silently: bool = False  # as in `SaveCheckpoint`
-
-
-class Reloaded(Message, frozen=True):
-    """The learner tells replay that it has published weights which it loaded, as one more version."""
-
-    policy: int
 
 
 # Budgets, and the end of a run.
@@ -288,8 +182,9 @@ class HostReport(msgspec.Struct, frozen=True):
     env_steps: int
     env_steps_per_second: float
     bytes_per_second: int  # received from it
+    shard: bool  # It has a table and a learner of its own.
     lag: float  # the recent mean age of its steps, in versions of the weights
-    members: list[CollectorState]  # its collectors
+    members: list[link.ActorState]  # its actors
 
 
 class Hosts(Message, frozen=True):
@@ -298,35 +193,40 @@ class Hosts(Message, frozen=True):
     hosts: list[HostReport]
 
 
-# On an attached host, between its own supervisor and its relay.
+def _declared_in(*modules: ModuleType) -> tuple[type[Message], ...]:
+    found = (each for module in modules for each in vars(module).values() if isinstance(each, type))
+    return tuple(dict.fromkeys(each for each in found if issubclass(each, Message)))
+
+
+_ELSEWHERE = _declared_in(channel, link, training)
+CROSSING = tuple(kind for kind in _ELSEWHERE if issubclass(kind, Crossing) and (kind.up or kind.down))
+if TYPE_CHECKING:
+    _AnyCrossing = Crossing
+else:
+    _AnyCrossing = functools.reduce(operator.or_, CROSSING)
+
+
+class Routed(Message, frozen=True):
+    """A message to or from a shard, on its way between the gateway and the head's replay or learner."""
+
+    shard: int  # Each link to a shard has a number that is never used again.
+    message: _AnyCrossing
+
+
+# On an attached host.
 
 
 class HostState(Message, frozen=True):
-    """A host's supervisor tells its relay who the host is, and how its collectors are doing.
+    """A host's supervisor tells its relay who the host is, and how its actors are doing.
 
     The first one lets the relay join the run. The relay passes the `beat` of each later one to the head.
     """
 
-    id: str  # as in `wire.Join`, like `same_source`
+    id: str  # as in `Join`, like `same_source`
     same_source: bool
-    beat: Beat
+    beat: link.Beat
 
 
-class Linked(Message, frozen=True):
-    """A relay tells its supervisor that the head has admitted the host."""
-
-
-class NoticesShown(Message, frozen=True):
-    """A relay tells its supervisor how many of the host's notices the head has shown."""
-
-    count: int
-
-
-class Unlinked(Message, frozen=True):
-    """A relay tells its supervisor that its connection to the head is over."""
-
-    why: str  # as in `wire.Dismiss`, like `text`
-    text: str
-
-
-MESSAGES = tuple(kind for kind in Message.__subclasses__() if kind.__module__ == __name__)
+_HERE = (kind for kind in Message.__subclasses__() if kind.__module__ == __name__)
+_LOCAL = (kind for kind in _ELSEWHERE if kind is not Message and not issubclass(kind, Crossing))
+MESSAGES: tuple[type[Message], ...] = (*CROSSING, *_LOCAL, *_HERE)

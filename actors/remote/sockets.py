@@ -5,37 +5,43 @@ The connection is encrypted, and each end admits only a peer that holds the clus
 
 import contextlib
 import hmac
+import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from repertory.actors.protocol import wire
+from repertory.actors.protocol.crossing import Crossing
 from repertory.actors.remote.key import Key
+from repertory.actors.runtime.system import addresses
 from repertory.core.errors import ConfigError
 from repertory.core.settings.endpoint import Endpoint
 
 _LINGER_MS = 1000  # the time that a closing socket has to send its last packets
 _DONT_WAIT = int(zmq.DONTWAIT)
 _ZAP_DOMAIN = "repertory"
+_BACKLOG = 4096  # connections that may wait to be accepted, as when all hosts come back at once
 
 
-def resolve_listen_address(wanted: Endpoint) -> Endpoint:
-    """Returns the address and port that `cluster.listen` comes to, by binding a socket to them briefly.
+def listen_at(wanted: Endpoint) -> socket.socket:
+    """Returns a socket that listens at `cluster.listen`, for each gateway of a run to take connections from.
 
     Raises:
         ConfigError: This machine cannot listen there.
     """
     try:
-        family = socket.AF_INET6 if wanted.ipv6 else socket.AF_INET
-        with socket.socket(family) as trial:
-            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            trial.bind(tuple(wanted))
-            host, port = trial.getsockname()[:2]
-            return Endpoint(host, port)
+        host = addresses.resolved(wanted.host)
+        both = host == "::" and socket.has_dualstack_ipv6()
+        listener = socket.create_server(
+            (host, wanted.port), family=addresses.family(host), backlog=_BACKLOG, dualstack_ipv6=both
+        )
     except OSError as error:
-        raise ConfigError(f"cannot listen on {wanted}: {error.strerror}", "cluster.listen") from None
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise ConfigError(f"cannot listen on {wanted}: {cause}", "cluster.listen") from None
+    listener.setblocking(False)
+    return listener
 
 
 class _WatchedSocket:
@@ -44,10 +50,9 @@ class _WatchedSocket:
     ZeroMQ's descriptor only signals a change, so the actor must ask `readable` before it waits.
     """
 
-    def __init__(self, kind: int, endpoint: Endpoint) -> None:
+    def __init__(self, kind: int) -> None:
         self._context = zmq.Context()
         self.socket = self._context.socket(kind)
-        self.socket.ipv6 = endpoint.ipv6
 
     def fileno(self) -> int:
         return self.socket.fileno()
@@ -69,14 +74,14 @@ class ServerSocket(_WatchedSocket):
     """The head's end of the connections to all hosts. It tells them apart by a name that ZeroMQ gives each.
 
     Args:
-        endpoint: Where to listen.
+        listener: The descriptor of a socket from `listen_at`, which this takes over.
         key: The cluster's key.
         most_bytes: A larger frame than this ends its connection.
         most_queued: How many frames may wait to be sent on one connection.
     """
 
-    def __init__(self, endpoint: Endpoint, key: Key, most_bytes: int, most_queued: int) -> None:
-        super().__init__(zmq.ROUTER, endpoint)
+    def __init__(self, listener: int, key: Key, most_bytes: int, most_queued: int) -> None:
+        super().__init__(zmq.ROUTER)
         self._allowed_client = key.host.public
         # CURVE alone admits any client. ZAP checks which, and an enforced domain fails closed without it.
         self._zap = ThreadAuthenticator(self._context)
@@ -92,7 +97,9 @@ class ServerSocket(_WatchedSocket):
         server.sndhwm = most_queued
         server.rcvhwm = 64
         server.tcp_keepalive = 1  # Without it, a host that vanished would keep a descriptor for ever.
-        server.bind(str(endpoint))
+        os.set_inheritable(listener, False)
+        server.use_fd = listener
+        server.bind("tcp://127.0.0.1:1")  # This only names the transport, since the socket is bound already.
 
     def callback(self, domain: str, public: bytes) -> bool:
         """Tells ZeroMQ's authenticator whether to admit the client that has this public key."""
@@ -101,7 +108,7 @@ class ServerSocket(_WatchedSocket):
     def received(self) -> tuple[bytes, memoryview] | None:
         """Returns the next frame after the name of its connection, or None if none is waiting.
 
-        A message of several frames gives one empty frame, which the decoder will refuse.
+        A message of several frames gives one byte, which the decoder will refuse.
         """
         try:
             connection = self.socket.recv(_DONT_WAIT)
@@ -110,7 +117,7 @@ class ServerSocket(_WatchedSocket):
             return None
         if frame.more:
             self.socket.recv_multipart(_DONT_WAIT, copy=False)
-            return connection, memoryview(b"")
+            return connection, memoryview(b"?")
         return connection, frame.buffer
 
     def send(self, connection: bytes, frame: bytes) -> bool:
@@ -131,7 +138,7 @@ class ClientSocket(_WatchedSocket):
     """A host's end of its connection. It talks only to a head that holds the key."""
 
     def __init__(self, endpoint: Endpoint, key: Key) -> None:
-        super().__init__(zmq.DEALER, endpoint)
+        super().__init__(zmq.DEALER)
         client = self.socket
         client.curve_publickey = key.host.public
         client.curve_secretkey = key.host.secret
@@ -143,15 +150,20 @@ class ClientSocket(_WatchedSocket):
 
     def connect(self) -> None:
         """Starts to connect to the head, in the background."""
-        self.socket.connect(str(self._endpoint))
+        endpoint = self._endpoint
+        # ZeroMQ would look a name up for one kind of address only. One that is unknown may yet come to be.
+        with contextlib.suppress(OSError):
+            endpoint = endpoint._replace(host=addresses.resolved(endpoint.host))
+        self.socket.ipv6 = endpoint.ipv6
+        self.socket.connect(str(endpoint))
 
-    def send(self, packet: wire.Packet) -> None:
-        """Queues a packet, or drops it if the head has turned this socket away, as its silence will show."""
+    def send(self, message: Crossing, blocks: Sequence[wire.Block] = ()) -> None:
+        """Queues a message, or drops it if the head has turned this socket away, as its silence will show."""
         with contextlib.suppress(zmq.Again):
-            self.socket.send(wire.encode(packet), _DONT_WAIT, copy=False)
+            self.socket.send(wire.encode(message, blocks), _DONT_WAIT, copy=False)
 
-    def received(self) -> Iterator[wire.Packet]:
-        """Yields the packets that are waiting. Raises `WireError` at one that cannot be decoded."""
+    def received(self) -> Iterator[tuple[Crossing, list[wire.Block]]]:
+        """Yields the messages that are waiting. Raises `WireError` at one that cannot be decoded."""
         while self.readable:
             frame = self.socket.recv(_DONT_WAIT, copy=False)
             yield wire.FROM_HEAD.decode(frame.buffer)

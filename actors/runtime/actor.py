@@ -67,10 +67,12 @@ class Port(ABC):
         chores: Timers that never do, such as reports and displays. They follow the wall clock in every mode.
         spent: The seconds for which the actor has been busy, by activity.
         charged_until: The time up to which `spent` is complete. A driver moves it past the time it waits.
+        given: A descriptor that the launcher holds open for this actor, if there is one.
         turn_length: The most units of work between two looks at the mailbox.
         turn_seconds: The time after which no more of them are begun.
     """
 
+    given: int | None = None
     turn_length = 1 << 20
     turn_seconds = 0.02
 
@@ -132,11 +134,11 @@ class Port(ABC):
                 return
 
 
-def handles(kind: type[Message]) -> Callable[[_Handler], _Handler]:
-    """Marks a method, which takes `(self, sender, message)`, as the handler of one kind of message."""
+def handles(*kinds: type[Message]) -> Callable[[_Handler], _Handler]:
+    """Marks a method, which takes `(self, sender, message)`, as the handler of some kinds of message."""
 
     def mark(method: _Handler) -> _Handler:
-        method.handles = kind  # type: ignore[attr-defined]
+        method.handles = kinds  # type: ignore[attr-defined]
         return method
 
     return mark
@@ -159,7 +161,7 @@ class Actor:
     _handlers: ClassVar[dict[type[Message], Callable[[Any, Address, Any], None]]] = {}
 
     def __init_subclass__(cls) -> None:
-        added = {method.handles: method for method in vars(cls).values() if hasattr(method, "handles")}
+        added = {kind: method for method in vars(cls).values() for kind in getattr(method, "handles", ())}
         cls._handlers = cls._handlers | added
 
     def __init__(self, port: Port) -> None:

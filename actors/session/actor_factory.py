@@ -1,28 +1,33 @@
 """Makes the actor for each role in a plan."""
 
+from collections.abc import Callable
+
 from repertory.actors.acting.collector import Collector
 from repertory.actors.acting.evaluator import Evaluator
 from repertory.actors.acting.inference import Inference, ServedPolicy
+from repertory.actors.learning.group.follower import Follower, ShardLearner
 from repertory.actors.learning.learner import Learner
 from repertory.actors.learning.replay import Replay
-from repertory.actors.learning.replica import LearnerReplica
+from repertory.actors.learning.shard_replay import ShardReplay
 from repertory.actors.planning.plan import Plan
 from repertory.actors.planning.shared_layout import SharedViews, Subscription
 from repertory.actors.remote.head.gateway import Gateway
-from repertory.actors.remote.host.relay import Relay
+from repertory.actors.remote.host.collector_relay import CollectorRelay
+from repertory.actors.remote.host.shard_relay import ShardRelay
 from repertory.actors.runtime.actor import Actor, Port
 from repertory.actors.runtime.system.arena import Arena
 from repertory.actors.runtime.system.heartbeat import Heartbeat
 from repertory.core.backends.select import make_network
 
-_ACTOR_BY_ROLE = {
+_ACTOR_BY_ROLE: dict[str, Callable[[Port, Plan, SharedViews], Actor]] = {
     "collector": Collector,
     "replay": Replay,
     "learner": Learner,
     "evaluator": Evaluator,
     "gateway": Gateway,
-    "relay": Relay,
+    "relay": CollectorRelay,
 }
+_ON_A_SHARD = _ACTOR_BY_ROLE | {"replay": ShardReplay, "learner": ShardLearner, "relay": ShardRelay}
 
 
 class PlannedActorFactory:
@@ -40,8 +45,9 @@ class PlannedActorFactory:
         if port.address.role == "inference":
             return Inference(port, self._served_policies, self._plan.config.learner.inference_wait)
         if port.address.role == "learner" and port.address.number:
-            return LearnerReplica(port, self._plan, self._shared)
-        return _ACTOR_BY_ROLE[port.address.role](port, self._plan, self._shared)
+            return Follower(port, self._plan, self._shared)
+        by_role = _ON_A_SHARD if self._plan.shard else _ACTOR_BY_ROLE
+        return by_role[port.address.role](port, self._plan, self._shared)
 
     def _served_policies(self) -> list[ServedPolicy]:
         """Builds each policy's network for the inference actor, with the inference slots of all channels."""

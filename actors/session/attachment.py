@@ -10,20 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import zmq
-from zmq.utils.monitor import recv_monitor_message
-
 from repertory.actors.planning.plan import Plan
-from repertory.actors.planning.planner import plan_as_given
+from repertory.actors.planning.planner import plan_as_given, require_interface
 from repertory.actors.planning.probe import probe
 from repertory.actors.planning.resource_needs import LEAST_FILES, MemoryEstimate, open_files, provided_for
-from repertory.actors.protocol import wire
-from repertory.actors.protocol.messages import Unlinked
+from repertory.actors.protocol.link import MOST_COLLECTORS, Dismiss, Offer
 from repertory.actors.remote import handshake
+from repertory.actors.remote.host.lookout import Lookout
 from repertory.actors.remote.host.notice_queue import NoticeQueue
 from repertory.actors.remote.host.supervisor import HostSupervisor
-from repertory.actors.remote.key import Key
-from repertory.actors.remote.sockets import ClientSocket
 from repertory.actors.runtime.actor import Port
 from repertory.actors.runtime.output.streams import tell
 from repertory.actors.runtime.system.arena import Arena
@@ -35,54 +30,23 @@ from repertory.core.errors import ConfigError, RunError, UsageError
 from repertory.core.settings.config import Config
 from repertory.core.settings.endpoint import Endpoint
 
-_OFFER_SECONDS = 5
-_POLL_MS = 100  # A signal waits at most this long while an offer is awaited.
-_REFUSAL_EVENTS = (
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-)
 
-
-def request_offer(address: Endpoint, key_file: Path, signals: Signals) -> wire.Offer:
-    """Asks the head at `address` what run it offers to attached hosts.
+def request_offer(
+    address: Endpoint, key_file: Path, signals: Signals, stack: contextlib.ExitStack, *, shard: bool = False
+) -> tuple[Offer, Lookout]:
+    """Asks the head at `address` what run it offers. The lookout that asked lasts until `stack` closes.
 
     Raises:
         RunError: No head answers, though one may later.
-        UsageError: The head does not accept this host's key, or cannot be used by this Repertory.
+        UsageError: The head does not accept this host, or cannot be used by this Repertory.
         Interrupted: One of the `signals` has come.
     """
-    key = Key.read(key_file)
-    deadline = time.monotonic() + _OFFER_SECONDS
-    refusals = 0
     # ZeroMQ waits for ever for a socket that an exception has left half made or half closed.
-    with signals.deferred():
-        client = ClientSocket(address, key)
-        try:
-            refusal_events = client.socket.get_monitor_socket(_REFUSAL_EVENTS)
-            poller = zmq.Poller()
-            poller.register(client.socket, zmq.POLLIN)
-            poller.register(refusal_events, zmq.POLLIN)
-            client.connect()
-            client.send(wire.RequestOffer())
-            # A single refusal may come from a head that is ending.
-            while refusals < 2 and time.monotonic() < deadline:
-                signals.raise_if_received()
-                if refusal_events in dict(poller.poll(_POLL_MS)):
-                    recv_monitor_message(refusal_events)
-                    refusals += 1
-                for packet in client.received():
-                    if isinstance(packet, wire.Offer):
-                        return packet
-        except wire.WireError as error:
-            raise UsageError(
-                f"the head at {address} cannot be used: {error}; install the same Repertory"
-            ) from None
-        finally:
-            client.abandon()
-    if refusals:
-        raise UsageError(f"{address} does not accept the key {key_file}; copy the head's cluster.key")
-    raise RunError(f"no head answers at {address}; check its cluster.listen and any firewall, or add --wait")
+    with signals.deferred(), contextlib.ExitStack() as trying:
+        lookout = trying.enter_context(contextlib.closing(Lookout(address, key_file)))
+        offer = lookout.request_offer(shard=shard, check_signals=signals.raise_if_received)
+        stack.enter_context(trying.pop_all())
+    return offer, lookout
 
 
 @dataclass
@@ -92,11 +56,13 @@ class Attachment:
     Attributes:
         address: Where the head listens.
         key_file: This host's copy of the head's key.
-        collectors: How many collectors to run, or None for one on each core.
+        collectors: How many collectors to run, or None for one on each core that is free.
         overrides: This host's own settings, by dotted key.
         wait: Whether to wait for a head without limit, and serve one run after another.
         patience: For how many seconds a lost head is waited for, without `wait`.
-        logs: The folder for each collector's output, if that is kept.
+        logs: The folder for each actor's output, if that is kept.
+        learner: Whether this host is a shard, with tables and learners of its own.
+        cpus: How many of this machine's cores to count on, if not all.
         signals: Says afterwards whether a signal ended the attachment.
     """
 
@@ -107,15 +73,21 @@ class Attachment:
     wait: bool
     patience: float
     logs: Path | None
+    learner: bool = False
+    cpus: float | None = None
     signals: Signals = field(default_factory=Signals)
 
     def run(self) -> None:
         """Serves the head until its run ends or a signal comes. With `wait`, it serves the next run too."""
-        handshake.require_host_settings(self.overrides)
+        handshake.require_host_settings(self.overrides, shard=self.learner)
         with open_files(LEAST_FILES), self.signals.installed():
-            offer = self._await_offer(patience=0)
+            patience = 0.0
             notices = NoticeQueue()
-            while dismissal := self._serve(offer, notices):
+            while True:
+                with contextlib.ExitStack() as stack:
+                    dismissal = self._serve(*self._await_offer(patience, stack), notices)
+                if not dismissal:
+                    return
                 if dismissal.why == "refused":
                     raise RunError(f"the head refused this host: {dismissal.text}")
                 if dismissal.why == "rejoin":
@@ -125,9 +97,9 @@ class Attachment:
                     if not self.wait:
                         return
                     notices = NoticeQueue()  # This run's notices mean nothing to the next.
-                offer = self._await_offer(self.patience)
+                patience = self.patience
 
-    def _await_offer(self, patience: float) -> wire.Offer:
+    def _await_offer(self, patience: float, stack: contextlib.ExitStack) -> tuple[Offer, Lookout]:
         """Asks for an offer until one comes, for `patience` seconds, or without limit if `wait` is set."""
         self.signals.graceful = False
         deadline = time.monotonic() + patience
@@ -135,7 +107,7 @@ class Attachment:
         while True:
             self.signals.raise_if_received()
             try:
-                return request_offer(self.address, self.key_file, self.signals)
+                return request_offer(self.address, self.key_file, self.signals, stack, shard=self.learner)
             except (RunError, UsageError) as error:
                 refused = isinstance(error, UsageError)
                 if not self.wait and (refused or time.monotonic() > deadline):
@@ -146,8 +118,8 @@ class Attachment:
                     last_told = text
                 time.sleep(0.5)
 
-    def _serve(self, offer: wire.Offer, notices: NoticeQueue) -> Unlinked | None:
-        """Runs collectors for one offer. Returns why the link to the head ended, or None after a signal."""
+    def _serve(self, offer: Offer, lookout: Lookout, notices: NoticeQueue) -> Dismiss | None:
+        """Runs this host's actors for one offer. Returns why the link ended, or None after a signal."""
         config = handshake.config_of(offer, self.overrides)
         with contextlib.closing(Arena()) as arena, open_processes(config, arena) as mode:
             plan = self._plan(config, offer, mode)
@@ -166,6 +138,7 @@ class Attachment:
                     patience=math.inf if self.wait else self.patience,
                     say=tell,
                     stop_requested=lambda: self.signals.received is not None,
+                    run_ended=lookout.run_ended,
                 )
 
             find_logs = self.logs.absolute if self.logs else None
@@ -175,14 +148,17 @@ class Attachment:
             raise RunError(supervisor.failure)
         return None if self.signals.received else supervisor.dismissal
 
-    def _plan(self, config: Config, offer: wire.Offer, mode: ProcessMode) -> Plan:
+    def _plan(self, config: Config, offer: Offer, mode: ProcessMode) -> Plan:
         """Makes this host's plan, and refuses one that does not match the head's or fit in memory."""
         probed = mode.probe(functools.partial(probe, config, attached=True))
-        machine = Machine.detect()
+        machine = Machine.detect().within(self.cpus)
+        require_interface(config)
         handshake.require_same_spaces(offer, probed)
-        count = self.collectors or min(machine.cores, wire.MOST_COLLECTORS)
-        plan = handshake.attached(plan_as_given(config, probed, machine), offer, count)
+        count = self.collectors or (None if self.learner else min(machine.cores, MOST_COLLECTORS))
+        plan = handshake.attached(plan_as_given(config, probed, machine, count), offer, shard=self.learner)
         estimate = MemoryEstimate.of(plan)
         if estimate.total > machine.memory:
-            raise ConfigError(f"{count} collectors need {estimate} of memory; lower --collectors")
+            needy = f"{'a shard with ' if self.learner else ''}{plan.collectors} collectors"
+            advice = ", or the head's replay.capacity" if self.learner else ""
+            raise ConfigError(f"{needy} would need {estimate} of memory; lower --collectors{advice}")
         return dataclasses.replace(plan, listen=self.address, key_file=self.key_file)

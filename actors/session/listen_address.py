@@ -1,8 +1,10 @@
 """Prepares the address and the key with which hosts attach to a head, before the gateway starts."""
 
+import contextlib
 import dataclasses
 import shlex
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from repertory.actors.planning.plan import Plan
@@ -12,23 +14,31 @@ from repertory.core.errors import ConfigError, UsageError
 from repertory.core.settings.endpoint import Endpoint
 
 
-def with_listen_address(plan: Plan, resumed_key: Path | None = None) -> Plan:
-    """Returns the plan with the address of `cluster.listen`, and its port chosen.
+@contextlib.contextmanager
+def listening(plan: Plan, resumed_key: Path | None = None, host: str | None = None) -> Iterator[Plan]:
+    """Listens for hosts for as long as the block lasts, and gives the plan with that address and socket.
+
+    The launcher holds the socket and hands it to each gateway, so the port is never free for another to take.
 
     Args:
-        plan: The plan, which is returned as it is if the run does not listen.
+        plan: The plan, which is given as it is if the run does not listen.
         resumed_key: The key file of a run that is being resumed.
+        host: Where to listen, on a free port, if there is no `cluster.listen`. That address stays out of the
+            config, since a resumed run may be placed elsewhere.
 
     Raises:
         ConfigError: The port is taken, or the key can be neither read nor made.
     """
     cluster = plan.config.cluster
-    if not cluster.listen:
-        return plan
-    key_file = Path(cluster.key) if cluster.key else resumed_key
-    if key_file:
+    if not plan.max_attached:
+        yield plan
+        return
+    if key_file := Path(cluster.key) if cluster.key else resumed_key:
         _require_usable_key(key_file)
-    return dataclasses.replace(plan, listen=sockets.resolve_listen_address(Endpoint.parse(cluster.listen)))
+    wanted = Endpoint.parse(cluster.listen) if cluster.listen else Endpoint(host or "127.0.0.1", 0)
+    with sockets.listen_at(wanted) as listener:
+        address = Endpoint(*listener.getsockname()[:2])
+        yield dataclasses.replace(plan, listen=address, listener=listener.fileno())
 
 
 def _require_usable_key(key_file: Path) -> None:
@@ -60,7 +70,9 @@ def invitation(plan: Plan) -> str:
     address = plan.public_address
     if not address:
         return ""
-    return (
-        f"\n\nto add collectors, copy {shlex.quote(str(plan.key_file))} to another host, and run there:\n"
-        f"  python -m actors.attach {shlex.quote(address)} --key cluster.key --collectors 8"
-    )
+    attach = f"python -m actors.attach {shlex.quote(address)} --key cluster.key"
+    copy = f"copy {shlex.quote(str(plan.key_file))} to"
+    if others := plan.config.learner.hosts - 1:
+        start = f"training starts when {others} more host(s) have joined"
+        return f"\n\n{start}; {copy} each, and run there:\n  {attach} --learner"
+    return f"\n\nto add collectors, {copy} another host, and run there:\n  {attach} --collectors 8"

@@ -1,7 +1,6 @@
 """The ways to run a plan's actors, by `cluster.mode`: in processes of their own, or all on this thread."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator
@@ -159,10 +158,10 @@ class ProcessMode:
 
         `logs` and `profile` find the folders for each process's output and profile, if those are kept.
         """
-        plan = dataclasses.replace(plan, scratch=self._fork_client.sockets)
         program = worker_main.Program(functools.partial(_make_factory, plan), MESSAGES, logs, profile)
         heartbeat_of = SharedViews(plan, self._arena).heartbeat
-        runner = ProcessRunner(self._fork_client, program, heartbeat_of, self._time_limits())
+        given = {} if plan.listener is None else {"gateway": plan.listener}
+        runner = ProcessRunner(self._fork_client, program, heartbeat_of, self._time_limits(), given)
         return runner.run(make_supervisor)
 
     def _time_limits(self) -> Limits:

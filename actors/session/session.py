@@ -254,7 +254,12 @@ class Session:
         try:
             with contextlib.closing(Arena()) as arena, open_mode(self.config, arena) as mode:
                 plan = self._make_plan(config, mode, checkpoint, checking=checking)
-                with provided_for(plan, arena):
+                resumed = self._resumed_directory
+                host = self._head_context.host if self._head_context else None
+                with (
+                    listen_address.listening(plan, resumed.key if resumed else None, host) as plan,
+                    provided_for(plan, arena),
+                ):
                     yield plan, mode, arena
         except ConfigError as error:
             raise located(error, self.loaded.origins) from None
@@ -275,9 +280,6 @@ class Session:
         )
 
         resumed = self._resumed_directory
-        plan = listen_address.with_listen_address(plan, resumed.key if resumed else None)
-        if self._head_context:
-            plan = self._head_context.with_listen_address(plan)
         if checkpoint:
             plan = continued(plan, checkpoint)
         if config.env.stage and not resumed:  # A saved config.yaml has the stage that its run reached.

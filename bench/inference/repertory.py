@@ -14,7 +14,8 @@ from gymnasium.spaces import Discrete
 from bench.inference.workload import REQUESTS, Samples, Workload
 from repertory.actors.acting.inference import Inference, ServedPolicy
 from repertory.actors.planning.shared_layout import InferenceSlot, Subscription
-from repertory.actors.protocol.messages import MESSAGES, Concluded, Infer, Outputs
+from repertory.actors.protocol.channel import Infer, Outputs
+from repertory.actors.protocol.messages import MESSAGES, Concluded
 from repertory.actors.runtime.actor import Actor, Port, handles
 from repertory.actors.runtime.messages import SUPERVISOR, Address, Message
 from repertory.actors.runtime.processes.fork_client import ForkClient

@@ -9,7 +9,9 @@ import zmq
 
 from bench.inference.report import percentiles
 from bench.inference.workload import Workload, measure
-from repertory.actors.protocol.messages import MESSAGES, Infer, Reloaded
+from repertory.actors.protocol.channel import Infer
+from repertory.actors.protocol.messages import MESSAGES
+from repertory.actors.protocol.training import Reloaded
 from repertory.actors.runtime.messages import Address, Codec
 from repertory.actors.runtime.system.versioned_buffer import VersionedBuffer
 from repertory.actors.runtime.transport import Mailbox, socket_directory

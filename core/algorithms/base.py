@@ -16,7 +16,7 @@ from repertory.core.algorithms import acting, objectives
 from repertory.core.algorithms.context import Batch, Explorer
 from repertory.core.algorithms.objectives import Objective, TargetUpdate
 from repertory.core.algorithms.wiring import Wiring
-from repertory.core.backends.all_reduce import AllReduce
+from repertory.core.backends.all_reduce import SHARD, AllReduce
 from repertory.core.backends.interface import Backend, Trainer
 from repertory.core.backends.select import make_trainer
 from repertory.core.data import columns
@@ -364,7 +364,14 @@ class Algorithm:
             steps = batch.host["mark"] == STEP if "mark" in batch.host else slice(None)
             flat = [batch.host[leaf.name][steps].reshape(-1, leaf.space.size) for leaf in leaves]
             shown = batch.host[ACTING][steps].ravel() if ACTING in batch.host else slice(None)
-            trainer.observe("observation", np.concatenate(flat, axis=1)[shown])
+            values = np.concatenate(flat, axis=1)
+            if SHARD in batch.host:  # A team's row has the observations of several agents.
+                shards = batch.host[SHARD][steps]
+                trainer.observe(
+                    "observation", values[shown], shards.repeat(len(values) // len(shards))[shown]
+                )
+            else:
+                trainer.observe("observation", values[shown])
 
     def trainer(self, backend: Backend, seeds: Seeds, team: AllReduce | None = None) -> Trainer:
         """Builds a trainer of this algorithm's model and loss.

@@ -11,6 +11,7 @@ from pydantic import Field
 from repertory.core.algorithms.actor_critic import ActorCritic, ActorCriticSettings
 from repertory.core.algorithms.base import sequences_in
 from repertory.core.algorithms.context import Batch
+from repertory.core.backends.all_reduce import SHARD, dealt
 from repertory.core.backends.interface import Trainer
 from repertory.core.data.columns import Array, Columns
 from repertory.core.data.fragments import RUNNING_RETURN
@@ -125,5 +126,8 @@ class OnPolicy(ActorCritic):
 
         for _ in self._passes(trainer, batch):
             order = trainer.rng.permutation(len(sequences))
+            if SHARD in batch.host:
+                size = settings.batch_size // self.model.unroll
+                order = dealt(order, batch.host[SHARD][sequences[:, 0]], size)
             shuffled = trainer.take(data, sequences[order].ravel())
             yield from self.wiring.steps(trainer, shuffled, range(len(steps)), settings.batch_size, arguments)

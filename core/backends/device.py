@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
+from repertory.core.backends.all_reduce import SHARD
 from repertory.core.backends.interface import Backend
 from repertory.core.data.columns import Array
 from repertory.core.tracing.watcher import without_garbage_collection
@@ -143,7 +144,10 @@ class Device:
         tensors = {name: torch.from_numpy(column) for name, column in columns.items()}
         if not self.cuda:
             return tensors
-        return {name: tensor.to(self.where, non_blocking=True) for name, tensor in tensors.items()}
+        return {
+            name: tensor if name == SHARD else tensor.to(self.where, non_blocking=True)
+            for name, tensor in tensors.items()
+        }
 
     def put_ahead(self, columns: Mapping[str, Array]) -> Callable[[], Tensors]:
         """Starts a `put` beside the work that is under way. Returns a function that gives its result."""

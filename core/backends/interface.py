@@ -257,12 +257,14 @@ class Trainer(Protocol):
             share: The share of the way to move: 1 for a copy, or a small number for a moving average.
         """
 
-    def observe(self, name: str, values: Array) -> Array:
+    def observe(self, name: str, values: Array, shards: Array | None = None) -> Array:
         """Counts values into running moments of the model.
 
         Args:
             name: Which of `ModelSpec.moments` to update.
             values: A NumPy array `[rows, width]`.
+            shards: With `learner.hosts` above 1, the column `from shard` for those rows. Without it, values
+                that were computed from observations give only an estimate of the whole batch's moments.
 
         Returns:
             The new moments as float32 `[3, width]`: each column's count, mean and variance.

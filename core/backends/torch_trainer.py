@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from repertory.core.backends.all_reduce import AllReduce, share
+from repertory.core.backends.all_reduce import AllReduce
 from repertory.core.backends.base import BaseTrainer
 from repertory.core.backends.device import Device, Tensors
+from repertory.core.backends.gradient_sum import GradientSum, unflatten_into
 from repertory.core.backends.graphs import Graphed
 from repertory.core.backends.interface import Backend, Rates, Training
 from repertory.core.backends.mirror import Mirror
@@ -25,15 +26,6 @@ from repertory.core.models import running_moments
 from repertory.core.models.modules import Model
 from repertory.core.models.weights import Weights
 from repertory.core.seeds import Seeds
-
-
-def _unflatten_into(flat: Tensor, tensors: Sequence[Tensor]) -> None:
-    """Fills the tensors, one after another, from the start of `flat`."""
-    start = 0
-    for tensor in tensors:
-        stop = start + tensor.numel()
-        tensor.copy_(flat[start:stop].view(tensor.shape))
-        start = stop
 
 
 class _Outcome(NamedTuple):
@@ -104,7 +96,7 @@ class TorchTrainer(BaseTrainer):
         self._step_functions: dict[tuple[str, ...], Callable[[Tensors], _Outcome]] = {}
         self._metric_sums = _MetricSums()
         self._kept_buffers: list[Tensor] = []  # as the last call of `gradient` left them
-        self._share_weight = 1.0  # the weight of this learner's share of the batch
+        self._gradient_sums: dict[tuple[str, ...], GradientSum] = {}  # likewise, with other learners
 
     # Moving and evaluating data.
 
@@ -128,9 +120,12 @@ class TorchTrainer(BaseTrainer):
     def take(self, data: Data, rows: Array) -> Data:
         with self._device.computing():
             index = self._device.put({"rows": rows})["rows"]
-            return {name: column.index_select(0, index) for name, column in data.items()}
+            return {
+                name: column.index_select(0, torch.from_numpy(rows) if column.is_cpu else index)
+                for name, column in data.items()
+            }
 
-    def predict(self, data: Data, heads: Sequence[str]) -> Columns:
+    def _outputs(self, data: Data, heads: Sequence[str]) -> Columns:
         model = self._model
         rows = len(next(iter(data.values())))
         size = max(min(self._settings.batch_size, 4096), 256)  # This bounds the activations' memory.
@@ -147,11 +142,6 @@ class TorchTrainer(BaseTrainer):
     # A gradient step.
 
     def _step(self, data: Data, rows: slice, lr: Rates, scalars: Mapping[str, float]) -> None:
-        if all_reduce := self._all_reduce:
-            length = len(next(iter(data.values())))
-            rows, self._share_weight = share(
-                rows, length, part=all_reduce.rank, parts=all_reduce.size, unit=self._spec.unroll
-            )
         with self._device.computing():
             self._set_scalars(scalars)
             groups = self._begin_step(lr)
@@ -162,6 +152,45 @@ class TorchTrainer(BaseTrainer):
             if outcome.priority is not None:
                 batch["priority"].copy_(outcome.priority)
             self._metric_sums.add(outcome.names, outcome.metrics)
+
+    def _shared_step(
+        self, data: Data | None, rows: slice, weight: float, lr: Rates, scalars: Mapping[str, float]
+    ) -> None:
+        assert self._all_reduce.connection
+        groups = tuple(self._rates_by_group(lr))
+        if groups not in self._gradient_sums:
+            parameters = [parameter for group in groups for parameter in self._groups[group].values()]
+            self._gradient_sums[groups] = GradientSum(parameters)
+        with self._device.computing():
+            self._set_scalars(scalars)
+            self._drop_gradients()
+            before = [buffer.clone() for buffer in self._changing_buffers()]
+            results: Tensors = {}
+            if data:
+                batch = {name: column[rows] for name, column in data.items()}
+                with self._device.precision():
+                    results = self._run_loss(self._model, batch, self._scalars, groups)
+                if "priority" in results:
+                    batch["priority"].copy_(results.pop("priority").detach())
+            pairs = list(zip(self._changing_buffers(), before, strict=True))
+            changes = [
+                weight * (new.float() - old.float()).where(new != old, 0).detach() for new, old in pairs
+            ]
+            loss = weight * results["loss"] if data else None
+            self._gradient_sums[groups](self._all_reduce.connection, loss, changes)
+            with torch.no_grad():
+                for (buffer, old), change in zip(pairs, changes, strict=True):
+                    buffer.copy_(old + (change if old.is_floating_point() else change.round().long()))
+            self._begin_step(lr)  # only now, since the other learners may not have come
+            results["grad_norm"] = self._descend(groups).to(self._device.where)
+            with torch.no_grad():
+                self._metric_sums.add(tuple(results), torch.stack(list(results.values())))
+
+    def _changing_buffers(self) -> list[Tensor]:
+        """Returns the buffers that a loss may change, as batch normalisation does."""
+        saved = self._mirrors["weights/"].weights.arrays
+        named = self._model.named_buffers()
+        return [buffer for name, buffer in named if name in saved and not name.startswith("moments.")]
 
     def _set_scalars(self, scalars: Mapping[str, float]) -> None:
         for name, value in scalars.items():
@@ -212,18 +241,11 @@ class TorchTrainer(BaseTrainer):
             parameter.grad = None
 
     def _backward(self, groups: tuple[str, ...], columns: Tensors) -> Tensors:
-        """Runs the loss and leaves its gradient, summed over all learners, in the parameters."""
+        """Runs the loss and leaves its gradient in the parameters."""
         self._drop_gradients()
         with self._device.precision():
             results = self._run_loss(self._model, columns, self._scalars, groups)
-        if self._all_reduce:
-            (self._share_weight * results["loss"]).backward()
-            gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
-            flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
-            self._all_reduce.add_up(flat)
-            _unflatten_into(flat, gradients)
-        else:
-            results["loss"].backward()
+        results["loss"].backward()
         return results
 
     def _descend(self, groups: tuple[str, ...]) -> Tensor:
@@ -257,7 +279,7 @@ class TorchTrainer(BaseTrainer):
             gradients = [torch.empty_like(parameter) for parameter in self._parameters.values()]
             buffers = self._buffers()
             sent_buffers = [torch.empty_like(buffer, dtype=torch.float32) for buffer in buffers]
-            _unflatten_into(gradient, gradients + sent_buffers)
+            unflatten_into(gradient, gradients + sent_buffers)
             for parameter, part in zip(self._parameters.values(), gradients, strict=True):
                 parameter.grad = part
             # Buffers travel as float32. A value that did not change is kept, so that it loses no precision.
@@ -285,9 +307,9 @@ class TorchTrainer(BaseTrainer):
             for target_buffer, buffer in zip(self._buffers(target), self._buffers(), strict=True):
                 target_buffer.copy_(buffer)
 
-    def observe(self, name: str, values: Array) -> Array:
+    def _merge_moments(self, name: str, added: Array) -> Array:
         kept = self._model.moments.get_buffer(name)
-        merged = running_moments.merged(self.fetch(kept), values)
+        merged = running_moments.merged(self.fetch(kept), added)
         with self._device.computing():
             kept.copy_(torch.from_numpy(merged))
         return merged

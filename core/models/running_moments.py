@@ -12,14 +12,23 @@ LIMIT = 10.0  # Standardised values are clipped to plus or minus this.
 EPSILON = 1e-8  # This is added to a variance before its root is taken.
 
 
-def merged(moments: Array, values: Array) -> Array:
-    """Returns the moments with the rows of `values` counted in, by the formula of Chan et al. (1979)."""
-    count, mean, variance = moments.astype(np.float64)
-    added = len(values)
-    total = count + added
-    gap = values.mean(0, dtype=np.float64) - mean
-    squares = count * variance + added * values.var(0, dtype=np.float64) + gap**2 * count * added / total
-    return np.array([total, mean + gap * added / total, squares / total], np.float32)
+def of(values: Array) -> Array:
+    """Returns the moments of the rows of `values`, as float64."""
+    mean = values.mean(0, dtype=np.float64)
+    return np.array([np.full_like(mean, len(values)), mean, values.var(0, dtype=np.float64)])
+
+
+def joined(parts: Array) -> Array:
+    """Returns the moments of all the rows that have the moments `parts`, which is [parts, 3, width]."""
+    counts, means, variances = parts.swapaxes(0, 1)
+    count = counts.sum(0)
+    mean = (counts * means).sum(0) / count
+    return np.array([count, mean, (counts * (variances + (means - mean) ** 2)).sum(0) / count])
+
+
+def merged(moments: Array, added: Array) -> Array:
+    """Returns the moments with the `added` ones counted in."""
+    return joined(np.array([moments, added], np.float64)).astype(np.float32)
 
 
 def scale(moments: Array) -> Array:

@@ -50,15 +50,15 @@ class RecordedTable(Table):
     def _next_pass(self) -> Iterator[Columns]:
         return _pieces(self._read(self._rng.permutation(self._episodes).tolist()), self.spec.rows)
 
-    def _draw(self, batches: int, env_steps: int, out: Columns) -> Draw:
+    def _draw(self, batches: int, env_steps: int, out: Columns, part: int | None) -> Draw:
         if self.streamed:
             self._owed += batches * self._drawn.steps * self._drawn.span / self.spec.reuse
         while self._owed > 0:
             if piece := next(self._stream, None):
-                self._owed -= self.insert(piece, self._tails)
+                self._owed -= self.insert(piece, self._tails)[0]
             else:
                 self._stream = self._next_pass()
-        return super()._draw(batches, env_steps, out)
+        return super()._draw(batches, env_steps, out, part)
 
 
 def _pieces(fragments: Iterator[Columns], capacity: int) -> Iterator[Columns]:
@@ -93,13 +93,14 @@ class MixedTable(Table):
             columns.allocate(fields, wants.rows(spec.batches)) for wants in (self._drawn, recorded.spec.wants)
         ]
 
-    def _draw(self, batches: int, env_steps: int, out: Columns) -> Draw:
-        own = super()._draw(batches, env_steps, self._parts[0])
+    def _draw(self, batches: int, env_steps: int, out: Columns, part: int | None) -> Draw:
+        assert part is None
+        own = super()._draw(batches, env_steps, self._parts[0], None)
         self._recorded.beta, self._recorded.version = self.beta, self.version
-        recorded = self._recorded._draw(batches, env_steps, self._parts[1])
+        recorded = self._recorded._draw(batches, env_steps, self._parts[1], None)
         rows = own.rows + recorded.rows
         for name, column in out.items():
-            parts = [part[name][: draw.rows] for part, draw in zip(self._parts, (own, recorded), strict=True)]
+            parts = [each[name][: draw.rows] for each, draw in zip(self._parts, (own, recorded), strict=True)]
             by_batch = [each.reshape(batches, -1) for each in (column[:rows], *parts)]
             np.concatenate(by_batch[1:], 1, out=by_batch[0])
         assert own.keys is not None and recorded.keys is not None
@@ -108,7 +109,7 @@ class MixedTable(Table):
         )
 
     def _prioritize(self, keys: Array, priorities: Array) -> None:
-        own = np.arange(self._batch_steps) < self._drawn.steps
+        own = np.arange(self.spec.wants.steps) < self._drawn.steps
         priorities = priorities.reshape(keys.shape)
         super()._prioritize(keys[:, own].ravel(), priorities[:, own].ravel())
         self._recorded._prioritize(keys[:, ~own].ravel(), priorities[:, ~own].ravel())

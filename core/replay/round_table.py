@@ -78,12 +78,12 @@ class RoundTable(BaseTable):
         while self._pieces and not self._pieces[0].waiting.any():
             del self._pieces[0]
 
-    def _draw(self, batches: int, env_steps: int, out: Columns) -> Draw:
+    def _draw(self, batches: int, env_steps: int, out: Columns, part: int | None) -> Draw:
         pieces = self._pieces
         marks = np.concatenate([piece.columns["mark"] for piece in pieces])
         joints = np.concatenate([piece.joints for piece in pieces])
         waiting = np.concatenate([piece.waiting for piece in pieces])
-        steps = batches * self._batch_steps
+        steps = batches * (part or self.spec.wants.steps)
         places, out_marks = rounds.lay_out(marks, joints, waiting, self._head - len(marks), steps)
         start = 0
         for piece in pieces:

@@ -1,6 +1,6 @@
 """Samplers, which choose the live steps that make a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,34 +42,50 @@ class Sampler(Protocol):
 
 
 class Proportional:
-    """Draws in proportion to priority ** alpha, stratified within each batch. With alpha 0 it is uniform."""
+    """Draws in proportion to priority ** alpha, stratified within each batch. With alpha 0 it is uniform.
 
-    def __init__(self, capacity: int, alpha: float, rng: np.random.Generator) -> None:
-        self._tree = SumTree(capacity)
-        self._alpha = alpha
+    Args:
+        peak_elsewhere: Returns the highest priority on other shards.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        alpha: float,
+        rng: np.random.Generator,
+        peak_elsewhere: Callable[[], float] = float,
+    ) -> None:
+        self._peak_elsewhere = peak_elsewhere
+        self.tree = SumTree(capacity)
+        self.alpha = alpha
         self._rng = rng
 
     def add(self, rows: Array) -> None:
-        """Gives new steps the highest priority that the table holds now."""
-        highest = self._tree.maximum if self._alpha else 1
-        self._tree.update(rows, np.full(len(rows), highest or 1, np.float32))
+        """Gives new steps the highest priority that any shard holds now."""
+        highest = max(self.tree.maximum, self._peak_elsewhere()) if self.alpha else 1
+        self.tree.update(rows, np.full(len(rows), highest or 1, np.float32))
 
     def remove(self, rows: Array) -> None:
-        self._tree.update(rows, np.zeros(len(rows), np.float32))
+        self.tree.update(rows, np.zeros(len(rows), np.float32))
 
     def draw(self, batch: int, batches: int, beta: float) -> tuple[Array, Array | None]:
         uniforms = self._rng.random(batch * batches)
-        return self._tree.sample(uniforms, batch, beta if self._alpha else 0)
+        return self.tree.sample(uniforms, batch, beta if self.alpha else 0)
+
+    def scales(self, rows: Array, batch: int, beta: float) -> Array:
+        """Returns what `draw` has divided the weights of these rows by: the largest in each batch."""
+        least: Array = self.tree._at(rows).reshape(-1, batch).min(1)
+        return least.astype(np.float64) ** -beta
 
     def prioritize(self, rows: Array, priorities: Array) -> None:
-        if self._alpha:
-            self._tree.update(rows, priorities, self._alpha, _FLOOR)
+        if self.alpha:
+            self.tree.update(rows, priorities, self.alpha, _FLOOR)
 
     def state(self) -> Columns:
-        return {"priorities": self._tree.values()}
+        return {"priorities": self.tree.values()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._tree.update(np.arange(self._tree.capacity), state["priorities"])
+        self.tree.update(np.arange(self.tree.capacity), state["priorities"])
 
 
 class Fifo:
@@ -145,11 +161,13 @@ class Custom:
         self.add(live_rows(self._ring))
 
 
-def make_sampler(settings: ReplaySettings, ring: Ring, rng: np.random.Generator) -> Sampler:
+def make_sampler(
+    settings: ReplaySettings, ring: Ring, rng: np.random.Generator, peak_elsewhere: Callable[[], float]
+) -> Sampler:
     """Builds the sampler that `replay.sampler` names."""
     if settings.sampler == "fifo":
         return Fifo(ring)
     if settings.sampler in SAMPLERS:
         alpha = settings.alpha if settings.sampler == "prioritized" else 0
-        return Proportional(ring.capacity, alpha, rng)
+        return Proportional(ring.capacity, alpha, rng, peak_elsewhere)
     return Custom(settings.sampler, ring, rng)

@@ -20,6 +20,7 @@ import numpy as np
 from repertory.core import files
 from repertory.core.data.columns import Array, Columns, unprefixed
 from repertory.core.errors import CheckpointError
+from repertory.core.replay.pace import Pace
 from repertory.core.replay.store import Store
 from repertory.core.replay.table import Table
 from repertory.core.user_code import name_of
@@ -28,13 +29,15 @@ FORMAT = 2  # Format 1 holds every row of the capacity, written or not. Both can
 _CHUNK = 1 << 20  # bytes that are read or written at a time
 
 
-def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -> Callable[[], None]:
+def prepare(
+    tables: Mapping[str, Table], paces: Mapping[str, Pace], rng: np.random.Generator, path: Path
+) -> Callable[[], None]:
     """Copies the tables' bookkeeping now, and returns a function that writes the file, for another thread.
 
     The columns are not copied. Inserts overwrite the oldest rows while they are being written, so
     the file ends by saying how many, and `restore` leaves those out.
     """
-    bookkeeping = {name: table.bookkeeping() for name, table in tables.items()}
+    bookkeeping = {name: table.bookkeeping(paces[name]) for name, table in tables.items()}
     filled = {name: table.filled for name, table in tables.items()}
     random_state = json.dumps(rng.bit_generator.state)
 
@@ -48,8 +51,10 @@ def prepare(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
     return write
 
 
-def restore(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -> None:
-    """Fills empty tables, and sets their generator, from saved replay.
+def restore(
+    tables: Mapping[str, Table], paces: Mapping[str, Pace], rng: np.random.Generator, path: Path
+) -> None:
+    """Fills empty tables, and sets their paces and their generator, from saved replay.
 
     Raises:
         CheckpointError: The file is damaged, or is of other tables. The tables must then be thrown away.
@@ -57,9 +62,11 @@ def restore(tables: Mapping[str, Table], rng: np.random.Generator, path: Path) -
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.read("tables.json").decode() not in (_describe(tables), _describe(tables, version=1)):
-                raise CheckpointError(f"{path} was saved with another capacity, sampler, n_step or spaces")
+                raise CheckpointError(
+                    f"{path} was saved with another capacity, sampler, n_step, spaces or learner.hosts"
+                )
             for name, table in tables.items():
-                _read_table(archive, name, table)
+                _read_table(archive, name, table, paces[name])
             rng.bit_generator.state = json.loads(archive.read("random.json"))
     except CheckpointError:
         raise
@@ -95,7 +102,7 @@ def _write_table(
     _write_array(archive, f"{name}/overwritten", store.ring.head - bookkeeping["ring/head"])
 
 
-def _read_table(archive: zipfile.ZipFile, name: str, table: Table) -> None:
+def _read_table(archive: zipfile.ZipFile, name: str, table: Table, pace: Pace) -> None:
     for index, column in enumerate(table.store.columns.values()):
         _read_into(archive, f"{name}/columns/{index}", column)
     for index, frame_ring in enumerate(table.store.frame_rings.values()):
@@ -109,7 +116,7 @@ def _read_table(archive: zipfile.ZipFile, name: str, table: Table) -> None:
         if member.startswith((f"{name}/state/", f"{name}/overwritten"))
     }
     overwritten = int(arrays[f"{name}/overwritten"][0])
-    table.restore(unprefixed(f"{name}/state/", arrays), overwritten)
+    table.restore(unprefixed(f"{name}/state/", arrays), overwritten, pace)
 
 
 def _write_array(archive: zipfile.ZipFile, name: str, array: Array) -> None:

@@ -39,6 +39,7 @@ class TableSpec:
         stacked: The columns that are stacks of frames, of which each frame is kept once.
         reuse: For a table of a data set, the steps that are drawn for each that is read while it streams.
         recorded: The table of a data set that gives a share of each batch, if there is one.
+        unit: The number of steps that must come from one shard together.
     """
 
     step: Fields
@@ -50,6 +51,7 @@ class TableSpec:
     stacked: tuple[str, ...] = ()
     reuse: float = math.inf
     recorded: "TableSpec | None" = None
+    unit: int = 1
 
     @property
     def ringless(self) -> bool:
@@ -77,6 +79,7 @@ def table_spec(
     held: int = 0,
     stacked: tuple[str, ...] = (),
     key: str = "replay",
+    shards: int = 1,
 ) -> TableSpec:
     """Sizes one policy's table, and chooses its limiter.
 
@@ -91,6 +94,7 @@ def table_spec(
         held: The most earlier steps that a lane may hold back, so as to send a whole episode.
         stacked: The columns that are stacks of frames.
         key: The config key of `settings`, for errors.
+        shards: The number of tables among which `replay.capacity` is divided.
 
     Raises:
         ConfigError: The settings could never be met.
@@ -104,8 +108,11 @@ def table_spec(
         return TableSpec(step, wants, settings, backlog, rows, batches=_BACKLOG)
 
     batches = 1
+    capacity = -(-settings.capacity // shards)
     if wants.replayed:
-        _check_capacity(wants, settings, lanes=lanes, fragment=fragment, senders=max(senders, 1), key=key)
+        _check_capacity(
+            wants, settings, lanes=lanes, fragment=fragment, senders=max(senders, 1), key=key, shards=shards
+        )
         _check_ratio(wants, settings, lanes=lanes, fragment=fragment, key=key)
         batches = _batches_in_a_message(step, wants, settings)
 
@@ -116,7 +123,7 @@ def table_spec(
             in_episodes=turns.samples is None,
             train=turns.updates * wants.steps,
         )
-        return TableSpec(step, wants, settings, limiter, settings.capacity, batches, stacked)
+        return TableSpec(step, wants, settings, limiter, capacity, batches, stacked)
 
     ratio = _draws_per_insert(wants, settings)
     if settings.sampler == "fifo" and ratio is None:
@@ -132,7 +139,7 @@ def table_spec(
         limiter = Ratio(settings.warmup, ratio, tolerance, per_attached_group=2 * grant)
     else:
         limiter = Ratio(settings.warmup, ratio, settings.tolerance)
-    return TableSpec(step, wants, settings, limiter, settings.capacity, batches, stacked)
+    return TableSpec(step, wants, settings, limiter, capacity, batches, stacked)
 
 
 def recorded_spec(
@@ -183,20 +190,30 @@ def _refusal(settings: ReplaySettings, key: str, name: str, reason: str) -> Conf
 
 
 def _check_capacity(
-    wants: BatchSpec, settings: ReplaySettings, *, lanes: int, fragment: int, senders: int, key: str
+    wants: BatchSpec,
+    settings: ReplaySettings,
+    *,
+    lanes: int,
+    fragment: int,
+    senders: int,
+    key: str,
+    shards: int,
 ) -> None:
     """Refuses a table that is too small for its warm-up, a fragment, its lanes' windows or a batch."""
     refuse = functools.partial(_refusal, settings, key)
     if settings.warmup > settings.capacity:
         raise refuse("warmup", f"exceeds {key}.capacity ({settings.capacity})")
-    if settings.capacity < lanes * fragment:
-        raise refuse("capacity", f"is less than one fragment: {lanes} lanes of {fragment} steps")
-    least = 2 * lanes * senders * (wants.window + fragment)
+    on_each = f" on each of {shards} hosts" if shards > 1 else ""
+    if settings.capacity < shards * lanes * fragment:
+        raise refuse("capacity", f"is less than one fragment{on_each}: {lanes} lanes of {fragment} steps")
+    least = 2 * shards * lanes * senders * (wants.window + fragment)
     if wants.window > fragment and settings.capacity < least:
         raise refuse("capacity", f"cannot keep {wants.window} steps of every lane; it needs {least}")
     least = 2 * (wants.steps + lanes * senders * wants.window) if settings.max_reuse else wants.steps
-    if settings.capacity < least:
-        raise refuse("capacity", f"cannot supply a batch of {wants.steps}; it needs {least}")
+    if settings.capacity < shards * least:
+        raise refuse(
+            "capacity", f"cannot supply a batch of {wants.steps}{on_each}; it needs {shards * least}"
+        )
 
 
 def _check_ratio(wants: BatchSpec, settings: ReplaySettings, *, lanes: int, fragment: int, key: str) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 from repertory.core.data.columns import Array, Columns, prefixed, unprefixed
 from repertory.core.data.fragments import lineage_start
 from repertory.core.replay.base_table import BaseTable, Draw
+from repertory.core.replay.interface import resized
+from repertory.core.replay.pace import Pace, Stock
 from repertory.core.replay.removers import Reuse, Staleness
-from repertory.core.replay.samplers import make_sampler
+from repertory.core.replay.samplers import Proportional, make_sampler
 from repertory.core.replay.spec import TableSpec
 from repertory.core.replay.store import Store, live_rows
 from repertory.native import CUT
@@ -31,7 +33,8 @@ class Table(BaseTable):
         settings = spec.settings
         self.store = Store(spec.step, spec.rows, spec.wants.window, spec.stacked)
         self._ring = self.store.ring
-        self._sampler = make_sampler(settings, self._ring, rng)
+        self._sampler = sampler = make_sampler(settings, self._ring, rng, lambda: self.peak_elsewhere)
+        self._by_priority = sampler if isinstance(sampler, Proportional) and sampler.alpha else None
         self._reuse = Reuse(spec.rows, settings.max_reuse) if settings.max_reuse else None
         self._staleness = None if settings.max_staleness is None else Staleness(self.store.columns["version"])
         # Short episodes can use up frames faster than rows. A step then goes when its oldest frame does.
@@ -40,6 +43,11 @@ class Table(BaseTable):
     @property
     def size(self) -> int:
         return self._ring.size
+
+    def stock(self) -> Stock:
+        if self._by_priority:
+            return Stock(self.size, self._by_priority.tree.total, self._by_priority.tree.maximum)
+        return super().stock()
 
     # The collectors' side.
 
@@ -64,26 +72,30 @@ class Table(BaseTable):
         self._remove(stale)
         return len(stale)
 
-    def _draw(self, batches: int, env_steps: int, out: Columns) -> Draw:
+    def _draw(self, batches: int, env_steps: int, out: Columns, part: int | None) -> Draw:
+        wants = resized(self._drawn, part) if part else self._drawn
         updates = self.version - lineage_start(self.version)
         beta = self.beta.at(env_steps, updates)
         weights: Array | None
+        scales = None
         if self._reuse:
-            drawn = [self._draw_within(self._reuse, beta) for _ in range(batches)]
+            drawn = [self._draw_within(self._reuse, wants.steps, beta) for _ in range(batches)]
             rows, weights = map(np.concatenate, zip(*drawn, strict=True))
         else:
-            rows, weights = self._sampler.draw(self._drawn.steps, batches, beta)
+            rows, weights = self._sampler.draw(wants.steps, batches, beta)
+            if part and self._by_priority:
+                scales = self._by_priority.scales(rows, part, beta)
         keys = self._ring.keys(rows)
-        written = self._drawn.fill(self.store, rows, weights, out)
+        written = wants.fill(self.store, rows, weights, out)
         if self._relabel:
             self._relabel(self.store, rows, out)
-        return Draw(written, batches, keys)
+        return Draw(written, batches, keys, scales)
 
-    def _draw_within(self, reuse: Reuse, beta: float) -> tuple[Array, Array]:
+    def _draw_within(self, reuse: Reuse, steps: int, beta: float) -> tuple[Array, Array]:
         """Draws one batch's rows and weights, drawing again for any step that goes over its limit of uses."""
         rows = []
         weights = []
-        missing = self._drawn.steps
+        missing = steps
         while missing:
             drawn, weight = self._sampler.draw(missing, 1, beta)
             if weight is None:
@@ -147,12 +159,12 @@ class Table(BaseTable):
         """The number of the ring's rows that have ever been written, which are its first ones."""
         return min(self._ring.head, self.spec.rows)
 
-    def bookkeeping(self) -> Columns:
-        """Returns a copy of everything but the store's columns, for the rows that are `filled`."""
+    def bookkeeping(self, pace: Pace) -> Columns:
+        """Returns a copy of all but the store's columns, for the rows that are `filled`, with the counts."""
         rows = max(self.filled, 1)
         state = {name: array[:rows] for name, array in self._row_state().items()}
-        state["counts"] = np.array([self.counts.inserted, self.version])
-        state["owed"] = np.array([self.spec.limiter.samples(self.counts)], np.float64)
+        state["counts"] = np.array([pace.counts.inserted, self.version])
+        state["owed"] = np.array([self.spec.limiter.samples(pace.counts)], np.float64)
         return state
 
     def _row_state(self) -> Columns:
@@ -162,13 +174,14 @@ class Table(BaseTable):
             state["uses"] = self._reuse.uses.copy()
         return state
 
-    def restore(self, state: Mapping[str, Array], overwritten: int) -> None:
+    def restore(self, state: Mapping[str, Array], overwritten: int, pace: Pace) -> None:
         """Takes over a saved table's `bookkeeping`, once the store's columns have been read back.
 
         Args:
             state: What `bookkeeping` returned.
             overwritten: The number of rows that were inserted while the columns were being saved. The oldest
                 steps may have lost their data to those, so they are removed.
+            pace: Is given the saved counts.
         """
         ring = self._ring
         state = dict(state)
@@ -179,7 +192,7 @@ class Table(BaseTable):
         self._sampler.restore(state)
 
         inserted, self.version = state["counts"].tolist()
-        self.counts = self.spec.limiter.resumed(inserted, state["owed"].item())
+        pace.counts = self.spec.limiter.resumed(inserted, state["owed"].item())
         if self._reuse and "uses" in state:  # The limit may be lower now, but a live step has a use left.
             self._reuse.uses[:] = np.minimum(state["uses"], (self.spec.settings.max_reuse or 1) - 1)
         for ages in (self._staleness, *self._frame_ages.values()):

@@ -92,7 +92,15 @@ class LearnerSettings(Section):
     """The learner trains on this device: `cpu`, `cuda` or `cuda:N`. `auto` is `cuda` if PyTorch can use a
     GPU, unless `learner.native` is `true` or the network is so small that the native kernels are faster."""
     count: Annotated[Count, Field(le=64)] = 1
-    """This many learners share each batch. If there are GPUs, each learner takes one."""
+    """This many learners on each host share each batch. If there are GPUs, each learner takes one."""
+    hosts: Annotated[Count, Field(le=256)] = 1
+    """The run trains on this many hosts, counting the head, and starts when all are there. The others join
+    with `repertory attach --learner`. Their gradients are not encrypted, so the network must be trusted."""
+    min_hosts: Count = 1
+    """When hosts are lost, training goes on while at least this many are left, and otherwise waits."""
+    interface: Text | None = None
+    """With several hosts, the learners here listen for the others only on this network interface, given by
+    its name or IP address. By default it is the one over which the head and its hosts reach each other."""
     native: Flag | Auto = "auto"
     """This says whether the native kernels run the network in place of PyTorch. `auto` uses them wherever
     they can, `false` never does, and `true` refuses a run that cannot use them."""
@@ -116,6 +124,11 @@ class LearnerSettings(Section):
     hooks: list[Hook] = Field(default_factory=list)
     """This lists functions of yours that the learner calls before or after the run, or before or after its
     updates."""
+
+    @property
+    def in_group(self) -> bool:
+        """Whether there are several learners, on one host or on more."""
+        return self.count > 1 or self.hosts > 1
 
     @field_validator("device")
     @classmethod

@@ -42,10 +42,10 @@ class RaySettings(Section):
     number."""
     head_cpus: NonNegative | Auto = "auto"
     """The head reserves this many CPUs, and plans its threads within them. `auto` is one for each learner
-    and one for each of the head's own collectors."""
+    and one for each of the head's own collectors. With `learner.hosts`, each shard reserves as many."""
     head_gpus: Gpus | Auto = "auto"
     """The head reserves this many GPUs. `auto` is one for each learner if `learner.device` is `cuda` or
-    `cuda:N`, and otherwise none."""
+    `cuda:N`, and otherwise none. With `learner.hosts`, each shard reserves as many."""
     autoscale: Flag = False
     """If true, a run whose groups the present Ray nodes cannot hold waits for more nodes, instead of being
     refused."""
@@ -59,7 +59,7 @@ class ClusterSettings(Section):
     places them on a Ray cluster. `serial` runs them all in one thread, where a run repeats to the bit and
     `breakpoint()` works."""
     listen: Text | None = None
-    """The head listens at this address, `tcp://HOST:PORT`, so that other hosts can attach collectors. Port
+    """The head listens at this address, `tcp://HOST:PORT`, so that other hosts can attach to it. Port
     0 picks a free port."""
     key: File | None = None
     """This is the path of a key file for attaching hosts that lasts from run to run. The file is made if
@@ -69,7 +69,7 @@ class ClusterSettings(Section):
     fit in 1 GiB, from 16 to 1,024, and never fewer than Ray starts."""
     timeout: Annotated[Number, Field(ge=2)] = 10
     """The head and an attached host each give up their connection after this many seconds of silence from
-    the other."""
+    the other. A learner waits this long for those of other hosts."""
     ray: RaySettings = UNSET
     """This section says what the run reserves on Ray. It applies only with `cluster.mode: ray`."""
 

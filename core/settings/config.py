@@ -134,6 +134,12 @@ class Config(Section):
         return self.model_copy(update={"policy": policy, "policies": policies})
 
     @property
+    def listens(self) -> bool:
+        """Whether other hosts may attach: at `cluster.listen`, or because Ray starts them."""
+        on_ray = self.cluster.mode == "ray" and self.learner.hosts > 1
+        return bool(self.cluster.listen or self.cluster.ray_collectors or on_ray)
+
+    @property
     def evaluation_opponents(self) -> list[str]:
         """The opponents that scores are against.
 

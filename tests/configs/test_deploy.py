@@ -16,7 +16,6 @@ from ruamel.yaml import YAML
 
 from repertory.actors.run_directory.directory import RunDirectory
 from tests.support.launch import ROOT, Command
-from tests.support.network import Network
 
 CONFIGS = ROOT / "configs"
 MANIFESTS = [
@@ -27,14 +26,6 @@ MANIFESTS = [
 KINDS = {manifest["kind"]: manifest for manifest in MANIFESTS}
 DOCKERFILE = (CONFIGS / "docker/Dockerfile").read_text()
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-
-
-@pytest.fixture
-def network(closing):
-    try:
-        return closing(Network())
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("network namespaces cannot be made here")
 
 
 def start(words):

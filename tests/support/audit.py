@@ -1,5 +1,7 @@
 """Algorithms that write down every step that reaches the learner, and the checks of what they wrote."""
 
+import collections
+import hashlib
 import os
 import time
 from pathlib import Path
@@ -8,6 +10,7 @@ import numpy as np
 
 from repertory.core.algorithms.dqn import DQN, DQNSettings
 from repertory.core.algorithms.ppo import PPO, PPOSettings
+from repertory.core.backends.all_reduce import SHARD
 from repertory.native import STEP, TERMINATED
 from tests.support.envs import EPISODE, HISTORY, LENGTH, TERMINATES, TIME, require_whole_stacks
 
@@ -16,10 +19,19 @@ ROW = np.dtype(
 )  # fmt: skip
 
 
-def _write(log, *columns):
+def _write(log, trainer, host, steps, *columns):
+    """A shard writes its own rows, and beside them a digest of the whole batch and of its state."""
     rows = np.zeros(len(columns[0]), ROW)
     for name, column in zip(ROW.names, columns, strict=False):
         rows[name] = column
+    if SHARD in host:
+        rows = rows[host[SHARD][steps] == trainer._all_reduce.shard]
+        state = b"".join(
+            each.tobytes() for name, each in sorted(trainer.state().items()) if "random" not in name
+        )
+        digests = [hashlib.sha256(each).hexdigest()[:16] for each in (host["reward"].tobytes(), state)]
+        with Path(f"{log}-states").open("a") as file:
+            print(trainer.updates, *digests, file=file)
     with Path(f"{log}.{os.getpid()}").open("ab") as file:
         file.write(rows.tobytes())
 
@@ -30,7 +42,7 @@ class AuditedDQN(DQN):
 
     def update(self, trainer, batch):
         names = ("observation", "next_observation", "action", "reward", "discount")
-        _write(self.settings.log, *(batch.host[name] for name in names))
+        _write(self.settings.log, trainer, batch.host, slice(None), *(batch.host[name] for name in names))
         yield from super().update(trainer, batch)
 
 
@@ -60,6 +72,9 @@ class AuditedPPO(PPO):
         seen, ahead = host["observation"][steps], host["observation"][steps + 1]
         _write(
             self.settings.log,
+            trainer,
+            host,
+            steps,
             seen,
             ahead,
             action,
@@ -101,6 +116,16 @@ def read(log):
     return np.concatenate(
         [np.zeros(0, ROW), *(np.frombuffer(raw, ROW, len(raw) // ROW.itemsize) for raw in files)]
     )
+
+
+def check_states(log):
+    """All shards began each batch in the same state, to the bit. Returns how many batches had several."""
+    states = collections.defaultdict(list)
+    for line in Path(f"{log}-states").read_text().splitlines():
+        updates, batch, state = line.split()
+        states[updates, batch].append(state)
+    assert all(len(set(found)) == 1 for found in states.values()), "the shards' states differ"
+    return sum(len(found) > 1 for found in states.values())
 
 
 def check(rows, n_step=1, gamma=0.99, *, faults=False, once=False):

@@ -84,6 +84,11 @@ class Network:
     def mend(self, host):
         self._link("set", f"v{host}", "master", "lan")
 
+    def separate(self, host, other):
+        """Neither reaches the other any more, though both reach the rest."""
+        for one, two in ((host, other), (other, host)):
+            _ip("-n", f"{self._prefix}-{one}", "neigh", "replace", self.address(two), "lladdr", "02:00:00:00:00:01", "dev", "eth0", "nud", "permanent")  # fmt: skip
+
     def close(self):
         for helper in self._helpers:
             helper.kill()

@@ -1,25 +1,22 @@
-"""Defines the gateway, which stands in on the head for the collectors of all attached hosts."""
+"""Defines the gateway, which stands in on the head for all the attached hosts."""
 
 import itertools
 import math
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.protocol import wire
-from repertory.actors.protocol.messages import (
-    ChannelClosed,
-    ChannelOpened,
-    Fragment,
-    Grant,
-    Hosts,
-    Infer,
-    Outputs,
-)
-from repertory.actors.protocol.wire import WireError
+from repertory.actors.protocol.channel import ChannelMessage, Grant, Outputs
+from repertory.actors.protocol.crossing import Crossing
+from repertory.actors.protocol.link import Admit, Beat, Dismiss, Join, Leave, RequestOffer
+from repertory.actors.protocol.messages import Hosts, Routed
+from repertory.actors.protocol.training import Holding
+from repertory.actors.protocol.wire import Block, WireError
 from repertory.actors.remote import handshake
-from repertory.actors.remote.head.attached_hosts import AttachedHost, RemoteEnvGroup
+from repertory.actors.remote.head.attached_hosts import AttachedHost
+from repertory.actors.remote.head.borrowed_channels import BorrowedChannels
 from repertory.actors.remote.head.buffer_copies import BufferCopies
 from repertory.actors.remote.key import Key
 from repertory.actors.remote.packing import most_bytes
@@ -29,7 +26,8 @@ from repertory.actors.runtime.messages import SUPERVISOR, Address
 
 _BEAT_SECONDS = 1
 _WARNING_SECONDS = 10  # the least time between two warnings about peers that were turned away
-_MOST_DETACHED = 4096  # The counts of so many detached hosts are kept, in case they rejoin.
+_MOST_REMEMBERED = 16384  # of the hosts that were detached, and of the lookouts
+_SHARD_ROLES = ("replay", "learner")  # the actors that a shard talks to
 
 
 class _DetachedHost(NamedTuple):
@@ -40,37 +38,30 @@ class _DetachedHost(NamedTuple):
 
 
 class Gateway(PlannedActor):
-    """Admits hosts, checks all that they send, and passes grants, fragments and inference on.
+    """Admits hosts, watches that they are there, and passes their messages to and from the head's actors.
 
-    To replay and inference, it is one collector with many groups. Each group of an attached collector
-    borrows one of the channels that the plan keeps for them.
+    To replay and inference, the hosts that only collect are one collector with many channels. A shard's
+    messages are `Routed` to and from the actor of the role that they name.
     """
 
-    watches = ("replay", "inference")
+    watches = ("replay", "inference", "learner")
     activity = "hosts"
     _socket: ServerSocket | None = None
 
     def prepare(self) -> None:
-        plan = self.plan
-        self._free_channels = [
-            plan.channel(plan.collectors + number, group)
-            for number in reversed(range(plan.max_attached))
-            for group in range(plan.groups)
-        ]
         self._hosts: dict[bytes, AttachedHost] = {}  # by connection
+        self._shards: dict[int, AttachedHost] = {}  # those of them that are shards, by number
         # These cannot be sent to. They are detached once all that they sent has been read.
         self._unreachable: set[AttachedHost] = set()
         self._detached: dict[str, _DetachedHost] = {}  # by `AttachedHost.id`, oldest first
-        self._by_number: dict[int, RemoteEnvGroup] = {}
-        self._by_channel: dict[int, RemoteEnvGroup] = {}
-        # For each channel that inference is working on, the group that asked. It may have gone since.
-        self._inferring: dict[int, RemoteEnvGroup] = {}
-        self._group_numbers = itertools.count()
+        self._lookouts: dict[bytes, None] = {}  # the connections that wait only to hear of the run's end
         self._seed_streams = itertools.count()
+        self._shard_numbers = itertools.count((self.port.address.incarnation << 32) + 1)
         self._lost_steps = 0
         self._rejected = 0
         self._warned_at = -math.inf
-        self._buffer_copies = BufferCopies(plan, self.shared)
+        self._channels = BorrowedChannels(self.port, self.plan, self.shared, self.peers, self._send_frame)
+        self._buffer_copies = BufferCopies(self.plan, self.shared)
         self._socket = self._listen()
         self.port.watch(self._socket)
         self.port.every(_BEAT_SECONDS, self._beat)
@@ -79,20 +70,24 @@ class Gateway(PlannedActor):
     def _listen(self) -> ServerSocket:
         """Opens the socket, with room in a frame for the largest fragment."""
         plan = self.plan
-        assert plan.listen
+        assert self.port.given is not None
         fragment_slot = self.shared.fragments(plan.channel(0, 0))[0]
         fragment_bytes = sum(most_bytes(columns) for columns in fragment_slot)
         key_file = plan.current_run_dir() / plan.key_file.name if plan.claim else plan.key_file
         return ServerSocket(
-            plan.listen,
+            self.port.given,
             Key.read(key_file),
             most_bytes=wire.HEADER_BYTES + fragment_bytes,
-            most_queued=1000 + 8 * len(self._free_channels),
+            most_queued=20_000 + 8 * plan.max_attached * plan.groups,
         )
 
     def finish(self) -> None:
-        for host in list(self._hosts.values()):
-            self._send(host, wire.Dismiss("ended"))
+        assert self._socket
+        ended = Dismiss("ended")
+        if self._shards and (learner := self.peers.get("learner")):
+            self.port.send(learner, Routed(0, ended))
+        for connection in (*self._hosts, *self._lookouts):
+            self._socket.send(connection, wire.encode(ended))
 
     def close(self) -> None:
         if self._socket:
@@ -103,65 +98,46 @@ class Gateway(PlannedActor):
         return None if self._hosts else "a host to attach"
 
     def gauges(self) -> Mapping[str, float]:
+        on_shards = sum(host.collectors for host in self._shards.values())
         return {
-            "gateway/collectors": len(self._by_number) / self.plan.groups,
+            "gateway/collectors": len(self._channels) / self.plan.groups + on_shards,
             "gateway/lost_steps": self._lost_steps,
             "gateway/rejected": self._rejected,
         }
 
-    # From replay and inference.
+    # From the head's actors.
 
     def joined(self, peer: Address) -> None:
-        """Tells a new replay about every group, or gives a new inference the requests that are waiting."""
-        for group in self._by_number.values():
-            if peer.role == "replay":
-                self.port.send(peer, ChannelOpened(group.number, group.channel))
-            else:
-                self._request_inference(group)
+        self._channels.joined(peer)
 
     def left(self, peer: Address) -> None:
-        """Takes the channels back from a dead inference, or has all hosts rejoin if replay has died."""
+        """Has those hosts rejoin whose grants or whose group of learners has died with an actor."""
         if peer.role == "inference":
-            self._inferring.clear()
+            self._channels.inference_left()
             return
-        for host in list(self._hosts.values()):  # Their grants are void.
-            self._detach(host, dismissal=wire.Dismiss("rejoin", "replay is being restarted"))
+        for host in list((self._hosts if peer.role == "replay" else self._shards).values()):
+            self._detach(host, dismissal=Dismiss("rejoin", f"the head's {peer.role} is being restarted"))
 
     @handles(Grant)
     def _on_grant(self, replay: Address, grant: Grant) -> None:
-        group = self._by_number.get(grant.group)
-        if not group:  # It has gone, and replay has yet to hear so.
-            return
-        group.grants.append(grant)
-        for frame in self._buffer_copies.updates_for(group.host):
-            self._send(group.host, frame)
-        work = wire.Work(
-            ticket=group.ticket,
-            slot=grant.slot,
-            ticks=grant.ticks,
-            env_steps=grant.env_steps,
-            collector=grant.collector,
-            collectors=grant.collectors,
-            updates=grant.updates,
-        )
-        self._send(group.host, work)
-
-    def _request_inference(self, group: RemoteEnvGroup) -> None:
-        """Passes on a group's request, if it has one, and inference is there and done with its channel."""
-        inference = self.peers.get("inference")
-        if inference and group.asking and group.channel not in self._inferring:
-            group.fill_inference_slots()
-            self._inferring[group.channel] = group
-            self.port.send(inference, Infer(group.channel, last=True))  # No batch is to wait for the network.
+        if host := self._channels.host_of(grant):
+            self._bring_up_to_date(host)
+            self._channels.grant(grant)
 
     @handles(Outputs)
-    def _on_outputs(self, inference: Address, message: Outputs) -> None:
-        asker = self._inferring.pop(message.channel)
-        holder = self._by_channel.get(message.channel)
-        if asker is holder:
-            self._send(asker.host, asker.answer(message.versions))
-        elif holder:  # The asker has gone, and the channel's next group may be waiting.
-            self._request_inference(holder)
+    def _on_outputs(self, inference: Address, outputs: Outputs) -> None:
+        self._channels.answer(outputs)
+
+    @handles(Routed)
+    def _on_routed(self, sender: Address, routed: Routed) -> None:
+        if host := self._shards.get(routed.shard):
+            if isinstance(routed.message, Grant):
+                self._bring_up_to_date(host)
+            self._send(host, routed.message)
+
+    def _bring_up_to_date(self, host: AttachedHost) -> None:
+        for frame in self._buffer_copies.updates_for(host):
+            self._send_frame(host, frame)
 
     # From the network.
 
@@ -179,48 +155,62 @@ class Gateway(PlannedActor):
                     self._detach(self._unreachable.pop(), reason="its connection was closed")
                 return
             connection, frame = received
-            host = self._hosts.get(connection)
+            if not frame:  # A lookout sends just this, each time that it connects.
+                _remember(self._lookouts, connection, None)
+                continue
             try:
-                packet = wire.FROM_HOST.decode(frame)
-                if host:
+                message, blocks = wire.FROM_HOST.decode(frame)
+                if host := self._hosts.get(connection):
                     host.heard(len(frame))
-                    self._from_host(host, packet)
+                    self._from_host(host, message, blocks)
                 else:
-                    reply = self._from_new_peer(connection, packet)
-                    self._socket.send(connection, wire.encode(reply))
+                    self._socket.send(connection, wire.encode(self._from_new_peer(connection, message)))
             except WireError as error:
                 self._reject(connection, error)
 
-    def _from_new_peer(self, connection: bytes, packet: wire.Packet) -> wire.Packet:
-        """Acts on a packet from a peer that is not attached, and returns the reply."""
+    def _from_new_peer(self, connection: bytes, message: Crossing) -> Crossing:
+        """Acts on a message from a peer that is not attached, and returns the reply."""
         plan = self.plan
-        if isinstance(packet, wire.RequestOffer):
+        if not isinstance(message, RequestOffer | Join):
+            return Dismiss("rejoin", "the connection was broken")
+        if isinstance(message, Join) and message.launch != plan.launch:
+            return Dismiss("replan", "the head was restarted")
+        if message.shard and plan.config.learner.hosts == 1:
+            return Dismiss("refused", "its learner.hosts is 1; raise that, or attach without --learner")
+        if isinstance(message, RequestOffer):
             stream = [plan.env_steps_before, self.port.address.incarnation, next(self._seed_streams)]
             self.live.refresh()
-            return handshake.offer(plan, self.live.resolved, stream)
-        if not isinstance(packet, wire.Join):
-            return wire.Dismiss("rejoin", "the connection was broken")
-        if packet.launch != plan.launch:
-            return wire.Dismiss("replan", "the head was restarted")
-        for host in list(self._hosts.values()):
-            if host.id == packet.id:
-                self._detach(host, reason="its connection was broken")
-        room = plan.max_attached - sum(host.collectors for host in self._hosts.values())
-        if packet.collectors > room:
-            reason = f"the head has room for {room} more collectors; raise its cluster.max_attached"
-            self._warn(f"{packet.host} brought {packet.collectors} collectors, but {reason}")
-            return wire.Dismiss("refused", reason)
-        self._admit(connection, packet)
-        return wire.Admit()
+            return handshake.offer(plan, self.live.resolved, stream, shard=message.shard)
+        return self._on_join(connection, message)
 
-    def _admit(self, connection: bytes, join: wire.Join) -> None:
+    def _on_join(self, connection: bytes, join: Join) -> Crossing:
+        for host in [host for host in self._hosts.values() if host.id == join.id]:
+            self._detach(host, reason="its connection was broken")
+        if join.shard and not all(role in self.peers for role in _SHARD_ROLES):
+            return Dismiss("rejoin", "the head's learner or replay is being started")
+        room = self.plan.max_attached - sum(
+            host.collectors for host in self._hosts.values() if not host.shard
+        )
+        if join.collectors > room and not join.shard:
+            reason = f"the head has room for {room} more collectors; raise its cluster.max_attached"
+            self._warn(f"{join.host} brought {join.collectors} collectors, but {reason}")
+            return Dismiss("refused", reason)
+        self._admit(connection, join)
+        return Admit()
+
+    def _admit(self, connection: bytes, join: Join) -> None:
         """Attaches a host. If it has been attached before, the user is told what was lost in between."""
-        host = AttachedHost(connection, join)
+        host = AttachedHost(connection, join, shard=next(self._shard_numbers) if join.shard else 0)
         self._hosts[connection] = host
-        text = f"{host.name} attached {join.collectors} collector(s)"
-        if join.id in self._detached:
-            before = self._detached.pop(join.id)
+        if host.shard:
+            self._shards[host.shard] = host
+        text = f"{host.name} attached {'a learner and ' if host.shard else ''}{join.collectors} collector(s)"
+        before = self._detached.pop(join.id, None)
+        if before:
             host.noticed = before.noticed
+        if host.shard and (before or join.env_steps):  # Its steps never left it, so none were lost.
+            text += " again"
+        elif before:
             lost = max(join.env_steps - before.env_steps, 0)
             self._lost_steps += lost
             text += f" again; {lost:,} of its env steps were lost on the way"
@@ -230,88 +220,51 @@ class Gateway(PlannedActor):
             text += ". Warning: the source of its environment differs from the head's"
         self.notify(text)
 
-    def _from_host(self, host: AttachedHost, packet: wire.Packet) -> None:
-        """Acts on a packet from an attached host. Raises `WireError` if the host should not have sent it."""
-        match packet:
-            case wire.Steps():
-                group = host.group_with(packet.ticket)
-                slot, rows = group.receive_steps(packet)
-                fragment = Fragment(
-                    group=group.number,
-                    slot=slot,
-                    sequence=packet.sequence,
-                    rows=rows,
-                    env_steps=packet.env_steps,
-                    agent_steps=packet.agent_steps,
-                )
-                self.port.send(self.peers["replay"], fragment)
-            case wire.Ask():
-                group = host.group_with(packet.ticket)
-                group.receive_observations(packet)
-                self._request_inference(group)
-            case wire.OpenChannel():
-                self._open_channel(host, packet.ticket)
-            case wire.CloseChannel():
-                self._close_channel(host.group_with(packet.ticket))
-            case wire.Beat():
-                host.members = packet.members[: host.collectors]
-                for name, (mean, weight) in packet.metrics.items():
+    def _from_host(self, host: AttachedHost, message: Crossing, blocks: Sequence[Block]) -> None:
+        """Acts on a message from an attached host. Raises `WireError` if it should not have been sent."""
+        if host.shard and message.role:
+            if isinstance(message, Holding):
+                host.env_steps += sum(fragment.env_steps for fragment in message.stored)
+                host.note_lag(message.lag)
+            self.port.send(self.peers[message.role], Routed(host.shard, message))
+        elif isinstance(message, ChannelMessage) and not host.shard:
+            self._channels.receive(host, message, blocks)
+        elif isinstance(message, Beat):
+            host.members = message.members
+            for name, (mean, weight) in message.metrics.items():
+                if host.shard or not name.startswith("learner/"):
                     self.measure(name, mean, weight)
-                for text in host.new_notices(packet):
-                    self.notify(f"on {host.name}: {text}")
-            case wire.Leave():
-                self._detach(host, reason="it left")
-            case _:
-                raise WireError(f"{type(packet).__name__} came after Join")
-
-    def _open_channel(self, host: AttachedHost, ticket: int) -> None:
-        """Gives a free channel to a host's new group, and tells replay."""
-        if ticket in host.groups or len(host.groups) >= host.collectors * self.plan.groups:
-            raise WireError("it opens channels for more collectors than it brought")
-        number = next(self._group_numbers)
-        channel = self._free_channels.pop()
-        group = RemoteEnvGroup(host, ticket, number, channel, self.plan, self.shared)
-        host.groups[ticket] = group
-        self._by_number[number] = group
-        self._by_channel[channel] = group
-        if replay := self.peers.get("replay"):
-            self.port.send(replay, ChannelOpened(number, channel))
-
-    def _close_channel(self, group: RemoteEnvGroup) -> None:
-        """Forgets a group, and tells replay.
-
-        Its channel is free at once, since the next group writes only on a grant that replay sends after this.
-        """
-        del group.host.groups[group.ticket]
-        del self._by_number[group.number]
-        del self._by_channel[group.channel]
-        self._free_channels.append(group.channel)
-        if replay := self.peers.get("replay"):
-            self.port.send(replay, ChannelClosed(group.number))
+            for text in host.new_notices(message):
+                self.notify(f"on {host.name}: {text}")
+        elif isinstance(message, Leave):
+            self._detach(host, reason="it left")
+        else:
+            raise WireError(f"{type(message).__name__} came after Join")
 
     # Sending to hosts, and detaching them.
 
-    def _send(self, host: AttachedHost, packet: wire.Packet | bytes) -> None:
-        """Sends a packet or an encoded frame, and marks the host as unreachable if that fails."""
+    def _send(self, host: AttachedHost, message: Crossing) -> None:
+        self._send_frame(host, wire.encode(message))
+
+    def _send_frame(self, host: AttachedHost, frame: bytes) -> None:
+        """Sends a frame, and marks the host as unreachable if that fails."""
         assert self._socket
-        if host not in self._unreachable:
-            frame = packet if isinstance(packet, bytes) else wire.encode(packet)
-            if not self._socket.send(host.connection, frame):
-                self._unreachable.add(host)
+        if host not in self._unreachable and not self._socket.send(host.connection, frame):
+            self._unreachable.add(host)
 
     def _beat(self) -> None:
         """Detaches hosts that have fallen silent, beats to the others, and reports them to the supervisor."""
         timeout = self.plan.config.cluster.timeout
         for host in list(self._hosts.values()):
             if host.silence > timeout:
-                dismissal = wire.Dismiss("rejoin", "it was silent")
+                dismissal = Dismiss("rejoin", "it was silent")
                 self._detach(host, dismissal=dismissal, reason=f"it was silent for {timeout:g} s")
             else:
-                self._send(host, wire.Beat(noticed=host.noticed))
+                self._send(host, Beat(noticed=host.noticed))
         self.port.send(SUPERVISOR, Hosts([host.report() for host in self._hosts.values()]))
 
     def _detach(
-        self, host: AttachedHost, *, dismissal: wire.Dismiss | None = None, reason: str | None = None
+        self, host: AttachedHost, *, dismissal: Dismiss | None = None, reason: str | None = None
     ) -> None:
         """Forgets a host and frees its channels. The host is sent `dismissal`, and the user told `reason`."""
         assert self._socket
@@ -319,25 +272,21 @@ class Gateway(PlannedActor):
         self._unreachable.discard(host)
         if dismissal:
             self._socket.send(host.connection, wire.encode(dismissal))
-        self._detached[host.id] = _DetachedHost(host.env_steps, host.noticed)
-        if len(self._detached) > _MOST_DETACHED:
-            oldest = next(iter(self._detached))
-            del self._detached[oldest]
-        granted_ticks = 0
-        for group in list(host.groups.values()):
-            granted_ticks += sum(grant.ticks for grant in group.grants)
-            self._close_channel(group)
+        _remember(self._detached, host.id, _DetachedHost(host.env_steps, host.noticed))
+        text = f"{host.name} is detached: {reason}."
+        if self._shards.pop(host.shard, None):
+            for role in self.peers.keys() & _SHARD_ROLES:
+                self.port.send(self.peers[role], Routed(host.shard, Leave()))
+        else:
+            text += f" Its grants, for {self._channels.take_back(host):,} env steps, go to others"
         if reason:
-            granted = self.plan.envs * granted_ticks
-            self.notify(
-                f"{host.name} is detached: {reason}. Its grants, for {granted:,} env steps, go to others"
-            )
+            self.notify(text)
 
     def _reject(self, connection: bytes, error: WireError) -> None:
         """Refuses a peer that has broken the protocol, and detaches it if it is attached."""
         assert self._socket
         self._rejected += 1
-        dismissal = wire.Dismiss("refused", str(error))
+        dismissal = Dismiss("refused", str(error))
         if host := self._hosts.get(connection):
             self._detach(host, dismissal=dismissal, reason=str(error))
         else:
@@ -349,3 +298,10 @@ class Gateway(PlannedActor):
         if time.monotonic() > self._warned_at + _WARNING_SECONDS:
             self._warned_at = time.monotonic()
             self.notify(text)
+
+
+def _remember(memory: dict[Any, Any], key: object, value: object) -> None:
+    """Adds an entry, and forgets the oldest if there are then too many."""
+    memory[key] = value
+    if len(memory) > _MOST_REMEMBERED:
+        del memory[next(iter(memory))]

@@ -3,7 +3,8 @@
 import collections
 import itertools
 
-from repertory.actors.protocol import wire
+from repertory.actors.protocol.crossing import MOST_TEXT
+from repertory.actors.protocol.link import MOST_NOTICES, Beat
 
 _MOST_KEPT = 256  # If more gather while the head is away, the oldest are dropped.
 
@@ -25,17 +26,17 @@ class NoticeQueue:
 
     def add(self, text: str) -> None:
         """Adds a notice, or its end if it is too long for the protocol."""
-        self._texts.append(text[-wire.MOST_TEXT :])
+        self._texts.append(text[-MOST_TEXT:])
         self._added += 1
 
     def oldest(self, skipping: int = 0) -> list[str]:
         """Returns as many of the oldest notices as one beat can carry, after `skipping` some."""
-        return list(itertools.islice(self._texts, skipping, skipping + wire.MOST_NOTICES))
+        return list(itertools.islice(self._texts, skipping, skipping + MOST_NOTICES))
 
-    def beats(self) -> list[wire.Beat]:
+    def beats(self) -> list[Beat]:
         """Returns beats that carry the whole queue, for a host that is about to stop."""
-        starts = range(0, len(self._texts), wire.MOST_NOTICES)
-        return [wire.Beat(notices=self.oldest(start), noticed=self.first + start) for start in starts]
+        starts = range(0, len(self._texts), MOST_NOTICES)
+        return [Beat(notices=self.oldest(start), noticed=self.first + start) for start in starts]
 
     def acknowledge(self, count: int) -> None:
         """Drops the notices that the head has shown, which are those numbered below `count`."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from repertory.actors.monitoring.bottleneck import Load
 from repertory.actors.planning.plan import Plan
-from repertory.actors.protocol import wire
-from repertory.actors.protocol.messages import HostState, Linked, NoticesShown, Unlinked
+from repertory.actors.protocol.link import ActorState, Admit, Beat, Dismiss, sendable_metrics
+from repertory.actors.protocol.messages import HostState
 from repertory.actors.remote.host.notice_queue import NoticeQueue
 from repertory.actors.runtime.actor import Port, handles
 from repertory.actors.runtime.messages import Address, Means, Poll, Report
@@ -17,11 +17,12 @@ from repertory.actors.runtime.unit_runner import UnitRunner
 
 _BEAT_SECONDS = 1
 _STOP_CHECK_SECONDS = 0.2
+_RETRY_SECONDS = 0.25
 _POLL_SECONDS = 2  # the longest that a collector in the middle of a step may delay a rejoin
 
 
 class HostSupervisor(Supervisor):
-    """Restarts an attached host's collectors, keeps a relay connected, and reports to the head through it.
+    """Restarts an attached host's actors, keeps a relay connected, and reports to the head through it.
 
     Args:
         port: The supervisor's port.
@@ -32,6 +33,7 @@ class HostSupervisor(Supervisor):
         patience: For how many seconds to try to join a head that is out of reach.
         say: Prints a line on this host.
         stop_requested: Returns whether the user has asked this host to stop.
+        run_ended: Returns whether the head has said, apart from the relay, that its run has ended.
 
     Attributes:
         dismissal: Why the supervisor stopped, if that was because its link to the head ended.
@@ -48,15 +50,18 @@ class HostSupervisor(Supervisor):
         patience: float,
         say: Callable[[str], None],
         stop_requested: Callable[[], bool],
+        run_ended: Callable[[], bool],
     ) -> None:
         budget = plan.config.supervision
         super().__init__(port, runner, plan.units, budget.max_restarts, budget.window)
-        self.dismissal: Unlinked | None = None
+        self.dismissal: Dismiss | None = None
+        self._plan = plan
         self._notices = notices
         self._same_source = same_source
         self._patience = patience
         self._say = say
         self._stop_requested = stop_requested
+        self._run_ended = run_ended
         self._id = uuid.uuid4().hex  # by which the head knows this host again, when it rejoins
         self._unlinked_at: float | None = time.monotonic()  # None while the head has this host admitted
         self._polled: set[Address] = set()  # who must answer a `Poll` before a new relay joins
@@ -72,6 +77,9 @@ class HostSupervisor(Supervisor):
 
     def _stop_if_requested(self) -> None:
         if self._stop_requested():
+            self.shut_down()
+        elif self._run_ended() and not self.stopping:
+            self.dismissal = Dismiss("ended")
             self.shut_down()
 
     def shut_down(self, failure: str | None = None) -> None:
@@ -109,9 +117,9 @@ class HostSupervisor(Supervisor):
         """Tells a relay to join the run, unless it has been told so already or has been replaced."""
         if self._polled and relay == self.address_of("relay"):
             self._polled.clear()
-            self._send_state(relay, wire.Beat())
+            self._send_state(relay, Beat())
 
-    def _send_state(self, relay: Address, beat: wire.Beat) -> None:
+    def _send_state(self, relay: Address, beat: Beat) -> None:
         self.port.send(relay, HostState(self._id, self._same_source, beat))
 
     def _linked_relay(self) -> Address | None:
@@ -120,26 +128,34 @@ class HostSupervisor(Supervisor):
             return None
         return self.address_of("relay")
 
-    @handles(Linked)
-    def _on_linked(self, relay: Address, message: Linked) -> None:
+    @handles(Admit)
+    def _on_linked(self, relay: Address, message: Admit) -> None:
         self._unlinked_at = None
-        collectors = len(self.children) - 1  # The other child is the relay.
-        self._say(f"attached {collectors} collector(s)")
+        self._say(
+            f"attached {'a learner and ' if self._plan.shard else ''}{self._plan.collectors} collector(s)"
+        )
 
-    @handles(Unlinked)
-    def _on_unlinked(self, relay: Address, message: Unlinked) -> None:
+    @handles(Dismiss)
+    def _on_unlinked(self, relay: Address, message: Dismiss) -> None:
         """Replaces the relay to try again, or stops if the head or the host's patience rules that out."""
         may_rejoin = message.why == "rejoin"
+        was_linked = self._unlinked_at is None
         if self._unlinked_at is None:
             self._unlinked_at = time.monotonic()
             if may_rejoin:
                 self._say(f"detached: {message.text}; trying again")
         if may_rejoin and time.monotonic() - self._unlinked_at < self._patience:
-            if relay == self.address_of("relay"):
-                self.renew("relay")
-        else:
+            # A head that is not ready for this host says so at once, so a pause keeps the tries few.
+            self.port.timers.after(
+                0 if was_linked else _RETRY_SECONDS, functools.partial(self._replace, relay)
+            )
+        elif not self.stopping:
             self.dismissal = message
             self.shut_down()
+
+    def _replace(self, relay: Address) -> None:
+        if relay == self.address_of("relay") and not self.stopping:
+            self.renew("relay")
 
     # Reporting to the head.
 
@@ -153,24 +169,24 @@ class HostSupervisor(Supervisor):
         self._say(text)
         self._notices.add(text)
 
-    @handles(NoticesShown)
-    def _on_noticed(self, relay: Address, message: NoticesShown) -> None:
-        self._notices.acknowledge(message.count)
+    @handles(Beat)
+    def _on_noticed(self, relay: Address, message: Beat) -> None:
+        self._notices.acknowledge(message.noticed)
 
     def _beat(self) -> None:
-        """Sends the head the collectors' states, their metrics and the oldest notices, if it is linked."""
+        """Sends the head the actors' states, their metrics and the oldest notices, if it is linked."""
         relay = self._linked_relay()
-        metrics = wire.sendable_metrics(self._means.take())
+        metrics = sendable_metrics(self._means.take())
         if not relay:
             self._means.update(metrics)  # Only those that can be sent are kept, so names cannot pile up.
             return
         members = [self._describe(name, child) for name, child in self.children.items() if name != "relay"]
-        beat = wire.Beat(members, metrics, notices=self._notices.oldest(), noticed=self._notices.first)
+        beat = Beat(members, metrics, notices=self._notices.oldest(), noticed=self._notices.first)
         self._send_state(relay, beat)
         self._load = Load()
 
-    def _describe(self, name: str, child: Child) -> wire.CollectorState:
-        return wire.CollectorState(
+    def _describe(self, name: str, child: Child) -> ActorState:
+        return ActorState(
             name=name,
             pid=self.runner.pid(name),
             state=self.state(child, self._waiting_on.get(name)),

@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -131,12 +132,14 @@ class ForkClient:
         self._connection = Connection(client_end.detach())
         self._silent_seconds: float | None = None  # The count begins when it is first heard from.
 
-    def _request(self, *request: Any) -> None:
-        """Sends the fork server a verb and its arguments."""
+    def _request(self, *request: Any, descriptor: int | None = None) -> None:
+        """Sends the fork server a verb and its arguments, and after them any descriptor."""
         # Somebody may have paused the fork server. Nothing is gained by that, and everything waits for it.
         self._fork_server.send_signal(signal.SIGCONT)
         try:
             self._connection.send(request)
+            if descriptor is not None:
+                reduction.send_handle(self._connection, descriptor, self._fork_server.pid)
         except OSError:  # It is dead, or stuck for longer than the timeout. `on_readable` will replace it.
             self._fork_server.kill()
 
@@ -151,13 +154,18 @@ class ForkClient:
             if self._silent_seconds > _SILENT_SECONDS:
                 self._fork_server.kill()
 
-    def start(self, name: str, task: Callable[[], int], log: Log | None) -> None:
-        """Asks for a process that runs `task`, and exits with its result. Its output goes to `log`."""
+    def start(self, name: str, task: Callable[..., int], log: Log | None, given: int | None = None) -> None:
+        """Asks for a process that runs `task`, and exits with its result. Its output goes to `log`.
+
+        If a descriptor is `given`, the task is called with the process's own copy of it.
+        """
         child = _Child()
         self._children[name] = child
         pickled_task = cloudpickle.dumps(task)
         open_files, _ = descriptors.limits()
-        self._request("spawn", name, pickled_task, child.marks, log, open_files)
+        self._request(
+            "spawn", name, pickled_task, child.marks, log, open_files, given is not None, descriptor=given
+        )
 
     def pid(self, unit: str) -> int | None:
         """Returns the id of the process with that name, or None if it has not started or has ended."""

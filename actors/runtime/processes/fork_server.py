@@ -28,6 +28,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
@@ -198,16 +199,19 @@ class ForkServer:
     def _ping(self) -> None:
         self._news.append(("alive",))
 
-    def _spawn(self, name: str, task: bytes, marks: range, log: Log | None, open_files: int) -> None:
+    def _spawn(
+        self, name: str, task: bytes, marks: range, log: Log | None, open_files: int, with_descriptor: bool
+    ) -> None:
         """Forks a process that runs the pickled `task`, with the launcher's limit on `open_files`."""
         descriptors.set_soft_limit(open_files)
+        given = [reduction.recv_handle(self._connection)] if with_descriptor else []
         server_pid = os.getpid()
         pipe: tuple[int, ...] = ()
         try:
             pipe = os.pipe()
             pid = os.fork()
         except OSError as error:
-            for end in pipe:
+            for end in (*pipe, *given):
                 os.close(end)
             self._news.append(("refused", name, error.strerror))
             return
@@ -217,14 +221,17 @@ class ForkServer:
         self._workers_by_output[read_end] = worker
         self._workers_by_pid[pid] = worker
         if pid == 0:
-            self._run_as_worker(worker, task, write_end, server_pid)
-        os.close(write_end)
+            self._run_as_worker(worker, task, given, write_end, server_pid)
+        for end in (write_end, *given):
+            os.close(end)
         os.set_blocking(read_end, False)
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)  # Both sides do this, so that it holds whichever runs first.
         self._news.append(("started", name, pid))
 
-    def _run_as_worker(self, worker: _WorkerProcess, task: bytes, output: int, server_pid: int) -> NoReturn:
+    def _run_as_worker(
+        self, worker: _WorkerProcess, task: bytes, given: list[int], output: int, server_pid: int
+    ) -> NoReturn:
         """Turns a new fork into a worker, which prints to `output`, runs the task and exits."""
         status = worker_main.RAISED
         try:
@@ -247,7 +254,7 @@ class ForkServer:
                 os.close(other.output)
 
             run_task = pickle.loads(task)
-            status = run_task()
+            status = run_task(*given)
         except BaseException as error:
             worker_main.log_fatal_error(error)
         finally:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from repertory.actors.runtime.actor import Port
@@ -32,13 +32,20 @@ class ProcessRunner:
         program: What each of them runs.
         heartbeat: Returns the heartbeat of the actor with a given name.
         limits: How long an actor may go without a sign of life.
+        given: By unit, a descriptor that each of its incarnations is given a copy of.
     """
 
     on_exit: Callable[[Exit], None]
 
     def __init__(
-        self, processes: ForkClient, program: Program, heartbeat: Callable[[str], Heartbeat], limits: Limits
+        self,
+        processes: ForkClient,
+        program: Program,
+        heartbeat: Callable[[str], Heartbeat],
+        limits: Limits,
+        given: Mapping[str, int] | None = None,
     ) -> None:
+        self._given = given or {}
         self._fork_client = processes
         self._program = program
         self._heartbeat_of = heartbeat
@@ -61,7 +68,7 @@ class ProcessRunner:
             sockets=self._fork_client.sockets,
         )
         log = Log(self._program.logs, unit.name) if self._program.logs else None
-        self._fork_client.start(unit.name, task, log)
+        self._fork_client.start(unit.name, task, log, self._given.get(unit.name))
 
     def kill(self, unit: str, cause: str) -> None:
         self._fork_client.kill(unit, cause)

@@ -66,7 +66,7 @@ class Task:
     arena_descriptor: int
     sockets: Path
 
-    def __call__(self) -> int:
+    def __call__(self, given: int | None = None) -> int:
         """Runs the unit's actors until all have stopped, and returns the exit status."""
         logging.basicConfig(level=logging.INFO, handlers=[LogHandler(_write_to_fork_server)])
         logging.info("%s starts, as process %d", self.unit.name, os.getpid())
@@ -80,6 +80,7 @@ class Task:
             address = Address(name, self.incarnation)
             mailbox = Mailbox(context, self.sockets, address, Codec(self.program.messages))
             driver = Driver(address, mailbox, factory.heartbeat(name))
+            driver.given = given
             actor = factory(driver)
             with _exiting_on_error(actor):
                 actor.start()

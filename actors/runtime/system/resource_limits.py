@@ -44,6 +44,10 @@ class Machine:
             memory = min(memory, _memory_left(cgroup))
         return cls(cores=max(math.floor(cores), 1), memory=max(int(memory), 0))
 
+    def within(self, cpus: float | None) -> "Machine":
+        """Returns this machine with no more cores than a scheduler has reserved, if one has."""
+        return self if cpus is None else Machine(min(self.cores, max(math.floor(cpus), 1)), self.memory)
+
 
 def _schedulable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):

@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from repertory.core.backends.all_reduce import AllReduce, share
+from repertory.core.backends.all_reduce import AllReduce
 from repertory.core.backends.base import BaseTrainer
 from repertory.core.backends.interface import Backend, Rates, RowFunction, Training
 from repertory.core.backends.native.descent import GRADIENT, METRICS, Descent, Tally
@@ -130,7 +131,7 @@ class NativeTrainer(BaseTrainer):
             gather(column, rows, taken[name])
         return self.put(taken)
 
-    def predict(self, data: Data, heads: Sequence[str]) -> Columns:
+    def _outputs(self, data: Data, heads: Sequence[str]) -> Columns:
         # Without `restart`, the rows are not sequences, and each starts from its own state.
         columns = {name: column for name, column in self._arrays(data).items() if name != "restart"}
         signature = Prediction(tuple(heads), frozenset(columns))
@@ -224,7 +225,7 @@ class NativeTrainer(BaseTrainer):
         target_share: float,
         scalars: Mapping[str, float],
     ) -> int:
-        if self._all_reduce or self._descent.in_pytorch:
+        if self._all_reduce.connection or self._descent.in_pytorch:
             return super()._steps(data, start, size, count, lr, target_share, scalars)
         groups = self._set_rates(lr)
         moves_target = (self._target_routine,) if 0 < target_share < 1 else ()
@@ -251,19 +252,47 @@ class NativeTrainer(BaseTrainer):
             if "priority" in taken:
                 self.fetch(data["priority"])[rows] = taken["priority"]
             return
-        length = len(next(iter(data.values())))
         groups = self._set_rates(lr)
-        if all_reduce := self._all_reduce:
-            rows, weight = share(rows, length, all_reduce.rank, all_reduce.size, self._training.spec.unroll)
-        start, stop, _ = rows.indices(length)
-        then = (lambda outcome: ()) if all_reduce else functools.partial(self._tally, groups)
+        start, stop, _ = rows.indices(len(next(iter(data.values()))))
+        then = functools.partial(self._tally, groups)
         _, outcome = self._differentiate(data, start, stop - start, 1, groups, scalars, then)
-        if all_reduce:
-            gradient = self._descent.gradient.bytes.view(np.float32)
-            gradient *= np.float32(weight)
-            all_reduce.add_up(gradient)
-            self._run(self._tally(groups, outcome))
         self._finish_step(groups, outcome)
+
+    def _shared_step(
+        self, data: Data | None, rows: slice, weight: float, lr: Rates, scalars: Mapping[str, float]
+    ) -> None:
+        groups, gradient = self._set_rates(lr), self._descent.gradient
+        before = [buffer.copy() for buffer in self._changing_buffers]
+        outcome = Outcome((), ())
+        if data:
+            count = rows.stop - rows.start
+            _, outcome = self._differentiate(data, rows.start, count, 1, groups, scalars, lambda _: ())
+        having = [name in outcome.having for name in gradient.arrays]
+        for has, array in zip(having, gradient.arrays.values(), strict=True):
+            if not has:  # Another learner's rows may give it one.
+                array.fill(0)
+        changes = [
+            np.subtract(new, old, np.zeros(new.shape), where=new != old, dtype=np.float64).ravel()
+            for new, old in zip(self._changing_buffers, before, strict=True)
+        ]
+        ours = gradient.bytes.view(np.float32)
+        flat = np.concatenate([ours, *changes, having], dtype=np.float32)
+        flat[: -len(having)] *= np.float32(weight)
+        self._all_reduce.add_up(flat)
+
+        ours[:], rest = flat[: len(ours)], flat[len(ours) :]
+        for buffer, old in zip(self._changing_buffers, before, strict=True):
+            change, rest = rest[: old.size].reshape(old.shape), rest[old.size :]
+            buffer[...] = old + (change if old.dtype.kind == "f" else change.round().astype(np.int64))
+        outcome = outcome._replace(having=tuple(itertools.compress(gradient.arrays, rest)))
+        self._run(self._tally(groups, outcome))
+        self._finish_step(groups, outcome)
+
+    @functools.cached_property
+    def _changing_buffers(self) -> list[Array]:
+        """The buffers that a loss may change, as batch normalisation does."""
+        arrays = self._model.parts[WEIGHTS].arrays
+        return [arrays[name] for name in self._model.buffers if not name.startswith("moments.")]
 
     def _finish_step(self, groups: tuple[str, ...], outcome: Outcome) -> None:
         if self._descent.in_pytorch:
@@ -316,9 +345,9 @@ class NativeTrainer(BaseTrainer):
             self._descent.target_share[0] = share
             self._run((self._target_routine,))
 
-    def observe(self, name: str, values: Array) -> Array:
+    def _merge_moments(self, name: str, added: Array) -> Array:
         kept = self._model.parts[WEIGHTS].arrays[f"moments.{name}"]
-        kept[:] = running_moments.merged(kept, values)
+        kept[:] = running_moments.merged(kept, added)
         return kept.copy()
 
     def metrics(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ import pytest
 
 from repertory.actors.acting.inference import Inference, ServedPolicy
 from repertory.actors.planning.shared_layout import InferenceSlot
-from repertory.actors.protocol.messages import Infer, Outputs
+from repertory.actors.protocol.channel import Infer, Outputs
 from repertory.actors.runtime.actor import Port, Timers
 from repertory.actors.runtime.messages import SUPERVISOR, Address, Joined, Left
 

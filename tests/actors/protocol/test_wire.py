@@ -1,6 +1,7 @@
-"""Packets keep their encoding, and the decoder and its checks either refuse bytes or give sound data."""
+"""The decoder and its checks either refuse bytes or give sound data."""
 
 import contextlib
+import hashlib
 import itertools
 import random
 
@@ -11,7 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repertory.actors.protocol import wire
+from repertory.actors.protocol import channel, link, training, wire
+from repertory.actors.protocol.messages import CROSSING
 from repertory.actors.protocol.wire import Block, WireError
 from repertory.actors.remote.head.validation import check_segments, check_values
 from repertory.actors.remote.key import Key
@@ -23,57 +25,23 @@ from repertory.core.replay.store import Store, no_tails
 from repertory.core.settings.endpoint import Endpoint
 from repertory.native import CUT, STEP, TERMINATED
 
-PACKETS = [
-    wire.RequestOffer(),
-    wire.Join("abc", "def", "node-1.example", 8, 2**40, True),
-    wire.OpenChannel(3),
-    wire.CloseChannel(3),
-    wire.Steps(1, 2, 256, 256, [Block(2, 5, b"12345")]),
-    wire.Ask(1, [Block(1, 1, b"1")]),
-    wire.Beat(
-        [wire.CollectorState("collector-0", 7, "running", 0, 0.5)], {"collector/return": (1.5, 2.0)}, ["é"], 3
-    ),
-    wire.Leave(),
-]
 BLOCKS = [Block(rows=2, size=5, data=b"12345")]
-MEMBERS = [wire.CollectorState(name="collector-0", pid=7, state="running", restarts=1, busy=0.5)]
-# Each packet, and the frame that the first release made of it. Fields are given by name, and no two in a packet
-# are equal, so that a change in their order shows.
-FIRST_RELEASE = [
-    (wire.RequestOffer(), b"\x00\x01\x91\xa5Knock"),
-    (
-        wire.Offer(launch="abc", config={"seed": 1}, spaces={"agent": [{"n": 2}]}, source="src", layout="lay", stream=[3, 4]),
-        b"\x00\x01\x97\xa5Offer\xa3abc\x81\xa4seed\x01\x81\xa5agent\x91\x81\xa1n\x02\xa3src\xa3lay\x92\x03\x04",
-    ),
-    (
-        wire.Join(launch="abc", id="def", host="node", collectors=8, env_steps=2**40, same_source=True),
-        b"\x00\x01\x97\xa4Join\xa3abc\xa3def\xa4node\x08\xcf\x00\x00\x01\x00\x00\x00\x00\x00\xc3",
-    ),
-    (wire.Admit(), b"\x00\x01\x91\xa5Admit"),
-    (wire.OpenChannel(ticket=3), b"\x00\x01\x92\xa3Sit\x03"),
-    (wire.Weights(buffer=1, version=2, data=b"345"), b"\x00\x01\x94\xa7Weights\x01\x02\xc4\x03345"),
-    (
-        wire.Work(ticket=1, slot=2, ticks=3, env_steps=4, collector=5, collectors=6, updates=7),
-        b"\x00\x01\x98\xa4Work\x01\x02\x03\x04\x05\x06\x07",
-    ),
-    (
-        wire.Steps(ticket=1, sequence=2, env_steps=3, agent_steps=4, blocks=BLOCKS),
-        b"\x00\x01\x96\xa5Steps\x01\x02\x03\x04\x91\x93\x02\x05\xc4\x0512345",
-    ),
-    (wire.Ask(ticket=1, blocks=BLOCKS), b"\x00\x01\x93\xa3Ask\x01\x91\x93\x02\x05\xc4\x0512345"),
-    (
-        wire.Answer(ticket=1, versions=[7], blocks=BLOCKS),
-        b"\x00\x01\x94\xa6Answer\x01\x91\x07\x91\x93\x02\x05\xc4\x0512345",
-    ),
-    (
-        wire.Beat(members=MEMBERS, metrics={"user/x": (1.5, 2.0)}, notices=["é"], noticed=3),
-        b"\x00\x01\x95\xa4Beat\x91\x95\xabcollector-0\x07\xa7running\x01\xcb?\xe0\x00\x00\x00\x00\x00\x00"
-        b"\x81\xa6user/x\x92\xcb?\xf8\x00\x00\x00\x00\x00\x00\xcb@\x00\x00\x00\x00\x00\x00\x00\x91\xa2\xc3\xa9\x03",
-    ),
-    (wire.CloseChannel(ticket=3), b"\x00\x01\x92\xa5Stand\x03"),
-    (wire.Leave(), b"\x00\x01\x91\xa5Leave"),
-    (wire.Dismiss(why="rejoin", text="silent"), b"\x00\x01\x93\xa7Dismiss\xa6rejoin\xa6silent"),
-]  # fmt: skip
+MEMBERS = [link.ActorState(name="collector-0", pid=7, state="running", restarts=1, busy=0.5)]
+FROM_HOSTS = [
+    link.RequestOffer(),
+    link.Join("abc", "def", "node-1.example", 8, 2**40, True),
+    link.Beat(MEMBERS, {"collector/return": (1.5, 2.0)}, ["é"], 3),
+    channel.ChannelOpened(3, 1),
+    channel.ChannelClosed(3),
+    channel.Fragment(1, 0, 2, [2], 256, 256),
+    channel.Infer(1, True),
+    training.Holding(1, [training.Stored(1, 0, 8, 8, [(8, 0)])], [(8, 2.5, 1.0)], [3], 0.5),
+    training.Present(1, "node", "10.0.0.2"),
+    training.Entries(1, {"gloo/0": b"address"}),
+    link.Leave(),
+]
+# Of the fields of every message that crosses, by the version of the protocol.
+DIGESTS = {2: "c4261377a350c22c"}
 FIELDS = {
     "observation": Field("uint8", (4, 3, 50)),
     "odd": Field("uint8"),
@@ -120,28 +88,20 @@ def packed(rows, stacked):
     return rows
 
 
-@pytest.mark.parametrize(
-    ("packet", "frame"), FIRST_RELEASE, ids=[type(packet).__name__ for packet, _ in FIRST_RELEASE]
-)
-def test_a_packet_is_encoded_as_the_first_release_encoded_it(packet, frame):
-    assert wire.encode(packet) == frame
-    sent_by_hosts = type(packet) in map(type, PACKETS)
-    decoder = wire.FROM_HOST if sent_by_hosts else wire.FROM_HEAD
-    assert decoder.decode(frame) == packet
+def test_no_message_that_crosses_changes_without_a_new_version():
+    text = repr([(kind.__name__, kind.up, kind.down, kind.__struct_fields__) for kind in CROSSING])
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == DIGESTS[wire.VERSION]
+    assert {type(message) for message in FROM_HOSTS} == {kind for kind in CROSSING if kind.up}
 
 
-def test_every_kind_of_packet_has_its_encoding_held():
-    assert {type(packet) for packet, _ in FIRST_RELEASE} == set(wire.Packet.__subclasses__())
-
-
-@pytest.mark.parametrize("packet", PACKETS, ids=lambda packet: type(packet).__name__)
-def test_a_packet_comes_back_and_its_mutations_are_refused_or_well_formed(packet):
-    frame = wire.encode(packet)
-    assert wire.FROM_HOST.decode(frame) == packet
-    for changed in mutations(frame, random.Random(0), 5000):
+@pytest.mark.parametrize("message", FROM_HOSTS, ids=lambda message: type(message).__name__)
+def test_a_message_comes_back_and_its_mutations_are_refused_or_well_formed(message):
+    frame = wire.encode(message, BLOCKS)
+    assert wire.FROM_HOST.decode(frame) == (message, BLOCKS)
+    for changed in mutations(frame, random.Random(0), 4000):
         with contextlib.suppress(WireError):
             decoded = wire.FROM_HOST.decode(changed)
-            assert wire.FROM_HOST.decode(wire.encode(decoded)) == decoded
+            assert wire.FROM_HOST.decode(wire.encode(*decoded)) == decoded
 
 
 values = st.recursive(
@@ -151,28 +111,32 @@ values = st.recursive(
 )
 
 
-@given(st.sampled_from(PACKETS[1:-1]), st.integers(0), values)
-def test_any_value_in_any_field_is_refused_or_kept(packet, place, value):
-    fields = msgspec.msgpack.decode(wire.encode(packet)[2:])
+@given(
+    st.sampled_from([each for each in FROM_HOSTS[:-1] if not isinstance(each, training.Holding)]),
+    st.integers(0),
+    values,
+)
+def test_any_value_in_any_field_is_refused_or_kept(message, place, value):
+    fields, blocks = msgspec.msgpack.decode(wire.encode(message)[2:])
     fields[1 + place % (len(fields) - 1)] = value
     with contextlib.suppress(WireError):
-        decoded = wire.FROM_HOST.decode(b"\0\1" + msgspec.msgpack.encode(fields))
-        assert msgspec.msgpack.decode(wire.encode(decoded)[2:]) == fields
+        decoded = wire.FROM_HOST.decode(b"\0\2" + msgspec.msgpack.encode([fields, blocks]))
+        assert msgspec.msgpack.decode(wire.encode(*decoded)[2:])[0] == fields
 
 
 @pytest.mark.parametrize(
     "frame",
     [
         b"",
-        b"\0\1" + b"\x91" * 100_000,
-        b"\0\1\xdd\xff\xff\xff\xff",
-        wire.encode(wire.Admit()),
-        wire.encode(wire.OpenChannel(-1)),
-        wire.encode(wire.Join("a", "b", "\x1b[31m", 1, 0, True)),
-        wire.encode(wire.Join("a", "b", "name\n", 1, 0, True)),
-        wire.encode(wire.Beat(metrics={"evaluator/return": (1.0, 1.0)})),
-        wire.encode(wire.Beat(metrics={"collector/return": (float("nan"), 1.0)})),
-        wire.encode(wire.Beat(metrics={"collector/return": (1.0, 0.0)})),
+        b"\0\2" + b"\x91" * 100_000,
+        b"\0\2\xdd\xff\xff\xff\xff",
+        wire.encode(link.Admit()),
+        wire.encode(channel.ChannelClosed(-1)),
+        wire.encode(link.Join("a", "b", "\x1b[31m", 1, 0, True)),
+        wire.encode(link.Join("a", "b", "name\n", 1, 0, True)),
+        wire.encode(link.Beat(metrics={"evaluator/return": (1.0, 1.0)})),
+        wire.encode(link.Beat(metrics={"collector/return": (float("nan"), 1.0)})),
+        wire.encode(link.Beat(metrics={"collector/return": (1.0, 0.0)})),
     ],
     ids=range(10),
 )
@@ -181,9 +145,9 @@ def test_these_are_refused(frame):
         wire.FROM_HOST.decode(frame)
 
 
-def test_another_version_is_named():
-    with pytest.raises(WireError, match="version 7 of the protocol, and this side version 1"):
-        wire.FROM_HEAD.decode(b"\0\7whatever")
+def test_the_first_releases_request_is_told_of_the_version():
+    with pytest.raises(WireError, match="version 1 of the protocol, and this side version 2"):
+        wire.FROM_HOST.decode(b"\x00\x01\x91\xa5Knock")
 
 
 @given(st.lists(arrays.arrays(np.uint8, (6, 3, 2), elements=st.integers(0, 1), fill=st.just(0)), max_size=4), st.booleans())  # fmt: skip

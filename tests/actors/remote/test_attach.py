@@ -5,7 +5,6 @@ import re
 import signal
 import socket
 import stat
-import subprocess
 import time
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pytest
 from repertory.actors.remote.key import Key
 from tests.support import audit
 from tests.support.launch import Command, command
-from tests.support.network import Network, free_address
+from tests.support.network import free_address
 
 HEAD = {"cluster.listen": "tcp://127.0.0.1:0", "collector.count": 0}
 # Only for tests that wait for a silence, since a busy machine can make one that is this short.
@@ -34,14 +33,6 @@ ROUNDS = {
 @pytest.fixture
 def log(tmp_path):
     return str(tmp_path / "log")
-
-
-@pytest.fixture
-def network(closing):
-    try:
-        return closing(Network())
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("network namespaces cannot be made here")
 
 
 def stop(run):
@@ -185,6 +176,7 @@ def test_a_host_that_will_not_do_is_told_why(launch, closing, tmp_path):
         ("head", [address, "--key", key, "policy.lr=1"], 2, "policy.lr is the head's to set"),
         ("head", [address, "--key", key, "--collectors", 3], 1, "room for 2 more collectors"),
         ("head", [address, "--key", key, "env.kwargs.observation=bytes"], 2, "is Box(3 uint8), not Box(2x3"),
+        ("head", [address, "--key", key, "--learner"], 2, "its learner.hosts is 1"),
         ("empty", [address, "--key", key], 2, "there is no module 'mine'"),
     ]
     hosts = [closing(Command(tmp_path / folder, "attach", *words)) for folder, words, _, _ in cases]
@@ -210,6 +202,7 @@ def test_a_host_gives_up_on_a_head_that_stays_away(launch, closing):
     ("settings", "message"),
     [
         (["collector.count=0"], "cluster.listen must let others attach"),
+        (["learner.hosts=2"], "cluster.listen must let the other hosts attach"),
         (["cluster.listen=7000"], "tcp://HOST:PORT"),
         (["cluster.listen=tcp://127.0.0.1:0", "cluster.mode=serial"], "needs cluster.mode processes"),
         (["cluster.listen=tcp://127.0.0.1:{port}"], "Address already in use"),
@@ -220,6 +213,19 @@ def test_a_head_that_could_not_work_is_refused(settings, message):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = command("launch", "ppo.yaml", *(each.format(port=taken.getsockname()[1]) for each in settings))
     assert done.returncode == 2 and message in done.stderr and not Path("runs").exists()
+
+
+def test_a_host_that_is_cut_off_when_the_run_ends_hears_of_it_later(launch, closing, network):
+    head, far = network.add("head"), network.add("far")
+    run = launch(IMPATIENT | {"cluster.listen": f"{network.address('head')}:0"}, prefix=head)
+    host = closing(run.attach("--collectors", 1, prefix=far))
+    run.until_more()
+    network.cut("far")
+    host.until_said("detached")
+    stop(run)
+    network.mend("far")
+    host.wait()
+    assert "the run has ended" in host.output
 
 
 class Hosts:

@@ -2,16 +2,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repertory.actors.protocol import wire
+from repertory.actors.protocol.link import Beat, Join
 from repertory.actors.remote.head.attached_hosts import AttachedHost
 from repertory.actors.remote.host.notice_queue import NoticeQueue
 
 
 def ends():
-    return NoticeQueue(), AttachedHost(b"", wire.Join("launch", "id", "host", 1, 0, True))
+    return NoticeQueue(), AttachedHost(b"", Join("launch", "id", "host", 1, 0, True))
 
 
 def beat(queue):
-    return wire.FROM_HOST.decode(wire.encode(wire.Beat(notices=queue.oldest(), noticed=queue.first)))
+    return wire.FROM_HOST.decode(wire.encode(Beat(notices=queue.oldest(), noticed=queue.first)))[0]
 
 
 def drain(queue, host):

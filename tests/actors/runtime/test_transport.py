@@ -3,7 +3,8 @@ import shutil
 
 import zmq
 
-from repertory.actors.protocol.messages import MESSAGES, Infer
+from repertory.actors.protocol.channel import Infer
+from repertory.actors.protocol.messages import MESSAGES
 from repertory.actors.runtime.messages import Address, Codec
 from repertory.actors.runtime.transport import Mailbox, socket_directory
 

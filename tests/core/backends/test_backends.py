@@ -51,7 +51,7 @@ def test_an_illegal_next_action_is_left_out_of_the_target(backend):
 def test_moments_are_those_of_everything_counted():
     values, kept = np.random.default_rng(0).normal(100, 3, (1000, 2)), np.zeros((3, 2), np.float32)
     for part in np.split(values, [1, 10, 400]):
-        kept = running_moments.merged(kept, part)
+        kept = running_moments.merged(kept, running_moments.of(part))
     np.testing.assert_allclose(kept, [[1000, 1000], values.mean(0), values.var(0)], 1e-4)
 
 

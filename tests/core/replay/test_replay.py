@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from repertory.core.data import columns, fragments
 from repertory.core.data.columns import Field
 from repertory.core.errors import CheckpointError, ConfigError
-from repertory.core.replay import saving
 from repertory.core.replay.batches import Rounds, Transitions
 from repertory.core.replay.round_table import RoundTable
 from repertory.core.replay.spec import table_spec
@@ -16,6 +15,7 @@ from repertory.core.replay.store import no_tails
 from repertory.core.replay.table import Table
 from repertory.core.settings.replay import ReplaySettings
 from repertory.native import CUT, STEP, TERMINATED, TRUNCATED
+from tests.support.tables import PacedTable
 
 FIELDS = fragments.step_fields({"observation": Field("int64")}, {"action": Field("int64")})
 
@@ -27,7 +27,7 @@ def make(wants=None, lanes=1, fragment=1, **settings):
     spec = table_spec(
         FIELDS, wants or Transitions(1, 1, 0.9), settings, lanes=lanes, fragment=fragment, senders=1
     )
-    return RoundTable(spec) if spec.ringless else Table(spec, np.random.default_rng(0))
+    return PacedTable(spec)
 
 
 class Sender:
@@ -169,7 +169,7 @@ def test_rounds_are_the_same_with_and_without_the_ring(steps, lag, lengths, seed
                 seen += [batch[name].tolist() for name in ("mark", "observation")]
                 seen += [batch[name][is_step].tolist() for name in ("action", "reward")]
             seen.append((table.size, table.dropped["stale"]))
-        return type(table), seen
+        return type(table.table), seen
 
     (ringless, ours), (ring, theirs) = history(Rounds), history(RoundsInARing)
     assert (ringless, ring) == (RoundTable, Table) and ours == theirs
@@ -308,8 +308,8 @@ def test_a_snapshot_gives_the_same_next_batch(tmp_path):
         sender.send(4)
         table.trained(sample(table)[0], rng.random(4, np.float32))
     table.close(sender.tails)
-    saving.prepare({"p": table}, table._sampler._rng, tmp_path / "replay")()
-    saving.restore({"p": again}, again._sampler._rng, tmp_path / "replay")
+    table.prepare_saving(tmp_path / "replay")()
+    again.restore_from(tmp_path / "replay")
     np.testing.assert_equal(sample(again, 5)[1], sample(table, 5)[1])
     assert (again.counts.inserted, again.size) == (table.counts.inserted, table.size)
 
@@ -318,13 +318,13 @@ def test_a_snapshot_gives_the_same_next_batch(tmp_path):
 @pytest.mark.parametrize("steps", [0, 4])
 def test_a_snapshot_costs_what_it_holds_and_the_table_fills_on_from_it(tmp_path, steps, sampler):
     table, again = (snapshot_table(capacity=20_000, sampler=sampler) for _ in range(2))
-    sender, rng = Sender(table, (2, 5)), np.random.default_rng(0)
+    sender = Sender(table, (2, 5))
     if steps:
         sender.send(steps)
     table.close(sender.tails)
-    saving.prepare({"p": table}, rng, tmp_path / "replay")()
+    table.prepare_saving(tmp_path / "replay")()
     assert (tmp_path / "replay").stat().st_size < 10_000
-    saving.restore({"p": again}, rng, tmp_path / "replay")
+    again.restore_from(tmp_path / "replay")
     for each in (table, again):
         Sender(each, (3, 4)).send(4)
     np.testing.assert_equal(sample(again, 2)[1], sample(table, 2)[1])
@@ -332,26 +332,26 @@ def test_a_snapshot_costs_what_it_holds_and_the_table_fills_on_from_it(tmp_path,
 
 @pytest.mark.parametrize("meanwhile", [1, 3, 30])
 def test_steps_overwritten_while_a_snapshot_is_written_are_left_out(tmp_path, meanwhile):
-    table, again, rng = snapshot_table(), snapshot_table(), np.random.default_rng(0)
+    table, again = snapshot_table(), snapshot_table()
     sender = Sender(table, (2, 4))
     for _ in range(10):
         sender.send(4)
-    write = saving.prepare({"p": table}, rng, tmp_path / "replay")
+    write = table.prepare_saving(tmp_path / "replay")
     for _ in range(meanwhile):
         sender.send(4)
     write()
-    saving.restore({"p": again}, rng, tmp_path / "replay")
+    again.restore_from(tmp_path / "replay")
     assert bool(again.size) == (meanwhile < 30)
     if again.size:
         check_windows(sender, sample(again, 30)[1], 3)
 
 
 def test_a_damaged_or_mismatched_snapshot_is_named(tmp_path):
-    table, rng, path = snapshot_table(), np.random.default_rng(0), tmp_path / "replay"
+    table, path = snapshot_table(), tmp_path / "replay"
     Sender(table).send(50)
-    saving.prepare({"p": table}, rng, path)()
+    table.prepare_saving(path)()
     with pytest.raises(CheckpointError, match="another capacity"):
-        saving.restore({"p": snapshot_table(capacity=65)}, rng, path)
+        snapshot_table(capacity=65).restore_from(path)
     path.write_bytes(path.read_bytes().replace(np.arange(30, 32).tobytes(), bytes(16)))
     with pytest.raises(CheckpointError, match="damaged"):
-        saving.restore({"p": snapshot_table()}, rng, path)
+        snapshot_table().restore_from(path)

@@ -8,18 +8,16 @@ from repertory.core.data.columns import Field
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.build import build, probe
 from repertory.core.envs.factory import EnvFactory
-from repertory.core.replay import saving
 from repertory.core.replay.batches import Rounds, Sequences, Transitions
-from repertory.core.replay.round_table import RoundTable
 from repertory.core.replay.spec import table_spec
 from repertory.core.replay.store import no_tails
-from repertory.core.replay.table import Table
 from repertory.core.seeds import Seeds
 from repertory.core.settings.env import EnvSettings
 from repertory.core.settings.replay import ReplaySettings
 from repertory.native import STEP, TERMINATED
 from repertory.native.steps.recorder import Recorder
 from tests.support.envs import EPISODE, LENGTH, TERMINATES, TIME, require_whole_stacks
+from tests.support.tables import PacedTable
 
 
 class Feed:
@@ -41,7 +39,7 @@ class Feed:
         replay = ReplaySettings(capacity=capacity, warmup=0, samples_per_insert=None)
         spec = table_spec(self.step, wants, replay, lanes=2, fragment=5, senders=1, stacked=self.stacked)
         self.table, self.tails = (
-            RoundTable(spec) if spec.ringless else Table(spec, np.random.default_rng(0)),
+            PacedTable(spec),
             no_tails(2),
         )
 
@@ -107,12 +105,12 @@ def test_stacks_are_whole_however_often_either_ring_turns(wants, lengths, tmp_pa
         feed.collect()
         if turn % 5 == 4:
             check(feed.sample())
-    write = saving.prepare({"p": feed.table}, np.random.default_rng(0), tmp_path / "replay.npz")
+    write = feed.table.prepare_saving(tmp_path / "replay.npz")
     for _ in range(5):  # while it is being written
         feed.collect()
     write()
-    again = Table(feed.table.spec, np.random.default_rng(0))
-    saving.restore({"p": again}, np.random.default_rng(0), tmp_path / "replay.npz")
+    again = PacedTable(feed.table.spec)
+    again.restore_from(tmp_path / "replay.npz")
     assert 0 < again.size < feed.table.size
     for _ in range(40):
         check(feed.sample(again))

@@ -1,0 +1,1 @@
+"""Several learners that make each update together, on one host or as shards on several."""
