@@ -24,16 +24,23 @@ class Jobs:
 
     Args:
         peers: The learner's peers by name, which the learner keeps up to date.
+        count: How many learners this host has.
 
     Attributes:
         begun: The job that is part done, if one is.
     """
 
     def __init__(
-        self, port: Port, peers: Mapping[str, Address], shared: SharedViews, learners: Sequence[PolicyLearner]
+        self,
+        port: Port,
+        peers: Mapping[str, Address],
+        shared: SharedViews,
+        learners: Sequence[PolicyLearner],
+        count: int,
     ) -> None:
         self._port = port
         self._peers = peers
+        self._only_learner = count == 1
         self._policy_learners = learners
         self._buffers = [shared.buffer("weights", learner.plan.name) for learner in learners]
         self.queue: collections.deque[Job] = collections.deque()
@@ -76,6 +83,16 @@ class Jobs:
         if message.generation == self._generation:
             updates = self._policy_learners[message.policy].train_on(message)
             self.queue.append(Job(replay, message, updates))
+            self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        """Begins to put the next batch together with the other shards, without waiting to be told to train.
+
+        Every shard gets its batches in one order, so all begin the same exchange. A host's further learners
+        know of no batch until they are told, so with those it has to wait.
+        """
+        if self.queue and not self.begun and (message := self.queue[0].message).parts and self._only_learner:
+            self._policy_learners[message.policy].start_exchange(message)
 
     def complete(self, job: Job) -> None:
         """Publishes the weights that a job has made, and gives its slot back to replay."""
@@ -86,6 +103,7 @@ class Jobs:
         if job is self.begun:
             self.begun = None
         self.queue.remove(job)
+        self._look_ahead()
         self.greet_new_replay()
 
     def reloaded(self, policy: int) -> None:

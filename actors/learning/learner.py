@@ -66,7 +66,9 @@ class Learner(PlannedActor):
         )
         for policy_learner in self._policy_learners:
             policy_learner.first_version = first_version(incarnation)
-        self._jobs = Jobs(self.port, self.peers, self.shared, self._policy_learners)
+        self._jobs = Jobs(
+            self.port, self.peers, self.shared, self._policy_learners, plan.config.learner.count
+        )
         self._leader = self._make_leader() if plan.config.learner.in_group else None
         self._apply_changes()
         self._jobs.start(generation=0, shards=[HEAD])

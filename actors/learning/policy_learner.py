@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from repertory.actors.learning.whole_batch import join_parts
+from repertory.actors.learning.whole_batch import Exchange
 from repertory.actors.planning.plan import Plan, PolicyPlan
 from repertory.actors.planning.shared_layout import SharedViews
 from repertory.actors.protocol.training import Batch
@@ -72,6 +72,8 @@ class PolicyLearner:
         self._trained_at: int | None = None  # the env steps of the last update, until they are reported
         self._slots = slots
         self._all_reduce = all_reduce
+        self._exchange: Exchange | None = None  # of the next batch, if that has begun
+        self._comparison: Callable[[], bool] | None = None  # says whether the learners' weights were alike
         self._told_of_drift = False
         self._notify = notify
         # A user's own loss may give no priorities, which the first batch will show.
@@ -170,9 +172,22 @@ class PolicyLearner:
         """Returns the column in which this learner fills in its own rows' priorities, if there are any."""
         return {"priority": np.full(rows, _UNFILLED, np.float32)} if "priority" in self._slots[0] else {}
 
+    def start_exchange(self, message: Batch) -> None:
+        """Begins to put the next batch together with the other shards, unless that has been begun."""
+        if not self._exchange:
+            part, memory = columns.first(self._slots[message.slot], message.rows), self.algorithm.model.memory
+            self._exchange = Exchange(
+                self._all_reduce, message, part, self.plan.table.wants, self.plan.batch, memory
+            )
+
+    def forget_group(self) -> None:
+        """Drops all that was under way with a group that has ended."""
+        self._exchange = self._comparison = None
+
     def _updates_with_shards(self, slot: Columns, message: Batch) -> Generator[None, None, None]:
-        memory = self.algorithm.model.memory
-        whole = join_parts(self._all_reduce, message, slot, self.plan.table.wants, self.plan.batch, memory)
+        self.start_exchange(message)
+        assert self._exchange
+        whole, self._exchange = self._exchange.whole_batch(), None
         self.skipped = whole is None
         if whole is None:
             self.batches += message.batches
@@ -184,6 +199,7 @@ class PolicyLearner:
         self, host: Columns, arrived: Callable[[], Data], slot: Columns, ours: slice | Array, message: Batch
     ) -> Generator[None, None, None]:
         """Yields after each update. At the end, it writes the new priorities of the rows `ours` to `slot`."""
+        self._mend_drift()
         batch = context.Batch(host, arrived(), message.env_steps, self.trainer.updates)
         for _ in self.algorithm.learn(self.trainer, batch):
             self._trained_at = batch.env_steps
@@ -191,7 +207,11 @@ class PolicyLearner:
         has_priorities = "priority" in slot
         priorities = self.trainer.fetch(batch.data["priority"]) if has_priorities else np.zeros(1, np.float32)
         if self._all_reduce.connection:
-            priorities = self._settle_with_others(priorities)
+            self._start_comparison()
+        if self._all_reduce.local_size > 1:
+            priorities = self._gathered(priorities)
+        elif message.parts:  # Only this shard's rows are filled, and only they are needed.
+            priorities = priorities * (priorities != _UNFILLED)
         self.batches += message.batches
         # They are checked here and not in replay, so that the error comes from where its cause is.
         if not (priorities.min() >= 0 and priorities.max() <= MAX_PRIORITY):
@@ -201,7 +221,7 @@ class PolicyLearner:
             )
         if has_priorities and self._doubts_priorities:
             self._doubts_priorities = False
-            if not priorities.any():
+            if not priorities.any() and message.rows:
                 self._notify(
                     f"the loss of policy {self.plan.name} gives no priority, so replay.sampler prioritized"
                     " has nothing to go by; return one for each row, or set replay.sampler: uniform"
@@ -209,30 +229,44 @@ class PolicyLearner:
         if has_priorities and not self._all_reduce.local_rank:
             slot["priority"][:] = priorities[ours]
 
-    def _settle_with_others(self, priorities: Array) -> Array:
-        """Returns the priorities that all the learners gave, and makes sure that their weights are the same.
+    def _gathered(self, priorities: Array) -> Array:
+        """Returns the priorities that all the learners gave.
 
         It also tells each host's first learner that nobody there is still reading the slot.
         """
+        filled = priorities != _UNFILLED
+        sums = np.array([priorities * filled, filled], np.float32)
+        self._all_reduce.add_up(sums)
+        means: Array = sums[0] / np.maximum(sums[1], 1)
+        return means
+
+    def _start_comparison(self) -> None:
+        """Begins to find out whether all the learners have the same weights, to the bit."""
         connection = self._all_reduce.connection
         assert connection
-        filled = priorities != _UNFILLED
-        checksums = np.zeros((connection.size, 4), np.float32)
-        checksums[connection.rank] = np.array([_checksum(self.trainer.weights().bytes)]).view(np.uint16)
-        sums = np.concatenate([priorities * filled, filled, checksums.ravel()], dtype=np.float32)
-        connection.add_up(sums)
-        totals, counts, found = np.split(sums, [len(filled), 2 * len(filled)])
-        if (found.reshape(checksums.shape) != found[:4]).any():
-            self.take_first_state()
-            if not connection.rank and not self._told_of_drift:
-                self._told_of_drift = True
-                self._notify(
-                    f"the learners' weights of policy {self.plan.name} came to differ, as they do if a hook"
-                    " changes them or the hosts' processors round differently. Whenever that happens, all"
-                    " take the first learner's, which costs time"
-                )
-        means: Array = totals / np.maximum(counts, 1)
-        return means
+        checksums = np.zeros(connection.size, np.uint64)
+        checksums[connection.rank] = _checksum(self.trainer.weights().bytes)
+        wait = connection.start_adding(checksums.view(np.int64))
+
+        def alike() -> bool:
+            wait()
+            return bool((checksums == checksums[0]).all())
+
+        self._comparison = alike
+
+    def _mend_drift(self) -> None:
+        """Has all take the first learner's state, if their weights differed after the last batch."""
+        alike, self._comparison = self._comparison, None
+        if not alike or alike():
+            return
+        self.take_first_state()
+        if not (self._told_of_drift or self._all_reduce.shard or self._all_reduce.local_rank):
+            self._told_of_drift = True
+            self._notify(
+                f"the learners' weights of policy {self.plan.name} came to differ, as they do if a hook"
+                " changes them or the hosts' processors round differently. Whenever that happens, all take"
+                " the first learner's before the next batch, which costs time"
+            )
 
 
 def _checksum(data: Array) -> np.uint64:

@@ -31,15 +31,8 @@ class WholeBatch(NamedTuple):
     ours: Array
 
 
-def join_parts(
-    all_reduce: AllReduce,
-    message: Batch,
-    part: Columns,
-    wants: BatchSpec,
-    fields: Fields,
-    memory: Collection[str],
-) -> WholeBatch | None:
-    """Returns the whole batch, or None if some table no longer had its part. It waits for the other shards.
+class Exchange:
+    """One learner's exchange of a batch's parts with the other shards, which begins when it is made.
 
     Args:
         all_reduce: What joins this learner to the others.
@@ -49,47 +42,60 @@ def join_parts(
         fields: The fields of its rows.
         memory: The names of the columns that hold recurrent states.
     """
-    shards, shard, batches = all_reduce.shards, all_reduce.shard, message.batches
-    staying = [name for name, field in fields.items() if field.role == "observation" or name in memory]
-    exchanged = {name: field for name, field in fields.items() if name not in (*staying, "priority")}
-    header = {"rows": Field("int64"), "scales": Field("float64", (batches,))}
-    most_rows = [resized(wants, steps).rows(batches) if steps else 0 for steps in message.parts]
-    starts = np.cumsum([0, *most_rows])
 
-    # Each shard fills its own places and leaves zeros in the rest, so a sum of whole numbers loses no bit.
-    header_bytes = columns.nbytes(header, shards)
-    raw = np.zeros(header_bytes + columns.nbytes(exchanged, starts[-1]), np.uint8)
-    by_shard, rows = (
-        columns.view(header, shards, raw),
-        columns.view(exchanged, starts[-1], raw[header_bytes:]),
-    )
-    by_shard["rows"][shard] = message.rows
-    by_shard["scales"][shard] = message.scales or 0
-    for name, column in rows.items():
-        column[starts[shard] : starts[shard] + message.rows] = part[name]
-    all_reduce.add_up_by_shard(raw.view(np.int32))
+    def __init__(
+        self,
+        all_reduce: AllReduce,
+        message: Batch,
+        part: Columns,
+        wants: BatchSpec,
+        fields: Fields,
+        memory: Collection[str],
+    ) -> None:
+        self._all_reduce, self._message, self._part, self._wants = all_reduce, message, part, wants
+        self._staying = {
+            name: field for name, field in fields.items() if field.role == "observation" or name in memory
+        }
+        exchanged = {
+            name: field for name, field in fields.items() if name not in (*self._staying, "priority")
+        }
+        header = {"rows": Field("int64"), "scales": Field("float64", (message.batches,))}
+        most_rows = [resized(wants, steps).rows(message.batches) if steps else 0 for steps in message.parts]
+        self._starts = starts = np.cumsum([0, *most_rows])
 
-    counts = by_shard["rows"]
-    if any(steps and not count for steps, count in zip(message.parts, counts, strict=True)):
-        return None
-    runs = 1 if (counts % batches).any() else batches  # Batches of unequal lengths cannot be told apart.
-    places = (np.arange(start, start + count) for start, count in zip(starts, counts, strict=False))
-    sources = np.hstack([each.reshape(runs, len(each) // runs) for each in places])
-    owners = np.repeat(np.arange(shards, dtype=np.int16), counts // runs)
-    whole = {name: column[sources.ravel()] for name, column in rows.items()}
-    whole[SHARD] = np.tile(owners, runs)
-    if "weight" in whole and runs == batches:
-        _reweigh(whole["weight"].reshape(batches, -1), owners, by_shard["scales"], wants)
+        # Each shard fills its own places and leaves zeros in the rest, so a sum of integers loses no bit.
+        shard, header_bytes = all_reduce.shard, columns.nbytes(header, all_reduce.shards)
+        raw = np.zeros(header_bytes + columns.nbytes(exchanged, starts[-1]), np.uint8)
+        self._by_shard = columns.view(header, all_reduce.shards, raw)
+        self._rows = columns.view(exchanged, starts[-1], raw[header_bytes:])
+        self._by_shard["rows"][shard] = message.rows
+        self._by_shard["scales"][shard] = message.scales or 0
+        for name, column in self._rows.items():
+            column[starts[shard] : starts[shard] + message.rows] = part[name]
+        self._wait = all_reduce.start_adding_by_shard(raw.view(np.int32))
 
-    ours = np.flatnonzero(whole[SHARD] == shard)
-    all_reduce.share = len(ours) / sources.size
-    if not len(ours):
-        return WholeBatch(
-            whole | columns.allocate({name: fields[name] for name in staying}, sources.size), ours
-        )
-    repeated = np.arange(sources.size) % len(ours)
-    repeated[ours] = np.arange(len(ours))
-    return WholeBatch(whole | {name: part[name].take(repeated, 0) for name in staying}, ours)
+    def whole_batch(self) -> WholeBatch | None:
+        """Waits for the other shards. Returns the batch, or None if some table no longer had its part."""
+        self._wait()
+        batches, counts = self._message.batches, self._by_shard["rows"]
+        if any(steps and not count for steps, count in zip(self._message.parts, counts, strict=True)):
+            return None
+        runs = 1 if (counts % batches).any() else batches  # Batches of unequal lengths cannot be told apart.
+        places = (np.arange(start, start + count) for start, count in zip(self._starts, counts, strict=False))
+        sources = np.hstack([each.reshape(runs, len(each) // runs) for each in places]).ravel()
+        owners = np.repeat(np.arange(len(counts), dtype=np.int16), counts // runs)
+        whole = {name: column.take(sources, 0) for name, column in self._rows.items()}
+        whole[SHARD] = np.tile(owners, runs)
+        if "weight" in whole and runs == batches:
+            _reweigh(whole["weight"].reshape(batches, -1), owners, self._by_shard["scales"], self._wants)
+
+        ours = np.flatnonzero(whole[SHARD] == self._all_reduce.shard)
+        self._all_reduce.share = len(ours) / len(sources)
+        if not len(ours):
+            return WholeBatch(whole | columns.allocate(self._staying, len(sources)), ours)
+        repeated = np.arange(len(sources)) % len(ours)
+        repeated[ours] = np.arange(len(ours))
+        return WholeBatch(whole | {name: self._part[name].take(repeated, 0) for name in self._staying}, ours)
 
 
 def _reweigh(weights: Array, owners: Array, scales: Array, wants: BatchSpec) -> None:

@@ -4,6 +4,7 @@ Every learner sees a batch of the full size, and so runs the very same `Algorith
 shards, the column `SHARD` says whose each row is, and only that shard has the row's real observation.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,9 +76,14 @@ class AllReduce:
 
     def add_up_by_shard(self, values: Array) -> None:
         """Replaces values that all the learners of a shard have alike by their sum over the shards."""
+        self.start_adding_by_shard(values)()
+
+    def start_adding_by_shard(self, values: Array) -> Callable[[], None]:
+        """Begins an `add_up_by_shard`, and returns a function that waits for its end."""
+        assert self.connection
         if self.local_rank:
             values.fill(0)
-        self.add_up(values)
+        return self.connection.start_adding(values)
 
 
 def dealt(order: Array, shards: Array, size: int) -> Array:

@@ -77,6 +77,8 @@ class Connection:
 
         self.rank = rank
         self.size = size
+        # Those under way, by the id of their tensor. Each keeps the sockets open, so only this holds them.
+        self._works: dict[int, Any] = {}
         timeout = datetime.timedelta(seconds=seconds)
         rendezvous.store.set_timeout(timeout)
         distributed: Any = torch.distributed
@@ -84,7 +86,7 @@ class Connection:
             options = distributed.ProcessGroupGloo._Options()
             options._devices = [distributed.ProcessGroupGloo.create_device(hostname=address)]
             options._timeout = timeout
-            options._threads = 1
+            options._threads = 2  # so that two collectives can be on their way at once
             store = distributed.PrefixStore("gloo", rendezvous.store)
             self._groups = {"cpu": distributed.ProcessGroupGloo(store, rank, size, options)}
             if device != "cpu":
@@ -106,18 +108,19 @@ class Connection:
         import torch
 
         flat = torch.as_tensor(values).view(-1)
-        group = self._groups[flat.device.type]
         parts = None
         with _on_the_network():
             if flat.is_cpu and flat.nbytes * self.size <= _DIRECT_BYTES:
                 parts = torch.empty((self.size, len(flat)), dtype=flat.dtype)
-                work = group.alltoall_base(parts, flat.repeat(self.size, 1), [], [])
+                self._works[id(flat)] = self._groups["cpu"].alltoall_base(
+                    parts, flat.repeat(self.size, 1), [], []
+                )
             else:
-                work = group.allreduce([flat])
+                self._works[id(flat)] = self._groups[flat.device.type].allreduce([flat])
 
         def wait() -> None:
             with _on_the_network():
-                work.wait()
+                self._works.pop(id(flat)).wait()
             if parts is not None:
                 # Plain additions in the order of the ranks give the same bits on any processor.
                 torch.add(parts[0], parts[1], out=flat)
@@ -144,6 +147,7 @@ class Connection:
         """Closes the sockets, so that no other learner goes on waiting for this one."""
         if "cuda" in self._groups:
             self._groups["cuda"].abort()
+        self._works.clear()
         self._groups.clear()
 
 

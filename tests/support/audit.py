@@ -118,14 +118,14 @@ def read(log):
     )
 
 
-def check_states(log):
-    """All shards began each batch in the same state, to the bit. Returns how many batches had several."""
+def check_states(log, shards=2):
+    """All shards began each batch in the same state, to the bit. Returns how many had at least `shards`."""
     states = collections.defaultdict(list)
     for line in Path(f"{log}-states").read_text().splitlines():
         updates, batch, state = line.split()
         states[updates, batch].append(state)
     assert all(len(set(found)) == 1 for found in states.values()), "the shards' states differ"
-    return sum(len(found) > 1 for found in states.values())
+    return sum(len(found) >= shards for found in states.values())
 
 
 def check(rows, n_step=1, gamma=0.99, *, faults=False, once=False):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from repertory.actors.run_directory.directory import RunDirectory
+from repertory.core.settings.endpoint import Endpoint
 
 ROOT = Path(__file__).parents[2]
 # The least of a run that collects, updates and scores. It lacks only an environment.
@@ -87,9 +89,17 @@ class Command:
 
     def listening(self):
         """The network addresses at which its processes listen."""
-        pids = {process.pid for process in self.processes()}
-        sockets = psutil.net_connections("inet")
-        return [each.laddr for each in sockets if each.pid in pids and each.status == psutil.CONN_LISTEN]
+        pids, own = {process.pid for process in self.processes()}, Path("/proc/self/ns/net").readlink()
+        enter = (
+            []
+            if Path(f"/proc/{self.process.pid}/ns/net").readlink() == own
+            else ["nsenter", "-n", "-t", str(self.process.pid)]
+        )
+        lines = subprocess.run(
+            [*enter, "ss", "-Hltnp"], capture_output=True, text=True, check=True
+        ).stdout.splitlines()
+        ours = [line.split()[3] for line in lines if pids & set(map(int, re.findall(r"pid=(\d+)", line)))]
+        return [Endpoint.parse(each) for each in ours]
 
     def named(self, name):
         def find():

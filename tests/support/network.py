@@ -84,10 +84,29 @@ class Network:
     def mend(self, host):
         self._link("set", f"v{host}", "master", "lan")
 
-    def separate(self, host, other):
-        """Neither reaches the other any more, though both reach the rest."""
+    def separate(self, host, other, *, apart=True):
+        """Neither reaches the other any more, though both reach the rest. Or else they do again."""
         for one, two in ((host, other), (other, host)):
-            _ip("-n", f"{self._prefix}-{one}", "neigh", "replace", self.address(two), "lladdr", "02:00:00:00:00:01", "dev", "eth0", "nud", "permanent")  # fmt: skip
+            nowhere = ["lladdr", "02:00:00:00:00:01", "nud", "permanent"] if apart else []
+            verb = "replace" if apart else "delete"
+            _ip("-n", f"{self._prefix}-{one}", "neigh", verb, self.address(two), "dev", "eth0", *nowhere)
+
+    def limit(self, host, megabits):
+        """It sends no more than so many megabits a second."""
+        rate = ["rate", f"{megabits}mbit", "burst", "256kb", "latency", "100ms"]
+        _ip(
+            "netns",
+            "exec",
+            f"{self._prefix}-{host}",
+            "tc",
+            "qdisc",
+            "add",
+            "dev",
+            "eth0",
+            "root",
+            "tbf",
+            *rate,
+        )
 
     def close(self):
         for helper in self._helpers:

@@ -142,7 +142,9 @@ class ShardLearner(Follower):
 
     def prepare(self) -> None:
         super().prepare()
-        self._jobs = Jobs(self.port, self.peers, self.shared, self.policy_learners)
+        self._jobs = Jobs(
+            self.port, self.peers, self.shared, self.policy_learners, self.plan.config.learner.count
+        )
         self._relay: Address | None = None  # once the head has admitted this host
 
     def tell_leader(self, message: Crossing) -> None:

@@ -141,13 +141,12 @@ class Leader:
     def regroup(self) -> None:
         """Ends the group, drops its batches, and calls the shards for the next."""
         self.formed = False
-        self._member.leave()
-        self._jobs.stop()
-        called = self._roster.call()
-        for shard in called:
+        for shard in self._roster.call():
             self._tell_shard(shard, RollCall(self._roster.generation))
         for replica in self._replicas:
             self._port.send(replica, RollCall(self._roster.generation))
+        self._jobs.stop()
+        self._member.leave()  # last, since it waits for a collective that is under way
 
     def review(self) -> None:
         """Forms a group if one can be, or a larger one if that costs no batch that is part done."""

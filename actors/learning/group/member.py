@@ -57,6 +57,8 @@ class Member:
     def leave(self) -> None:
         """Leaves the present group, or gives up joining one."""
         self._forming = None
+        for policy_learner in self._policy_learners:
+            policy_learner.forget_group()
         if connection := self._all_reduce.connection:
             self._all_reduce.connection = None
             connection.close()

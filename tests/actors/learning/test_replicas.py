@@ -37,7 +37,7 @@ def test_two_learners_make_the_same_updates_as_one(train, algorithm, native):
 def test_losing_either_learner_restarts_both_and_the_run_goes_on(launch):
     run = launch({"learner.count": 2, "collector.count": 1, "checkpoint.every_updates": 20})
     run.until_more(by=50)
-    assert {address.ip for address in run.listening()} <= {"127.0.0.1", "::1"}
+    assert {address.host for address in run.listening()} <= {"127.0.0.1", "::1"}
     for victim, other in (("learner-1", "learner"), ("learner", "learner-1")):
         survivor = run.actor(other)
         run.until_restarted(run.signal_actor(victim, signal.SIGKILL))

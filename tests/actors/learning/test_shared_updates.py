@@ -170,8 +170,9 @@ def test_a_learner_whose_weights_have_strayed_takes_the_first_ones_state():
     trainer = shards.learners[1].trainer
     name, array = next(iter(trainer.weights().arrays.items()))
     trainer.load_weights({name: np.nextafter(array, 9)})
-    shards.draw()
-    shards.train()
+    for _ in range(2):
+        shards.draw()
+        shards.train()
     shards.assert_alike_to_the_bit()
     assert len(shards.notices) == 1 and "came to differ" in shards.notices[0]
 

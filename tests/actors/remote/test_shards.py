@@ -26,11 +26,15 @@ stop: {env_steps: 1000}
 MODEL = """
 from torch import nn
 
-def encoder(observation_space):
-    return nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Tanh())
+class Encoder(nn.Sequential):
+    def __init__(self, observation_space):
+        super().__init__(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Tanh())
+
+    def forward(self, observation):
+        return super().forward(observation.float())
 """
 QUEUE = {
-    "policy": {"algorithm": "tests.support.audit:AuditedDQN", "log": "log", "batch_size": 64, "model.encoder": "mine:encoder"},
+    "policy": {"algorithm": "tests.support.audit:AuditedDQN", "log": "log", "batch_size": 64, "model": {"encoder": "mine:Encoder"}},
     "replay": {"sampler": "fifo", "capacity": 400},
     "collector.count": 1,
     "evaluator.episodes": 0,
@@ -84,7 +88,9 @@ def test_a_shard_may_die_hang_or_be_cut_off_and_the_checkpoint_resumes_on_one_ho
         (run, "head"),
         (host, "far"),
     ):  # Besides the gateway's, each has one port, on its own address.
-        assert [address.ip for address in each.listening() if address.port != 7000] == [network.address(name)]
+        assert [address.host for address in each.listening() if address.port != 7000] == [
+            network.address(name)
+        ]
 
     network.cut("far")
     run.until_said(alone)

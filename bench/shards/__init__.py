@@ -1,0 +1,1 @@
+"""Long checks of a run on several hosts, which are network namespaces of this machine."""

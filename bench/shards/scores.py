@@ -1,0 +1,54 @@
+"""Trains on one, two and three shards for the same env steps, and scores each run on fresh episodes."""
+
+import argparse
+import statistics
+from typing import Any
+
+import repertory
+from bench.learning import TASKS
+from bench.shards.hosts import running
+
+# Each run has the same environments in all, however many hosts they are on.
+ENVS = {"ppo": 24, "sac": 6, "ppo-lunar-lander": 24}
+
+
+def train(name: str, count: int, seed: int) -> tuple[float, float]:
+    """Returns the final score, and the env steps at which the run's evaluator first reached the target."""
+    task = TASKS[name]
+    settings: dict[str, Any] = {"seed": seed, "stop": {"env_steps": task.env_steps, "mean_return": None}}
+    settings |= {
+        "collector": {"count": 1, "envs": ENVS[name] // count},
+        "evaluator.every_steps": task.env_steps // 30,
+    }
+    with running(name, settings, count) as hosts:
+        summary = hosts.run.wait(seconds=3600)
+        assert summary["status"] == "finished" and "lost each other" not in hosts.run.output
+        curve = [row for row in hosts.run.metrics() if "evaluator/score" in row]
+        reached = (row["evaluator/env_steps"] for row in curve if row["evaluator/score"] >= task.target)
+        score = repertory.evaluate(hosts.run.run_dir, episodes=task.episodes, seed=seed)["measures"]["return"]
+    steps = next(reached, float("inf"))
+    print(
+        f"  {name} on {count}, seed {seed}: {score:.1f}; {steps:,.0f} steps; {summary['updates']:,} updates",
+        flush=True,
+    )
+    return score, steps
+
+
+def main() -> None:
+    options = argparse.ArgumentParser("python -m bench.shards.scores", description=__doc__)
+    options.add_argument("tasks", nargs="*", default=list(ENVS))
+    options.add_argument("--seeds", type=int, default=5)
+    arguments = options.parse_args()
+    for name in arguments.tasks:
+        for count in (1, 2, 3):
+            scores, steps = zip(*(train(name, count, seed) for seed in range(arguments.seeds)), strict=True)
+            print(
+                f"{name} on {count} shard(s): scores {statistics.median(scores):.1f} ({min(scores):.1f} to"
+                f" {max(scores):.1f}); reached {TASKS[name].target:g} at {statistics.median(steps):,.0f}"
+                f" env steps ({min(steps):,.0f} to {max(steps):,.0f})",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
