@@ -5,7 +5,7 @@ It counts over all the shards of a run, and touches no table and no socket.
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -18,6 +18,7 @@ from repertory.actors.protocol.training import DrawBatch, Holding, Stored
 from repertory.core.replay.pace import Pace, Stock
 
 HEAD = 0  # the number of the head's own shard
+_EVEN_ENOUGH = 0.02  # Tables whose sizes differ by less than this share count as equally full.
 
 
 @dataclass(eq=False)
@@ -62,6 +63,7 @@ class Pacer:
         self._queues: list[collections.OrderedDict[_Group, None]]
         self._queues = [collections.OrderedDict() for _ in range(SLOTS + 1)]
         self._must_recount = True
+        self._evening_out = False  # as the last grant was
         self._places: dict[tuple[int, int], int] = {}  # each collector's place among those that are there
         self._most_ticks = plan.fragment  # in one grant
         # For each policy: the batches in each slot that the learner has, the orders of this generation, and
@@ -181,7 +183,8 @@ class Pacer:
                 ticks = self._next_ticks()
                 if ticks <= 0:
                     return
-                group, _ = queue.popitem(last=False)
+                group = self._next_group(queue)
+                del queue[group]
                 self._queues[held + 1][group] = None
                 slot = 0
                 while slot in group.granted:
@@ -191,6 +194,22 @@ class Pacer:
                 env_steps, updates = self._counters.env_steps, self._counters.updates
                 place, collectors = self._places[group.collector], len(self._places)
                 yield group.shard, Grant(group.channel, slot, ticks, env_steps, place, collectors, updates)
+
+    def _next_group(self, queue: Iterable[_Group]) -> _Group:
+        """Returns the group that has waited longest, or at every other grant one of the emptiest shard.
+
+        A shard's work in each update goes by what its tables hold, and all wait for the one with the most. So
+        when grants are scarce, they even the tables out, though without ever starving a shard.
+        """
+        first = next(iter(queue))
+        if len(self.shards) == 1 or not (kept := [pace for pace in self._paces if pace.spec.wants.replayed]):
+            return first
+        self._evening_out = not self._evening_out
+        sizes = [sum(pace.stocks[place].size for pace in kept) for place in range(len(self.shards))]
+        if not self._evening_out or max(sizes) - min(sizes) <= _EVEN_ENOUGH * max(sizes):
+            return first
+        emptiest = self.shards[sizes.index(min(sizes))]
+        return next((group for group in queue if group.shard == emptiest), first)
 
     def _next_ticks(self) -> int:
         """Returns the ticks of the next grant: as many as the budget and every pace admit.

@@ -137,3 +137,14 @@ def test_no_table_is_asked_for_more_than_it_has_when_steps_are_used_up():
         if batches:
             parts = np.array(pace.parts(batches, rng))
             assert parts.sum() == 10 and (batches * parts <= sizes).all()
+
+
+def test_scarce_grants_favour_the_emptiest_shard_but_starve_none():
+    pacer, pace, _ = make_pacer({"collector": CONFIG["collector"] | {"count": 8}})
+    for channel in range(8):
+        pacer.add(FAR, ChannelOpened(channel, channel))
+    pacer.serve(5, [HEAD, FAR])
+    pacer.hear(FAR, Holding(5, [], [(100, 100, 0)], [0], 0))
+    pace.stocks[0] = Stock(900, 900)
+    pacer.allow(4 * 8)
+    assert [shard for shard, _ in pacer.grants()] == [FAR, HEAD, FAR, HEAD]
