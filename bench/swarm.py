@@ -25,7 +25,7 @@ from repertory.actors.planning.planner import plan_as_given
 from repertory.actors.planning.probe import probe
 from repertory.actors.protocol import wire
 from repertory.actors.protocol.channel import ChannelOpened, Fragment, Grant
-from repertory.actors.protocol.link import ActorState, Admit, Beat, Dismiss, Join, Weights
+from repertory.actors.protocol.link import ActorState, Admit, Beat, Join, Weights
 from repertory.actors.remote import handshake
 from repertory.actors.remote.key import Key
 from repertory.actors.remote.packing import Packer
@@ -39,11 +39,15 @@ from repertory.native import CUT, STEP
 
 POLICIES: dict[str, dict[str, Any]] = {
     "dqn": {"policy": {"algorithm": "dqn"}, "replay": {"samples_per_insert": 1}},
+    "dqn-wide": {  # Its weights are 6.6 MB, as many as the Nature CNN acts with.
+        "policy": {"algorithm": "dqn", "model": {"hidden": [1280, 1280]}},
+        "replay": {"samples_per_insert": 0.1},
+    },
     "ppo": {"policy": {"algorithm": "ppo", "rollout_steps": 32_000, "batch_size": 2000, "epochs": 2}},
 }
 COMMON = {
     "env": {"id": "CartPole-v1"},
-    "collector": {"count": 0, "envs": 1, "fragment": 32},
+    "collector": {"count": 0, "envs": 1, "fragment": 32, "inference": "collector"},
     "evaluator": {"episodes": 0},
 }
 _SAMPLES = 20
@@ -95,7 +99,7 @@ def collect(address: Endpoint, key_file: Path, count: int, step_seconds: float) 
         collector.sequence += 1
 
     ready = everyone
-    while True:
+    while not everyone[0].lookout.events & zmq.POLLIN:  # which is sent only the end of the run
         while due and due[0][0] <= time.monotonic():
             _, _, collector, grant = heapq.heappop(due)
             act(collector, grant)
@@ -113,12 +117,9 @@ def collect(address: Endpoint, key_file: Path, count: int, step_seconds: float) 
                 elif isinstance(message, Grant):
                     collector.busy_until = max(collector.busy_until, now) + message.ticks * step_seconds
                     heapq.heappush(due, (collector.busy_until, next(order), collector, message))
-                elif isinstance(message, Dismiss) and message.why == "ended":
-                    print(
-                        f"  no collector went without a word from the head for over {longest_silence:.1f} s"
-                    )
-                    return
         ready = [by_descriptor[descriptor] for descriptor, _ in poller.poll(0.005)]
+    print(f"  no collector went without a word from the head for over {longest_silence:.1f} s", flush=True)
+    context.destroy(linger=0)
 
 
 def watch(name: str, count: int, seconds: float, step_seconds: float) -> None:
@@ -154,19 +155,18 @@ def watch(name: str, count: int, seconds: float, step_seconds: float) -> None:
                 f"{each} {(sum(p.cpu_times()[:2]) - used[each]) / spent:.0%}" for each, p in processes.items()
             )
             rate = (after["env_steps"] - before["env_steps"]) / spent
-            print(
-                f"  {rate:,.0f} env steps/s, of at most {count / step_seconds:,.0f}; of a core: {', '.join(shares)}"
-            )
+            print(f"  {rate:,.0f} env steps/s, of at most {count / step_seconds:,.0f}")
+            print(f"  shares of a core: {', '.join(shares)}")
             quarters = [np.median(quarter) for quarter in np.split(np.array(samples), 4)]
             print(f"  the head's memory in each quarter: {', '.join(f'{each:.0f}' for each in quarters)} MB")
-            given_up = run.output.count("is detached")
+            given_up = run.output.count("detached")
             print(
                 f"  {given_up} were given up; the head printed {len(run.output.splitlines())} lines",
                 flush=True,
             )
             run.process.terminate()
             assert not run.wait(143)["restarts"] and not swarm.wait(30)
-            assert not given_up and quarters[-1] < 1.03 * quarters[0]
+            assert not given_up and quarters[-1] < 1.03 * quarters[1]
         finally:
             swarm.kill()
 

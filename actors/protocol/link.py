@@ -59,12 +59,13 @@ class Admit(Crossing, frozen=True):
 
 
 class Weights(Crossing, frozen=True):
-    """The head sends a host one version of a versioned buffer, before the grant that needs it."""
+    """The head sends a host a piece of one version of a versioned buffer, before the grant that needs it."""
 
     down: ClassVar[bool] = True
     buffer: Whole  # its index in `collector_buffers`
     version: Whole
-    data: bytes  # its `collector_parts` end to end
+    data: bytes  # the next of the bytes of its `collector_parts`, laid end to end
+    last: bool
 
 
 class ActorState(msgspec.Struct, array_like=True, frozen=True):

@@ -50,8 +50,8 @@ class _WatchedSocket:
     ZeroMQ's descriptor only signals a change, so the actor must ask `readable` before it waits.
     """
 
-    def __init__(self, kind: int) -> None:
-        self._context = zmq.Context()
+    def __init__(self, kind: int, threads: int = 1) -> None:
+        self._context = zmq.Context(threads)
         self.socket = self._context.socket(kind)
 
     def fileno(self) -> int:
@@ -78,10 +78,11 @@ class ServerSocket(_WatchedSocket):
         key: The cluster's key.
         most_bytes: A larger frame than this ends its connection.
         most_queued: How many frames may wait to be sent on one connection.
+        threads: How many threads share the connections, and so the work of encrypting.
     """
 
-    def __init__(self, listener: int, key: Key, most_bytes: int, most_queued: int) -> None:
-        super().__init__(zmq.ROUTER)
+    def __init__(self, listener: int, key: Key, most_bytes: int, most_queued: int, threads: int = 1) -> None:
+        super().__init__(zmq.ROUTER, threads)
         self._allowed_client = key.host.public
         # CURVE alone admits any client. ZAP checks which, and an enforced domain fails closed without it.
         self._zap = ThreadAuthenticator(self._context)
@@ -120,7 +121,7 @@ class ServerSocket(_WatchedSocket):
             return connection, memoryview(b"?")
         return connection, frame.buffer
 
-    def send(self, connection: bytes, frame: bytes) -> bool:
+    def send(self, connection: bytes, frame: bytes | zmq.Frame) -> bool:
         """Queues a frame. Returns False if the connection has gone, or its peer has stopped reading."""
         try:
             self.socket.send(connection, _DONT_WAIT | int(zmq.SNDMORE))

@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import zmq
+
 from repertory.actors.planning.planned_actor import PlannedActor
 from repertory.actors.protocol import wire
 from repertory.actors.protocol.channel import ChannelMessage, Grant, Outputs
@@ -18,6 +20,7 @@ from repertory.actors.remote import handshake
 from repertory.actors.remote.head.attached_hosts import AttachedHost
 from repertory.actors.remote.head.borrowed_channels import BorrowedChannels
 from repertory.actors.remote.head.buffer_copies import BufferCopies
+from repertory.actors.remote.head.host_news import HostNews
 from repertory.actors.remote.key import Key
 from repertory.actors.remote.packing import most_bytes
 from repertory.actors.remote.sockets import ServerSocket
@@ -27,6 +30,7 @@ from repertory.actors.runtime.messages import SUPERVISOR, Address
 _BEAT_SECONDS = 1
 _WARNING_SECONDS = 10  # the least time between two warnings about peers that were turned away
 _MOST_REMEMBERED = 16384  # of the hosts that were detached, and of the lookouts
+_SPARE_FRAMES = 20_000  # that may be queued for a host, besides those of its channels and its weights
 _SHARD_ROLES = ("replay", "learner")  # the actors that a shard talks to
 
 
@@ -57,6 +61,7 @@ class Gateway(PlannedActor):
         self._lookouts: dict[bytes, None] = {}  # the connections that wait only to hear of the run's end
         self._seed_streams = itertools.count()
         self._shard_numbers = itertools.count((self.port.address.incarnation << 32) + 1)
+        self._news = HostNews(self.notify)
         self._lost_steps = 0
         self._rejected = 0
         self._warned_at = -math.inf
@@ -78,7 +83,9 @@ class Gateway(PlannedActor):
             self.port.given,
             Key.read(key_file),
             most_bytes=wire.HEADER_BYTES + fragment_bytes,
-            most_queued=20_000 + 8 * plan.max_attached * plan.groups,
+            most_queued=_SPARE_FRAMES
+            + 8 * (plan.max_attached * plan.groups + self._buffer_copies.most_frames),
+            threads=max(plan.cores // 8, 1),
         )
 
     def finish(self) -> None:
@@ -136,7 +143,7 @@ class Gateway(PlannedActor):
             self._send(host, routed.message)
 
     def _bring_up_to_date(self, host: AttachedHost) -> None:
-        for frame in self._buffer_copies.updates_for(host):
+        for frame in self._buffer_copies.updates_for(host, len(self._hosts)):
             self._send_frame(host, frame)
 
     # From the network.
@@ -218,7 +225,7 @@ class Gateway(PlannedActor):
             text += " again; what it sent while the gateway was down was lost"
         elif not join.same_source:
             text += ". Warning: the source of its environment differs from the head's"
-        self.notify(text)
+        self._news.tell(text, "attached")
 
     def _from_host(self, host: AttachedHost, message: Crossing, blocks: Sequence[Block]) -> None:
         """Acts on a message from an attached host. Raises `WireError` if it should not have been sent."""
@@ -235,7 +242,7 @@ class Gateway(PlannedActor):
                 if host.shard or not name.startswith("learner/"):
                     self.measure(name, mean, weight)
             for text in host.new_notices(message):
-                self.notify(f"on {host.name}: {text}")
+                self._news.tell(f"on {host.name}: {text}", "sent a notice")
         elif isinstance(message, Leave):
             self._detach(host, reason="it left")
         else:
@@ -246,7 +253,7 @@ class Gateway(PlannedActor):
     def _send(self, host: AttachedHost, message: Crossing) -> None:
         self._send_frame(host, wire.encode(message))
 
-    def _send_frame(self, host: AttachedHost, frame: bytes) -> None:
+    def _send_frame(self, host: AttachedHost, frame: bytes | zmq.Frame) -> None:
         """Sends a frame, and marks the host as unreachable if that fails."""
         assert self._socket
         if host not in self._unreachable and not self._socket.send(host.connection, frame):
@@ -261,6 +268,7 @@ class Gateway(PlannedActor):
                 self._detach(host, dismissal=dismissal, reason=f"it was silent for {timeout:g} s")
             else:
                 self._send(host, Beat(noticed=host.noticed))
+        self._news.beat()
         self.port.send(SUPERVISOR, Hosts([host.report() for host in self._hosts.values()]))
 
     def _detach(
@@ -280,7 +288,7 @@ class Gateway(PlannedActor):
         else:
             text += f" Its grants, for {self._channels.take_back(host):,} env steps, go to others"
         if reason:
-            self.notify(text)
+            self._news.tell(text, "were detached")
 
     def _reject(self, connection: bytes, error: WireError) -> None:
         """Refuses a peer that has broken the protocol, and detaches it if it is attached."""

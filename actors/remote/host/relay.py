@@ -41,6 +41,7 @@ class Relay(PlannedActor, ABC):
         self._buffers = [self.shared.buffer(kind, name) for kind, name in collector_buffers(plan)]
         self._parts = collector_parts(plan)
         self._contents = [np.zeros(size, np.uint8) for size in collector_buffers(plan).values()]
+        self._pieces: list[bytes] = []  # of the version that is on its way
         self._state: HostState | None = None  # the first, which lets it join
         self.join_sent = False
         self._admitted = False
@@ -153,8 +154,12 @@ class Relay(PlannedActor, ABC):
                 self.pass_on(message, blocks)
 
     def _publish(self, weights: Weights) -> None:
-        """Publishes a version, of which the head has sent the parts that collectors read."""
-        contents, data = self._contents[weights.buffer], np.frombuffer(weights.data, np.uint8)
+        """Takes a piece of a version, and with the last publishes the parts that collectors read."""
+        self._pieces.append(weights.data)
+        if not weights.last:
+            return
+        contents, data = self._contents[weights.buffer], np.frombuffer(b"".join(self._pieces), np.uint8)
+        self._pieces.clear()
         for part in self._parts[weights.buffer]:
             size = len(contents[part])
             contents[part], data = data[:size], data[size:]

@@ -43,7 +43,10 @@ def stop(run):
 @pytest.mark.parametrize("algorithm", [QUEUE, ROUNDS], ids=["dqn", "ppo"])
 @pytest.mark.parametrize("placement", [{"inference": "collector"}, {"inference": "learner", "overlap": True}])
 def test_every_remote_step_arrives_once_and_exact(launch, closing, log, algorithm, placement):
-    run = launch(HEAD | algorithm | {"policy.log": log, "collector": placement, "stop.env_steps": 1920})
+    wide = {"policy.model.hidden": [160, 160]}  # Its weights travel in two pieces.
+    run = launch(
+        HEAD | algorithm | wide | {"policy.log": log, "collector": placement, "stop.env_steps": 1920}
+    )
     host = closing(run.attach("--collectors", 2))
     assert run.wait()["env_steps"] == 1920
     host.wait()

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from repertory.actors.protocol import wire
 from repertory.actors.protocol.link import Beat, Join
 from repertory.actors.remote.head.attached_hosts import AttachedHost
+from repertory.actors.remote.head.host_news import HostNews
 from repertory.actors.remote.host.notice_queue import NoticeQueue
 
 
@@ -40,3 +41,16 @@ def test_a_flood_keeps_the_newest_notices_and_the_end_of_a_long_one():
     for text in [*map(str, range(999)), "a" + "b" * 10_000]:
         queue.add(text)
     assert list(drain(queue, host)) == [*map(str, range(744, 999)), "b" * 10_000]
+
+
+def test_news_of_hundreds_of_hosts_is_summed_up():
+    news = HostNews((told := []).append)
+    for number in range(500):
+        news.tell(f"host{number} attached", "attached")
+    news.beat()
+    news.tell("host7 is detached", "were detached")
+    assert told[31:] == [
+        "host31 attached",
+        "468 more host(s) attached; logs/gateway.log has each",
+        "host7 is detached",
+    ]
