@@ -17,7 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         "overrides", nargs="*", metavar="key.path=value", help="this host's own, such as env.kwargs.level=3"
     )
     options.add_argument("--key", required=True, type=Path, metavar="FILE", help="the head's cluster.key")
-    options.add_argument("--collectors", type=int, metavar="N", help="default: one for each free core")
+    options.add_argument(
+        "--collectors",
+        type=int,
+        metavar="N",
+        help="default: one for each core, or with --learner as on the head",
+    )
     options.add_argument(
         "--learner", action="store_true", help="also keep these steps and train on them; see learner.hosts"
     )

@@ -120,10 +120,8 @@ class Placement:
         assert begun.address
         need = self._demand.head if group.shard else self._demand.group
         if group.shard not in self._payloads:
-            count = self._config.collector.count if group.shard else self._config.cluster.ray.collectors
-            job = HostJob(
-                begun.address, begun.key, None if count == "auto" else count, group.shard, need.cpus
-            )
+            count = None if group.shard else self._config.cluster.ray.collectors
+            job = HostJob(begun.address, begun.key, count, group.shard, need.cpus)
             self._payloads[group.shard] = self._put_payload(job)
         payload = self._payloads[group.shard]
         return JobHandle(group.name, payload, need, quiet=self._head_job.quiet, scheduling_strategy="SPREAD")

@@ -63,10 +63,13 @@ def make_plan(config: Config, probed: ProbeResult, machine: Machine) -> Plan:
 def plan_as_given(config: Config, probed: ProbeResult, machine: Machine, collectors: int | None) -> Plan:
     """Plans an attached host's part in a run, with the sizes that its head has decided.
 
-    It has so many collectors, or by default one for each core that a learner leaves.
+    It has so many collectors. By default it has as many as the head, so that shards hold alike, or if the
+    head has none, one for each core that a learner leaves.
     """
     planner = _Planner(config, probed, machine)
-    return planner.plan(planner.collectors(), planner.envs(), collectors or planner.free_cores())
+    return planner.plan(
+        planner.collectors(), planner.envs(), collectors or planner.collectors() or planner.free_cores()
+    )
 
 
 def _check_evaluator(config: Config) -> None:

@@ -56,7 +56,7 @@ class Attachment:
     Attributes:
         address: Where the head listens.
         key_file: This host's copy of the head's key.
-        collectors: How many collectors to run, or None for one on each core that is free.
+        collectors: How many collectors to run, or None for one on each core, or on a shard as on the head.
         overrides: This host's own settings, by dotted key.
         wait: Whether to wait for a head without limit, and serve one run after another.
         patience: For how many seconds a lost head is waited for, without `wait`.

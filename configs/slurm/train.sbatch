@@ -1,8 +1,9 @@
 #!/bin/bash
 # The head on the first node, and collectors on every other. From a folder that all nodes share:
 #
-#   sbatch configs/slurm/train.sbatch CONFIG RUN_DIR [key.path=value ...]
+#   sbatch configs/slurm/train.sbatch [--learner] CONFIG RUN_DIR [key.path=value ...]
 #
+# With --learner, every node is a shard that trains too, which needs a trusted network.
 # Submitted again, or requeued, it resumes RUN_DIR.
 #SBATCH --job-name=repertory
 #SBATCH --nodes=3
@@ -14,7 +15,12 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-usage="usage: sbatch train.sbatch CONFIG RUN_DIR [key.path=value ...]"
+usage="usage: sbatch train.sbatch [--learner] CONFIG RUN_DIR [key.path=value ...]"
+hosts=() role=(--collectors "$SLURM_CPUS_PER_TASK")
+if [ "${1:-}" = --learner ]; then
+    hosts=("learner.hosts=$SLURM_JOB_NUM_NODES") role=(--learner)
+    shift
+fi
 config=${1:?$usage} run=${2:?$usage}
 shift 2
 port=$((20000 + SLURM_JOB_ID % 10000)) # jobs that share a node get different ports
@@ -27,7 +33,7 @@ elif [ -e "$run/config.yaml" ]; then
 else
     start=("$config" "run_dir=$run")
 fi
-repertory launch "${start[@]}" "cluster.listen=tcp://0.0.0.0:$port" "$@" &
+repertory launch "${start[@]}" "cluster.listen=tcp://0.0.0.0:$port" "${hosts[@]}" "$@" &
 head=$!
 trap 'kill -TERM "$head" 2>/dev/null || true' TERM
 
@@ -36,7 +42,7 @@ if ((others > 0)); then
     srun --nodes="$others" --ntasks="$others" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
         --exclude="$SLURMD_NODENAME" --chdir="$(dirname "$(realpath -m "$config")")" \
         repertory attach "tcp://$SLURMD_NODENAME:$port" --key "$(realpath -m "$run")/cluster.key" \
-        --collectors "$SLURM_CPUS_PER_TASK" --wait &
+        "${role[@]}" --wait &
     collectors=$!
     trap 'kill -TERM "$collectors" 2>/dev/null || true; wait' EXIT
 fi

@@ -1,10 +1,11 @@
-"""The files for Kubernetes, Docker and Slurm. None of those runs here: their commands do, in namespaces."""
+"""The files for Kubernetes, Docker and Slurm. Slurm runs here, and of the others only their commands."""
 
 import json
 import os
 import re
 import secrets
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from ruamel.yaml import YAML
 
 from repertory.actors.run_directory.directory import RunDirectory
 from tests.support.launch import ROOT, Command
+from tests.support.slurm import Slurm
 
 CONFIGS = ROOT / "configs"
 MANIFESTS = [
@@ -24,6 +26,7 @@ MANIFESTS = [
     for manifest in YAML(typ="safe").load_all(path.read_text().replace("@KEY@", secrets.token_hex(32)))
 ]
 KINDS = {manifest["kind"]: manifest for manifest in MANIFESTS}
+DEPLOYMENTS = {each["metadata"]["name"]: each for each in MANIFESTS if each["kind"] == "Deployment"}
 DOCKERFILE = (CONFIGS / "docker/Dockerfile").read_text()
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -99,15 +102,21 @@ def test_a_manifest_fits_the_kubernetes_schema(manifest):
 
 
 def test_the_selectors_find_their_pods():
-    service, deployment, head = KINDS["Service"]["spec"], KINDS["Deployment"]["spec"], KINDS["Job"]["spec"]
+    service, head, guard = (KINDS[kind]["spec"] for kind in ("Service", "Job", "NetworkPolicy"))
     assert service["selector"] == head["template"]["metadata"]["labels"]
-    assert deployment["selector"]["matchLabels"] == deployment["template"]["metadata"]["labels"]
+    for deployment in (each["spec"] for each in DEPLOYMENTS.values()):
+        labels = deployment["template"]["metadata"]["labels"]
+        assert deployment["selector"]["matchLabels"] == labels
+        assert guard["podSelector"]["matchLabels"].items() <= labels.items() & service["selector"].items()
     (port,), (exposed,) = service["ports"], head["template"]["spec"]["containers"][0]["ports"]
     assert (port["targetPort"], port["port"]) == (exposed["name"], exposed["containerPort"])
 
 
 def test_the_pods_train_resume_after_an_eviction_and_leave_a_finished_run_alone(network, closing):
-    head, worker = Pod(KINDS["Job"], network, "head"), Pod(KINDS["Deployment"], network, "worker")
+    head = Pod(KINDS["Job"], network, "head")
+    worker, shard = (
+        Pod(DEPLOYMENTS[f"repertory-{name}"], network, name) for name in ("collectors", "shards")
+    )
     run = RunDirectory("PersistentVolumeClaim/run")
     # CartPole still, but slow while the gate is there, so that the run cannot end before the eviction.
     (gate := Path("gate").absolute()).touch()
@@ -116,13 +125,14 @@ def test_the_pods_train_resume_after_an_eviction_and_leave_a_finished_run_alone(
         f"factory: 'tests.support.envs:Gated', kwargs: {{gate: {gate}}}",
     )
     assert "id: CartPole-v1" in config.read_text()
-    config.write_text(config.read_text().replace("id: CartPole-v1", gated))
-    collectors = closing(worker.start())
+    config.write_text(config.read_text().replace("id: CartPole-v1", gated) + "learner: {hosts: 2}\n")
+    others = [closing(each.start()) for each in (worker, shard)]
     assert not head.passes("startup") and not head.passes("liveness") and not worker.passes("readiness")
 
     first = closing(head.start())
     first.until(lambda: run.read_status()["updates"])
-    assert all(map(head.passes, ("startup", "readiness", "liveness"))) and worker.passes("readiness")
+    assert all(map(head.passes, ("startup", "readiness", "liveness"))) and shard.passes("readiness")
+    first.until(lambda: worker.passes("readiness"))
     first.process.send_signal(signal.SIGTERM)
     first.wait(143)
     gate.unlink()
@@ -130,16 +140,21 @@ def test_the_pods_train_resume_after_an_eviction_and_leave_a_finished_run_alone(
     os.utime(run.status, (0, 0))
     assert not head.passes("liveness")
 
-    steps, second = run.read_status()["env_steps"], closing(head.start())
+    steps = run.read_status()["env_steps"]
+    assert "env_steps: 200000" in run.config.read_text()
+    run.config.write_text(run.config.read_text().replace("env_steps: 200000", f"env_steps: {steps + 2000}"))
+    second = closing(head.start())
     second.wait()
     assert f"resuming at {steps:,} env steps" in second.output
+    assert "training on 2 of 2 hosts: the head, shards" in second.output
     assert run.read_status()["status"] in ("solved", "finished") and run.read_status()["env_steps"] > steps
 
     summary, third = run.summary.read_text(), closing(head.start())
     third.wait()
     assert run.summary.read_text() == summary and third.output.startswith(("solved", "finished"))
-    collectors.process.send_signal(signal.SIGTERM)
-    collectors.wait(143)
+    for other in others:
+        other.process.send_signal(signal.SIGTERM)
+        other.wait(143)
 
 
 def test_the_image_is_given_what_the_package_is_built_from_and_its_command_works(closing):
@@ -158,42 +173,25 @@ def test_the_image_is_given_what_the_package_is_built_from_and_its_command_works
     assert "CartPole-v1" in container.output
 
 
-def test_the_slurm_script_saves_at_its_time_limit_and_resumes(network, closing):
-    first, second = network.add("node1"), network.add("node2")
-    Path("bin").mkdir()
-    Path("bin/srun").write_text(  # runs its one task on the other node
-        '#!/bin/bash\nwhile [[ $1 == --* ]]; do echo "srun $1"; [[ $1 == --chdir=* ]] && cd "${1#*=}"; shift; done\n'
-        f'exec {shlex.join(second)} "$@"\n'
-    )
-    Path("bin/srun").chmod(0o755)
+def test_the_slurm_script_saves_when_it_is_signalled_and_resumes_with_shards(network, closing):
+    if not shutil.which("slurmd"):
+        pytest.skip("Slurm is not installed")
+    slurm = closing(Slurm(network, nodes=2))
     Path("project").mkdir()
     Path("project/mine.py").write_text("from tests.support.envs import Trace\n")
     Path("project/run.yaml").write_text(
         "env: {factory: 'mine:Trace'}\npolicy: {algorithm: dqn}\ncollector: {count: 0}\nevaluator: {episodes: 0}"
     )
-    job = ["SLURM_JOB_ID=123456", "SLURM_JOB_NUM_NODES=2", "SLURM_CPUS_PER_TASK=1", "SLURMD_NODENAME=node1"]
-    words = [
-        *mounting([], {"node1": network.address("node1")}),
-        *job,
-        f"PATH={Path('bin').absolute()}:{PATH}",
-    ]
+    run, script = RunDirectory("run"), ["--nodes=2", "--cpus-per-task=1", CONFIGS / "slurm/train.sbatch"]
 
-    def submit(*overrides):
-        script = CONFIGS / "slurm/train.sbatch"
-        return closing(start([*first, *words, "bash", script, "project/run.yaml", "run", *overrides]))
-
-    run, timed_out = RunDirectory("run"), submit()
-    timed_out.until(lambda: run.read_status()["updates"])
-    timed_out.process.send_signal(signal.SIGTERM)
-    timed_out.wait(143)
-    assert (
-        "srun --nodes=1\nsrun --ntasks=1\n" in timed_out.output and "srun --exclude=node1" in timed_out.output
-    )
+    job = slurm.submit(*script, "project/run.yaml", "run")
+    slurm.until(job, lambda: run.read_status()["updates"])
+    slurm.run("scancel", "--batch", "--signal=TERM", job)  # as the script asks for before its time limit
+    assert slurm.wait(job) == 143 and "node2 attached 1 collector(s)" in slurm.output(job)
 
     steps = run.read_status()["env_steps"]
-    resumed = submit(f"stop.env_steps={steps + 1000}")
-    resumed.wait()
-    assert f"resuming at {steps:,} env steps" in resumed.output and run.read_status()["status"] == "finished"
-    again = submit()
-    again.wait()
-    assert again.output.startswith("finished") and "srun" not in again.output
+    job = slurm.submit(*script, "--learner", "project/run.yaml", "run", f"stop.env_steps={steps + 1500}")
+    assert slurm.wait(job) == 0 and run.read_status()["status"] == "finished"
+    assert f"resuming at {steps:,} env steps" in slurm.output(job) and "the head, node2" in slurm.output(job)
+    job = slurm.submit(*script, "project/run.yaml", "run")
+    assert slurm.wait(job) == 0 and slurm.output(job).startswith("finished")

@@ -57,6 +57,16 @@ def test_the_head_keeps_off_a_node_that_the_groups_need():
         Demand(Resources(1, 2), Resources(1, 0), 1).head_nodes(nodes, growing=True)
 
 
+def test_each_shard_needs_what_the_head_does():
+    demand = Demand.of(config({"learner.hosts": 3, "collector.count": 3}))
+    assert demand == Demand(head=Resources(4, 0), group=Resources(2, 0), groups=1, shards=2)
+    assert demand.head_nodes({"a": Resources(8, 0), "b": Resources(6, 0)}, growing=False) == ["a", "b"]
+    with pytest.raises(ConfigError, match=r"no room for a head and 2 shard\(s\) with 4 CPU\(s\) each"):
+        demand.head_nodes({"a": Resources(7, 0), "b": Resources(7, 0)}, growing=False)
+    with pytest.raises(ConfigError, match=r"room for 0 group\(s\)"):
+        demand.head_nodes({"a": Resources(8, 0), "b": Resources(5, 0)}, growing=False)
+
+
 def test_a_code_bundle_has_modules_and_data_but_no_runs_environments_or_hidden_files(tmp_path):
     kept = {"mine.py", "maps/a.txt", "bin/simulator"}
     for name in (*kept, ".env", ".git/HEAD", "venv/pyvenv.cfg", "runs/a/run.lock", "runs/a/cluster.key"):
