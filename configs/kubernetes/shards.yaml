@@ -53,4 +53,4 @@ spec:
         - podSelector:
             matchLabels: {app: repertory}
     - ports:
-        - {port: 7000}
+        - {port: 7000, protocol: TCP}
