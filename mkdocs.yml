@@ -26,6 +26,8 @@ nav:
       - guide/watching.md
       - guide/searching.md
       - guide/machines.md
+      - guide/learners.md
+      - guide/sizing.md
       - guide/deploy.md
       - guide/checkpoints.md
       - guide/faults.md
