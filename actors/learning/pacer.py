@@ -42,7 +42,7 @@ class Pacer:
         rng: Rounds the shards' parts of a batch.
 
     Attributes:
-        promised: The ticks of all the grants that have not been answered.
+        promised: The ticks of all the grants that the `shards` have not answered.
         shards: Those that train together, starting with the head. No other gets grants.
     """
 
@@ -108,6 +108,8 @@ class Pacer:
                 self._queues[len(group.granted)].setdefault(group)
             else:
                 self._queues[len(group.granted)].pop(group, None)
+        self.promised = 0
+        self._promise(sum(sum(group.granted.values()) for queue in self._queues for group in queue))
         self._must_recount = True
         for shard in shards:  # Its learner may have been ready before the head's.
             self._take_stocks(shard)
@@ -136,16 +138,19 @@ class Pacer:
     def remove(self, shard: int, channel: int) -> None:
         """Stops granting to a group. The ticks of its unanswered grants can then be granted to others."""
         group = self._groups.pop((shard, channel))
-        self._queues[len(group.granted)].pop(group, None)
-        self._promise(-sum(group.granted.values()))
+        if shard in self.shards:
+            del self._queues[len(group.granted)][group]
+            self._promise(-sum(group.granted.values()))
         self._must_recount = True
 
     def stored(self, shard: int, fragment: Stored) -> None:
         """Counts the fragment that answers one of a group's grants, which frees that slot."""
         group = self._groups[shard, fragment.channel]
         held = len(group.granted)
-        self._promise(-group.granted.pop(fragment.slot))
-        if self._queues[held].pop(group, False) is None:
+        ticks = group.granted.pop(fragment.slot)
+        if shard in self.shards:
+            self._promise(-ticks)
+            del self._queues[held][group]
             self._queues[held - 1][group] = None
         for pace, (steps, episodes) in zip(self._paces, fragment.inserted, strict=True):
             pace.inserted(steps, episodes)

@@ -18,7 +18,7 @@ from repertory.actors.protocol.messages import (
     SetBudget,
     StageEnded,
 )
-from repertory.actors.protocol.training import Holding, Ready, Stored
+from repertory.actors.protocol.training import CatchUp, Holding, Ready, Stored
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import SUPERVISOR, Address
 from repertory.core.checkpoints.file_format import CheckpointFolder
@@ -86,6 +86,10 @@ class Replay(TableServer):
 
     def slot_freed(self, policy: int, slot: int) -> None:
         self._pacer.trained(policy, slot)
+        # A shard that collected with its earlier weights a moment longer would only have its steps dropped.
+        if self.tables[policy].spec.settings.max_staleness is not None and "gateway" in self.peers:
+            for shard in self._pacer.shards[1:]:
+                self._send_to(shard, CatchUp(self.generation, policy, slot))
 
     # News from the gateway: of attached collectors, whose steps go into these tables, and of other shards.
 

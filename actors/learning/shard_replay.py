@@ -5,7 +5,7 @@ import collections
 from repertory.actors.learning.table_server import Channel, TableServer
 from repertory.actors.protocol.channel import ChannelClosed, Grant
 from repertory.actors.protocol.link import Admit
-from repertory.actors.protocol.training import DrawBatch, Holding, Ready, Stored
+from repertory.actors.protocol.training import CatchUp, DrawBatch, Holding, Ready, Stored
 from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
 
@@ -20,7 +20,7 @@ class ShardReplay(TableServer):
         self._relay: Address | None = None  # once the head has admitted this host
         self._unannounced: set[int] = set()  # the tickets of the channels that the pacer has not heard of
         self._stored: list[Stored] = []  # since the last report
-        self._orders: collections.deque[DrawBatch] = collections.deque()
+        self._orders: collections.deque[Grant | DrawBatch | CatchUp] = collections.deque()
         self._obeyed = [0] * len(self.tables)
 
     @handles(Admit)
@@ -51,19 +51,30 @@ class ShardReplay(TableServer):
             self._stored.append(fragment)
 
     def learner_ready(self, message: Ready) -> None:
-        self._orders.clear()
+        self._orders = collections.deque(order for order in self._orders if isinstance(order, Grant))
         self._obeyed = [0] * len(self.tables)
 
-    @handles(Grant)
-    def _on_grant(self, relay: Address, grant: Grant) -> None:
-        if grant.channel in self.channels:
-            self.grant(grant)
-
-    @handles(DrawBatch)
-    def _on_draw(self, relay: Address, order: DrawBatch) -> None:
-        if order.generation == self.generation:
+    @handles(Grant, DrawBatch, CatchUp)
+    def _on_order(self, relay: Address, order: Grant | DrawBatch | CatchUp) -> None:
+        if isinstance(order, Grant) or order.generation == self.generation:
             self._orders.append(order)
-            self.changed = True
+            self._obey()
+
+    def _obey(self) -> None:
+        """Carries out the pacer's orders in turn, up to one for a slot that the learner here still has."""
+        while self._orders:
+            order = self._orders[0]
+            if isinstance(order, Grant):
+                if order.channel in self.channels:
+                    self.grant(order)
+            elif order.slot in self.draws[order.policy] or not self.learner:
+                return
+            elif isinstance(order, DrawBatch):
+                self.tables[order.policy].drop_stale(order.batches)
+                self.draw(order)
+                self._obeyed[order.policy] += 1
+                self.changed = True
+            self._orders.popleft()
 
     @property
     def runnable(self) -> bool:
@@ -71,21 +82,14 @@ class ShardReplay(TableServer):
 
     def work(self) -> None:
         assert self._relay
-        self.changed = False
         if self.live.refresh():
             self.follow_config()
         # A group that still fills a grant from before the link broke has no slot that is sure to be free.
         for ticket in sorted(ticket for ticket in self._unannounced if not self.channels[ticket].grants):
             self._unannounced.remove(ticket)
             self.port.send(self._relay, self.channels[ticket].opened)
-        # The head's learner may have finished with a slot a moment before this host's.
-        while (
-            self.learner and self._orders and self._orders[0].slot not in self.draws[self._orders[0].policy]
-        ):
-            order = self._orders.popleft()
-            self.tables[order.policy].drop_stale(order.batches)
-            self.draw(order)
-            self._obeyed[order.policy] += 1
+        self._obey()
+        self.changed = False
         self._tell_pacer(self._relay)
 
     def _tell_pacer(self, relay: Address) -> None:

@@ -79,6 +79,16 @@ class DrawBatch(Crossing, frozen=True):
     peak: Amount = 0  # the highest priority in the others' tables
 
 
+class CatchUp(Crossing, frozen=True):
+    """The pacer tells a table that the head has trained on a slot, so later grants need the new weights."""
+
+    down: ClassVar[bool] = True
+    role: ClassVar[str] = "replay"
+    generation: Whole
+    policy: Whole
+    slot: Whole
+
+
 class Stored(msgspec.Struct, array_like=True, frozen=True):
     """The counts of one fragment that a shard's tables have taken."""
 

@@ -1,37 +1,49 @@
 """Trains on one, two and three shards for the same env steps, and scores each run on fresh episodes."""
 
 import argparse
+import math
 import statistics
+from pathlib import Path
 from typing import Any
 
 import repertory
 from bench.learning import TASKS
 from bench.shards.hosts import running
+from repertory.core.checkpoints import file_format
+
+_CHECKPOINTS = 50
 
 # Each run has the same environments in all, however many hosts they are on.
 ENVS = {"ppo": 24, "sac": 6, "ppo-lunar-lander": 24}
 
 
 def train(name: str, count: int, seed: int) -> tuple[float, float]:
-    """Returns the final score, and the env steps at which the run's evaluator first reached the target."""
+    """Returns the final score, and the env steps of the first checkpoint that reaches the target."""
     task = TASKS[name]
-    settings: dict[str, Any] = {"seed": seed, "stop": {"env_steps": task.env_steps, "mean_return": None}}
-    settings |= {
+    settings: dict[str, Any] = {
+        "seed": seed,
+        "stop": {"env_steps": task.env_steps, "mean_return": None},
         "collector": {"count": 1, "envs": ENVS[name] // count},
-        "evaluator.every_steps": task.env_steps // 30,
+        "evaluator.episodes": 0,  # It skips scores when training is quick, so checkpoints are scored instead.
+        "checkpoint": {"every_steps": task.env_steps // _CHECKPOINTS, "keep": 2 * _CHECKPOINTS},
     }
+
+    def score(path: Path) -> float:
+        return float(repertory.evaluate(path, episodes=task.episodes, seed=seed)["measures"]["return"])
+
     with running(name, settings, count) as hosts:
         summary = hosts.run.wait(seconds=3600)
         assert summary["status"] == "finished" and "lost each other" not in hosts.run.output
-        curve = [row for row in hosts.run.metrics() if "evaluator/score" in row]
-        reached = (row["evaluator/env_steps"] for row in curve if row["evaluator/score"] >= task.target)
-        score = repertory.evaluate(hosts.run.run_dir, episodes=task.episodes, seed=seed)["measures"]["return"]
-    steps = next(reached, float("inf"))
+        saved = sorted((hosts.run.run_dir / "checkpoints").glob("*-step*"))
+        final = score(saved[-1])
+        steps = next(
+            (file_format.read(path).env_steps for path in saved if score(path) >= task.target), math.inf
+        )
     print(
-        f"  {name} on {count}, seed {seed}: {score:.1f}; {steps:,.0f} steps; {summary['updates']:,} updates",
+        f"  {name} on {count}, seed {seed}: {final:.1f}, {steps:,}; {summary['updates']:,} updates",
         flush=True,
     )
-    return score, steps
+    return final, steps
 
 
 def main() -> None:

@@ -148,3 +148,15 @@ def test_scarce_grants_favour_the_emptiest_shard_but_starve_none():
     pace.stocks[0] = Stock(900, 900)
     pacer.allow(4 * 8)
     assert [shard for shard, _ in pacer.grants()] == [FAR, HEAD, FAR, HEAD]
+
+
+def test_the_grants_of_a_shard_that_is_left_out_go_to_others_and_its_late_steps_still_count():
+    pacer, _, counters = make_pacer(ROUNDS | {"collector": CONFIG["collector"] | {"fragment": "auto"}})
+    pacer.add(FAR, ChannelOpened(0, 0))
+    pacer.serve(5, [HEAD, FAR])
+    pacer.hear(FAR, Holding(5, [], [(0, 0, 0)], [0], 0))
+    assert len(granted(pacer)) == 3
+    pacer.serve(6, [HEAD])
+    assert granted(pacer) == [(FIRST, 1, 2)]
+    pacer.hear(FAR, Holding(5, [stored(0, 0, 4)], [(4, 4, 0)], [0], 0))
+    assert (pacer.promised, counters.env_steps) == (6, 4)

@@ -41,7 +41,7 @@ FROM_HOSTS = [
     link.Leave(),
 ]
 # Of the fields of every message that crosses, by the version of the protocol.
-DIGESTS = {2: "2af26d8084828373"}
+DIGESTS = {2: "61c8d0cb8ac84d75"}
 FIELDS = {
     "observation": Field("uint8", (4, 3, 50)),
     "odd": Field("uint8"),
