@@ -245,7 +245,7 @@ class Learner(PlannedActor):
             self.counters.note_update()
             self._do_what_is_due()
             if self._leader:
-                self._leader.review()
+                self._leader.finished_batch()
         self._check_budget()
 
     def _count_recorded_steps(self, job: Job, updates: float) -> None:

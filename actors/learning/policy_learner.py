@@ -183,6 +183,7 @@ class PolicyLearner:
     def forget_group(self) -> None:
         """Drops all that was under way with a group that has ended."""
         self._exchange = self._comparison = None
+        self.skipped = False
 
     def _updates_with_shards(self, slot: Columns, message: Batch) -> Generator[None, None, None]:
         self.start_exchange(message)

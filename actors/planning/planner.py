@@ -22,6 +22,7 @@ from repertory.core.models.weights import byte_spans
 from repertory.core.replay.batches import Transitions
 from repertory.core.replay.spec import TableSpec, mixed_spec, recorded_spec, table_spec
 from repertory.core.settings.config import Config
+from repertory.core.settings.endpoint import Endpoint
 from repertory.core.settings.replay import ReplaySettings
 
 _MAX_AUTO_COLLECTORS = 32  # Beyond this, one replay and one learner are the limit.
@@ -57,6 +58,7 @@ def make_plan(config: Config, probed: ProbeResult, machine: Machine) -> Plan:
     plan = _largest_that_fits(planner, config, machine.memory)
     if max(policy.table.rows for policy in plan.policies) > _MAX_TABLE_ROWS:
         raise ConfigError("a replay table can have at most 2**31 - 1 rows", "replay.capacity")
+    _check_gpu_interface(plan)
     return _with_warnings(plan, probed, planner.algorithms)
 
 
@@ -113,6 +115,15 @@ def _check_shards(config: Config) -> None:
         message = "learner.hosts must be 1 with data.source, since a data set is read on one machine"
         raise ConfigError(message, "learner.hosts")
     require_interface(config)
+
+
+def _check_gpu_interface(plan: Plan) -> None:
+    """NCCL keeps the first interface that it is given, and the head's learners may have to meet alone."""
+    learner, listen = plan.config.learner, plan.config.cluster.listen
+    on_gpus = plan.policies[0].training.device != "cpu" and learner.count > 1 and learner.hosts > 1
+    if on_gpus and not learner.interface and listen and Endpoint.parse(listen).is_wildcard:
+        message = "with several GPUs on each host, give learner.interface, or one address in cluster.listen"
+        raise ConfigError(message, "learner.interface")
 
 
 def require_interface(config: Config) -> None:

@@ -27,14 +27,17 @@ class BaseTrainer(ABC):
         self.listener: UpdateListener | None = None
         self.most_steps: float = 1
         self.notify: Callable[[str], None] = lambda text: None
+        self._unfinished = 0  # the number of the last step that was begun with other learners
         self._training = training
         self._all_reduce = all_reduce or AllReduce(0, 1)
         self._group_steps = dict.fromkeys(training.spec.trained, 0)
 
     def step(self, data: Data, rows: slice, lr: Rates, **scalars: float) -> None:
-        if self.listener:
+        # A step that other learners left unfinished is taken again, perhaps because the listener was slow.
+        if self.listener and self._unfinished != self.updates + 1:
             self.listener.before_update(self.updates + 1)
         if self._all_reduce.connection:
+            self._unfinished = self.updates + 1
             self._step_together(data, rows, lr, scalars)
         else:
             self._step(data, rows, lr, scalars)

@@ -17,6 +17,7 @@ from repertory.core.data.columns import Array
 # While its values for all learners fit in so many bytes, each learner sends them to every other at once.
 # That takes one round trip, where Gloo's all-reduce takes two for each further learner.
 _DIRECT_BYTES = 1 << 21
+MOST_CONNECTING_SECONDS = 60  # however long the learners may wait for each other afterwards
 
 
 class GroupBrokenError(RuntimeError):
@@ -39,7 +40,7 @@ class Rendezvous:
     def __init__(self) -> None:
         import torch.distributed
 
-        self.store = torch.distributed.HashStore()  # type: ignore[attr-defined]
+        self.store: Any = torch.distributed.HashStore()  # type: ignore[attr-defined]
         self._known: set[str] = set()
 
     def take_own(self) -> dict[str, bytes]:
@@ -52,7 +53,7 @@ class Rendezvous:
         """Takes in the entries of other learners."""
         for key in entries.keys() - self._known:
             self._known.add(key)
-            self.store.set(key, entries[key])  # type: ignore[arg-type]
+            self.store.set(key, entries[key])
 
 
 class Connection:
@@ -80,15 +81,17 @@ class Connection:
         # Those under way, by the id of their tensor. Each keeps the sockets open, so only this holds them.
         self._works: dict[int, Any] = {}
         timeout = datetime.timedelta(seconds=seconds)
-        rendezvous.store.set_timeout(timeout)
+        to_connect = datetime.timedelta(seconds=min(seconds, MOST_CONNECTING_SECONDS))
+        rendezvous.store.set_timeout(to_connect)
         distributed: Any = torch.distributed
         with _on_the_network():
             options = distributed.ProcessGroupGloo._Options()
             options._devices = [distributed.ProcessGroupGloo.create_device(hostname=address)]
-            options._timeout = timeout
+            options._timeout = to_connect
             options._threads = 2  # so that two collectives can be on their way at once
             store = distributed.PrefixStore("gloo", rendezvous.store)
             self._groups = {"cpu": distributed.ProcessGroupGloo(store, rank, size, options)}
+            self._groups["cpu"].set_timeout(timeout)
             if device != "cpu":
                 os.environ["NCCL_SOCKET_IFNAME"] = "=" + _interface_with(address)
                 os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"  # A timeout would otherwise end the process.

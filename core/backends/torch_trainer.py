@@ -363,5 +363,6 @@ class TorchTrainer(BaseTrainer):
                 if name in state:
                     generator.set_state(torch.tensor(state[name]))
             self._step_functions.clear()  # A graph would go on with the optimizer's old tensors.
+            self._gradient_sums.clear()  # Learners that take over one state must also send alike.
             for group, optimizer in self._optimizers.items():
                 optimizer.load_state(state, self._group_steps[group])

@@ -19,6 +19,8 @@ from repertory.native import CUT
 # Rewrites a batch that has been laid out, given the store and the rows that were drawn.
 Relabel: TypeAlias = Callable[[Store, Array, Columns], None]
 
+_NO_SCALES = np.zeros(0)
+
 
 class Table(BaseTable):
     """A store of steps, with a sampler, removers and a limiter.
@@ -77,35 +79,42 @@ class Table(BaseTable):
         updates = self.version - lineage_start(self.version)
         beta = self.beta.at(env_steps, updates)
         weights: Array | None
-        scales = None
         if self._reuse:
             drawn = [self._draw_within(self._reuse, wants.steps, beta) for _ in range(batches)]
-            rows, weights = map(np.concatenate, zip(*drawn, strict=True))
+            rows, weights, scales = map(np.concatenate, zip(*drawn, strict=True))
         else:
             rows, weights = self._sampler.draw(wants.steps, batches, beta)
-            if part and self._by_priority:
-                scales = self._by_priority.scales(rows, part, beta)
+            scales = self._scales(rows, wants.steps, beta)
         keys = self._ring.keys(rows)
         written = wants.fill(self.store, rows, weights, out)
         if self._relabel:
             self._relabel(self.store, rows, out)
-        return Draw(written, batches, keys, scales)
+        return Draw(written, batches, keys, scales if len(scales) else None)
 
-    def _draw_within(self, reuse: Reuse, steps: int, beta: float) -> tuple[Array, Array]:
-        """Draws one batch's rows and weights, drawing again for any step that goes over its limit of uses."""
+    def _scales(self, rows: Array, steps: int, beta: float) -> Array:
+        """Returns what each batch's weights were divided by, if they have to be joined to other shards'."""
+        if self._by_priority and steps < self._drawn.steps:
+            return self._by_priority.scales(rows, steps, beta)
+        return _NO_SCALES
+
+    def _draw_within(self, reuse: Reuse, steps: int, beta: float) -> tuple[Array, Array, Array]:
+        """Draws one batch's rows, weights and scale, drawing again for any step that has no use left."""
         rows = []
         weights = []
         missing = steps
+        scale = None
         while missing:
             drawn, weight = self._sampler.draw(missing, 1, beta)
             if weight is None:
                 weight = np.ones(missing, np.float32)
+            scale = self._scales(drawn, steps, beta) if scale is None else scale
             allowed, used_up = reuse.use(drawn)
             self._remove(used_up)
             rows.append(drawn[allowed])
             weights.append(weight[allowed])
             missing -= len(rows[-1])
-        return np.concatenate(rows), np.concatenate(weights)
+        assert scale is not None
+        return np.concatenate(rows), np.concatenate(weights), scale
 
     def trained(self, draw: Draw, priorities: Array | None) -> None:
         super().trained(draw, priorities)

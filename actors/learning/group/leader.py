@@ -76,7 +76,7 @@ class Leader:
             policy_learners,
             send=self._tell_group,
             on_formed=self._on_formed,
-            on_failed=self._on_failed,
+            on_failed=self._on_broken,
         )
         self.formed = False
         self._ended = False
@@ -173,14 +173,14 @@ class Leader:
     def _own_address(self, members: list[int]) -> str:
         """Returns the address at which the head's learners listen for these shards."""
         listen = self._plan.listen
-        if not (members and listen):
+        if self._settings.hosts == 1 or not listen:
             return "127.0.0.1"
         if self._settings.interface:
             return addresses.own_address_on(self._settings.interface) or self._settings.interface
+        if not listen.is_wildcard:
+            return listen.host
         return (
-            addresses.own_address_toward(self._roster.shards[members[0]].address)
-            if listen.is_wildcard
-            else listen.host
+            addresses.own_address_toward(self._roster.shards[members[0]].address) if members else "127.0.0.1"
         )
 
     def _on_formed(self) -> None:
@@ -192,20 +192,15 @@ class Leader:
             names = ", ".join(["the head", *(self._roster.shards[shard].host for shard in members)])
             self._tell_user(f"training on {self.shards} of {self._settings.hosts} hosts: {names}")
 
-    def _on_failed(self, error: GroupBrokenError) -> None:
-        if resting := self._roster.failed_to_form():
-            self._tell_user(
-                f"{resting.host} is left out for now, since the learners cannot connect ({error}). It"
-                f" listens at {resting.address}; open all ports between the hosts, or set learner.interface"
-            )
-        self.regroup()
-
     def _on_broken(self, error: GroupBrokenError) -> None:
-        if not self.formed:
-            self._on_failed(error)
-            return
-        if self._settings.hosts > 1:
+        if self.formed and self._settings.hosts > 1:
             self._tell_user(f"the learners have lost each other, and form a new group: {error}")
+        if resting := self._roster.failed():
+            self._tell_user(
+                f"{resting.host} is left out for now, since the learners cannot finish a batch with it"
+                f" ({error}). If they cannot reach it at {resting.address}, open the ports between the hosts"
+                " or set learner.interface. If an update or a hook is that slow, raise cluster.timeout"
+            )
         self.regroup()
 
     def _tell_user(self, text: str) -> None:
@@ -216,9 +211,15 @@ class Leader:
     def end(self) -> None:
         """Forms no more groups, and lets the others go."""
         self._ended = True
+        self._jobs.begun = None  # No later version will be published.
         self.regroup()
 
     # Training.
+
+    def finished_batch(self) -> None:
+        """Notes that the group works, and takes in any shard that has been waiting for this moment."""
+        self._roster.worked()
+        self.review()
 
     def advance(self, job: Job, allowed: float) -> bool:
         """Takes at most so many of a job's next steps with the others. Returns whether it is done."""

@@ -3,13 +3,19 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from repertory.actors.learning.policy_learner import PolicyLearner
 from repertory.actors.planning.plan import Plan
 from repertory.actors.protocol.training import Entries, Form
 from repertory.actors.runtime.actor import Port
 from repertory.core.backends.all_reduce import AllReduce
-from repertory.core.backends.collectives import Connection, GroupBrokenError, Rendezvous
+from repertory.core.backends.collectives import (
+    MOST_CONNECTING_SECONDS,
+    Connection,
+    GroupBrokenError,
+    Rendezvous,
+)
 from repertory.core.settings.config import Config
 
 _POLL_SECONDS = 0.005
@@ -21,6 +27,17 @@ def patience(config: Config) -> float:
     if config.learner.hosts == 1:
         return _FOR_EVER  # On one host, it is for the supervisor to decide who has hung.
     return min(config.cluster.timeout, config.supervision.idle_timeout / 2)
+
+
+class _Attempt(NamedTuple):
+    """One learner's attempt to get into one group."""
+
+    generation: int
+    rank: int
+    size: int
+    deadline: float
+    rendezvous: Rendezvous
+    connected: Future[Connection]
 
 
 class Member:
@@ -52,11 +69,13 @@ class Member:
         self._send = send
         self._on_formed = on_formed
         self._on_failed = on_failed
-        self._forming: tuple[int, Rendezvous] | None = None  # the generation, and where it meets
+        self._attempt: _Attempt | None = None
 
     def leave(self) -> None:
         """Leaves the present group, or gives up joining one."""
-        self._forming = None
+        if attempt := self._attempt:
+            self._attempt = None
+            attempt.connected.add_done_callback(_close)
         for policy_learner in self._policy_learners:
             policy_learner.forget_group()
         if connection := self._all_reduce.connection:
@@ -71,43 +90,53 @@ class Member:
         if size == 1:
             self._on_formed()
             return
-        rendezvous = Rendezvous()
-        self._forming = forming = (form.generation, rendezvous)
+        deadline = self._port.timers.clock() + 2 * min(self._seconds, MOST_CONNECTING_SECONDS)
+        self._attempt = attempt = _Attempt(form.generation, rank, size, deadline, Rendezvous(), Future())
         device = self._policy_learners[0].device
-        connected: Future[Connection] = Future()
 
         def connect() -> None:
             try:
-                connected.set_result(
-                    Connection(
-                        rank, size, rendezvous, address=form.address, seconds=self._seconds, device=device
-                    )
+                connection = Connection(
+                    rank, size, attempt.rendezvous, address=form.address, seconds=self._seconds, device=device
                 )
             except Exception as error:
-                connected.set_exception(error)
-
-        def poll() -> None:
-            if self._forming is not forming:
-                return
-            if entries := rendezvous.take_own():
-                self._send(Entries(form.generation, entries))
-            if connected.done():
-                self._finish(connected)
+                attempt.connected.set_exception(error)
             else:
-                self._port.timers.after(_POLL_SECONDS, poll)
+                attempt.rendezvous.store.set(f"connected/{rank}", "")
+                attempt.connected.set_result(connection)
 
         threading.Thread(target=connect, daemon=True).start()
-        poll()
+        self._poll(attempt)
 
     def hear(self, message: Entries) -> None:
         """Takes in other learners' entries."""
-        if self._forming and self._forming[0] == message.generation:
-            self._forming[1].add(message.entries)
+        if self._attempt and self._attempt.generation == message.generation:
+            self._attempt.rendezvous.add(message.entries)
 
-    def _finish(self, connected: Future[Connection]) -> None:
-        self._forming = None
+    def _poll(self, attempt: _Attempt) -> None:
+        """Passes entries on, until all are connected and the first learner says that it is sending its state.
+
+        Nobody waits for the state before that, since until then the first learner may call the group off.
+        """
+        if attempt is not self._attempt:
+            return
+        store, done = attempt.rendezvous.store, attempt.connected.done()
+        if done and not attempt.rank and store.check([f"connected/{rank}" for rank in range(attempt.size)]):
+            store.set("sending", "")
+        if entries := attempt.rendezvous.take_own():
+            self._send(Entries(attempt.generation, entries))
+        if done and (attempt.connected.exception() or store.check(["sending"])):
+            self._finish(attempt)
+        elif self._port.timers.clock() > attempt.deadline:
+            self.leave()
+            self._on_failed(GroupBrokenError("Not all connected in time"))
+        else:
+            self._port.timers.after(_POLL_SECONDS, lambda: self._poll(attempt))
+
+    def _finish(self, attempt: _Attempt) -> None:
+        self._attempt = None
         try:
-            self._all_reduce.connection = connected.result()
+            self._all_reduce.connection = attempt.connected.result()
             for policy_learner in self._policy_learners:
                 policy_learner.take_first_state()
         except GroupBrokenError as error:
@@ -115,3 +144,8 @@ class Member:
             self._on_failed(error)
         else:
             self._on_formed()
+
+
+def _close(connected: Future[Connection]) -> None:
+    if not connected.exception():
+        connected.result().close()

@@ -1,10 +1,12 @@
 """`learner.count`: real processes, joined by gloo."""
 
 import signal
+import time
 
 import numpy as np
 import pytest
 
+import repertory
 from repertory.core.checkpoints import file_format
 from tests.support.launch import command
 
@@ -46,3 +48,23 @@ def test_losing_either_learner_restarts_both_and_the_run_goes_on(launch):
     assert command("stop", run.run_dir).returncode == 0
     summary = run.wait()
     assert (summary["status"], summary["restarts"]) == ("stopped", 2) and "not stop cleanly" not in run.output
+
+
+def test_weights_may_be_loaded_again_while_the_learners_are_still_meeting(train):
+    trained = train("Trace", {"stop.updates": 1, "replay.warmup": 10}).run_dir
+    config = {
+        "env": {"factory": "tests.support.envs:Trace"},
+        "policy": {"algorithm": "dqn"},
+        "run_dir": "run",
+    }
+    settings = {
+        "learner.count": 2,
+        "collector.count": 1,
+        "evaluator.episodes": 0,
+        "supervision.max_restarts": 0,
+    }
+    with repertory.Run(config, settings | {"supervision.idle_timeout": 10}, quiet=True) as run:
+        for pause in range(60):
+            run.load(trained)
+            time.sleep(pause / 5000)
+        assert run.train(updates=5)["updates"] == 5

@@ -1,5 +1,7 @@
 """Which shards make up each group of learners."""
 
+import pytest
+
 from repertory.actors.learning.group.roster import ANSWER_SECONDS, Roster
 from repertory.actors.protocol.training import Present
 
@@ -7,9 +9,9 @@ from repertory.actors.protocol.training import Present
 class Called(Roster):
     """A roster for three hosts, at its first roll call."""
 
-    def __init__(self, least=0):
+    def __init__(self, least=0, most=2, first=2):
         self.now = 0
-        super().__init__(0, first=2, least=least, most=2, rest_seconds=30, clock=lambda: self.now)
+        super().__init__(0, first=first, least=least, most=most, rest_seconds=30, clock=lambda: self.now)
         self.call()
 
     def answer(self, *shards):
@@ -46,10 +48,16 @@ def test_with_too_few_left_the_rest_wait_and_a_spare_takes_a_lost_shards_place()
     assert roster.lose(2) and roster.form(3) is None and roster.missing == 1
 
 
-def test_the_newest_shard_is_set_aside_for_a_while_if_the_same_ones_cannot_connect_twice():
-    roster = Called()
-    roster.form(1, 2)
-    assert roster.failed_to_form() is None and roster.failed_to_form().host == "host2"
-    assert roster.form(1, 2) == [1] and not roster.can_grow
-    roster.now += 30
-    assert roster.can_grow
+@pytest.mark.parametrize(("shards", "bad"), [(1, 1), (3, 1), (3, 3), (7, 3)])
+def test_a_shard_that_the_others_cannot_work_with_is_found_and_costs_little_time(shards, bad):
+    roster, lost, blamed, members = Called(most=shards, first=0), 0, set(), None
+    while roster.now < 3600:
+        if members is None or roster.can_grow:
+            members = roster.form(*range(1, shards + 1))
+        if bad in members:
+            lost, roster.now, members = lost + 10, roster.now + 10, None
+            blamed.add(getattr(roster.failed(), "host", None))
+        else:
+            roster.worked()
+            roster.now += 1
+    assert blamed == {None, f"host{bad}"} and len(members) == shards - 1 and lost < 0.06 * 3600

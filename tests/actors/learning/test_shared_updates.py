@@ -2,6 +2,7 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -185,6 +186,21 @@ def test_a_batch_of_which_a_table_lacks_its_part_is_skipped_by_all():
     assert [(each.skipped, each.trainer.updates, each.batches) for each in shards.learners] == [
         (True, 0, 3)
     ] * 2
+
+
+def test_a_hook_is_not_called_again_for_a_step_that_the_others_left_unfinished():
+    shards, called = Shards(*CASES["sac"], native=True), []
+    first, second = shards.learners
+    first.trainer.listener = SimpleNamespace(before_update=called.append, after_update=called.append)
+    whole = shards.draw()
+    whole |= dict.fromkeys(("noise", "next_noise"), np.zeros_like(whole["action"]))
+    second._all_reduce.connection.close()
+    with pytest.raises(GroupBrokenError):
+        first.trainer.step(whole, slice(16), 0.01)
+    first._all_reduce.connection = None
+    del whole[SHARD]
+    first.trainer.step(whole, slice(16), 0.01)
+    assert called == [1, 1]
 
 
 class OwnRows(DQN):
