@@ -16,6 +16,7 @@ from repertory.actors.learning.policy_learner import PolicyLearner, make_policy_
 from repertory.actors.learning.starting_state import load_starting_state
 from repertory.actors.monitoring.profile import write_timings
 from repertory.actors.planning.planned_actor import PlannedActor
+from repertory.actors.protocol.link import Dismiss
 from repertory.actors.protocol.messages import (
     BudgetReached,
     Conclude,
@@ -171,6 +172,11 @@ class Learner(PlannedActor):
     def _on_routed(self, gateway: Address, routed: Routed) -> None:
         assert self._leader
         self._leader.hear(routed.shard, routed.message)
+
+    @handles(Dismiss)
+    def _on_run_ending(self, supervisor: Address, message: Dismiss) -> None:
+        assert self._leader
+        self._leader.end()
 
     @handles(Entries)
     def _on_entries(self, replica: Address, message: Entries) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
+from repertory.actors.protocol.link import Dismiss
 from repertory.actors.protocol.messages import (
     BudgetReached,
     Conclude,
@@ -110,6 +111,16 @@ class RunSupervisor(Supervisor):
         if not self.stopping:
             self._end_status = status
             self.shut_down()
+
+    def shut_down(self, failure: str | None = None) -> None:
+        # The shards go before the learner does, and it must not take that for a fault.
+        if (
+            self._plan.config.learner.hosts > 1
+            and not self.stopping
+            and (learner := self.address_of("learner"))
+        ):
+            self.port.send(learner, Dismiss("ended"))
+        super().shut_down(failure)
 
     def _conclude(self) -> None:
         """Asks the learner to conclude. One that is restarting is asked when it is admitted."""

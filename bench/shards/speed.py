@@ -15,17 +15,13 @@ def dqn(batch_size: int) -> dict[str, Any]:
     }
 
 
-WORKLOADS = {
-    "dqn-short": dqn(1024),
-    "dqn-long": dqn(4096),
-    "ppo": {
-        "policy": {
-            "algorithm": "ppo",
-            "model": {"hidden": [256, 256]},
-            "batch_size": 1024,
-            "rollout_steps": 8192,
-        }
-    },
+def ppo(batch_size: int) -> dict[str, Any]:
+    sizes = {"batch_size": batch_size, "rollout_steps": 8 * batch_size}
+    return {"policy": {"algorithm": "ppo", "model": {"hidden": [256, 256]}} | sizes}
+
+
+WORKLOADS = {"dqn-1024": dqn(1024), "dqn-4096": dqn(4096)} | {
+    f"ppo-{size}": ppo(size) for size in (1024, 4096, 8192)
 }
 COMMON = {"env": {"id": "CartPole-v1"}, "evaluator": {"episodes": 0}, "learner": {"threads": 1}}
 

@@ -11,7 +11,7 @@ from repertory.actors.learning.policy_learner import PolicyLearner
 from repertory.actors.planning.live_config import LiveConfig
 from repertory.actors.planning.plan import Plan
 from repertory.actors.protocol.crossing import Crossing
-from repertory.actors.protocol.link import Dismiss, Leave
+from repertory.actors.protocol.link import Leave
 from repertory.actors.protocol.messages import Routed
 from repertory.actors.protocol.training import Advance, Changed, Entries, Form, Present, RollCall
 from repertory.actors.runtime.actor import Port
@@ -128,8 +128,6 @@ class Leader:
                     self._tell_shard(shard, RollCall(self._roster.generation))
             case Leave() if self._roster.lose(shard):
                 self.regroup()
-            case Dismiss():  # The run is ending.
-                self.end()
         self.review()
 
     def gateway_left(self) -> None:

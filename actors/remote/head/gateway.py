@@ -90,11 +90,8 @@ class Gateway(PlannedActor):
 
     def finish(self) -> None:
         assert self._socket
-        ended = Dismiss("ended")
-        if self._shards and (learner := self.peers.get("learner")):
-            self.port.send(learner, Routed(0, ended))
         for connection in (*self._hosts, *self._lookouts):
-            self._socket.send(connection, wire.encode(ended))
+            self._socket.send(connection, wire.encode(Dismiss("ended")))
 
     def close(self) -> None:
         if self._socket:
