@@ -151,11 +151,16 @@ def watch(name: str, count: int, seconds: float, step_seconds: float) -> None:
                 samples.append(sum(each.memory_full_info().pss for each in run.processes()) / 1e6)
             after = run.status()
             spent = after["seconds"] - before["seconds"]
-            shares = (
-                f"{each} {(sum(p.cpu_times()[:2]) - used[each]) / spent:.0%}" for each, p in processes.items()
-            )
+            spent_by = {each: sum(p.cpu_times()[:2]) - used[each] for each, p in processes.items()}
+            shares = (f"{each} {cpu / spent:.0%}" for each, cpu in spent_by.items())
             rate = (after["env_steps"] - before["env_steps"]) / spent
             print(f"  {rate:,.0f} env steps/s, of at most {count / step_seconds:,.0f}")
+            if rate:
+                costs = (
+                    f"{each} {1e6 * spent_by[each] / spent / (rate / 32):,.0f} µs"
+                    for each in ("gateway", "replay")
+                )
+                print(f"  for each fragment, with its weights: {', '.join(costs)}")
             print(f"  shares of a core: {', '.join(shares)}")
             quarters = [np.median(quarter) for quarter in np.split(np.array(samples), 4)]
             print(f"  the head's memory in each quarter: {', '.join(f'{each:.0f}' for each in quarters)} MB")

@@ -160,3 +160,13 @@ def test_the_grants_of_a_shard_that_is_left_out_go_to_others_and_its_late_steps_
     assert granted(pacer) == [(FIRST, 1, 2)]
     pacer.hear(FAR, Holding(5, [stored(0, 0, 4)], [(4, 4, 0)], [0], 0))
     assert (pacer.promised, counters.env_steps) == (6, 4)
+
+
+def test_each_shard_is_told_the_highest_priority_of_the_others_and_must_answer_before_the_next_draw():
+    pacer, pace, _ = make_pacer({"replay": {"warmup": 0, "samples_per_insert": None}})
+    pacer.serve(5, [HEAD, FAR])
+    pacer.hear(FAR, Holding(5, [], [(100, 100, 9)], [0], 0))
+    pace.stocks[0] = Stock(100, 100, 2)
+    assert [order.peak for order in pacer.next_draw(0)] == [9, 2] and not pacer.next_draw(0)
+    pacer.hear(FAR, Holding(5, [], [(100, 100, 9)], [1], 0))
+    assert [order.slot for order in pacer.next_draw(0)] == [1, 1]

@@ -166,6 +166,30 @@ def test_shards_make_the_update_that_one_learner_makes_on_the_same_rows(case, na
         np.testing.assert_allclose(shards.joined(shards.slots)["priority"], whole["priority"], 1e-3, 1e-5)
 
 
+class Normalized(nn.Sequential):
+    def __init__(self, observation_space):
+        super().__init__(nn.Flatten(), nn.BatchNorm1d(6))
+
+    def forward(self, observation):
+        return super().forward(observation.float())
+
+
+def test_batch_normalisations_running_mean_is_that_of_the_whole_batch():
+    policy = {"algorithm": "ppo", "model": {"hidden": [8], "encoder": Normalized}}
+    shards = Shards(ROUND | policy | {"batch_size": 48, "epochs": 1}, [30, 18], 1, native=False)
+    whole = shards.draw()
+    shards.train()
+    shards.assert_alike_to_the_bit()
+    weights = shards.learners[1].trainer.weights().arrays
+    mean, count = (
+        next(each for name, each in weights.items() if name.endswith(end)) for end in ("_mean", "_tracked")
+    )
+    np.testing.assert_allclose(
+        mean, 0.1 * whole["observation"][whole["mark"] == STEP].mean(0).ravel(), atol=1e-6
+    )
+    assert count == 1
+
+
 def test_a_learner_whose_weights_have_strayed_takes_the_first_ones_state():
     shards = Shards(*CASES["sac"], native=True)
     trainer = shards.learners[1].trainer
