@@ -76,7 +76,7 @@ def test_a_signal_leaves_no_socket_half_made_or_half_closed(monkeypatch, method)
         return original(context, *arguments, **keywords)
 
     monkeypatch.setattr(zmq.Context, method, interrupted)
-    monkeypatch.setattr("repertory.actors.session.attachment._OFFER_SECONDS", 0.01)
+    monkeypatch.setattr("repertory.actors.remote.host.lookout._OFFER_SECONDS", 0.01)
     Key.new().write(Path("cluster.key"))
     assert attach.main([free_address(), "--key", "cluster.key", "--wait"]) == 143
     assert contexts and all(context.closed for context in contexts)
