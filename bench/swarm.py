@@ -120,6 +120,7 @@ def collect(address: Endpoint, key_file: Path, count: int, step_seconds: float) 
         ready = [by_descriptor[descriptor] for descriptor, _ in poller.poll(0.005)]
     print(f"  no collector went without a word from the head for over {longest_silence:.1f} s", flush=True)
     context.destroy(linger=0)
+    assert longest_silence < config.cluster.timeout, "a real host would have given the head up"
 
 
 def watch(name: str, count: int, seconds: float, step_seconds: float) -> None:
@@ -180,7 +181,8 @@ def main() -> None:
     options = argparse.ArgumentParser("python -m bench.swarm", description=__doc__)
     options.add_argument("algorithms", nargs="*", default=list(POLICIES))
     options.add_argument("--collectors", type=int, default=1000)
-    options.add_argument("--seconds", type=float, default=300)
+    # ZeroMQ's queues take up their memory over each connection's first 500 messages or so.
+    options.add_argument("--seconds", type=float, default=600)
     options.add_argument(
         "--step-seconds", type=float, default=0.02, help="that a collector takes over a step"
     )

@@ -205,3 +205,14 @@ def test_a_name_is_reached_whichever_kinds_of_address_it_has(closing, monkeypatc
     client.connect()
     client.send(RequestOffer())
     assert address.host == used and server.socket.poll(30_000)
+
+
+def test_the_kernel_keeps_little_for_a_host_that_is_slow_to_read():
+    """Its usual megabytes, for a thousand hosts, are more than it allows TCP, and it then drops packets."""
+    with listen_at(Endpoint("127.0.0.1", 0)) as listener, socket.socket() as host:
+        host.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        host.connect(listener.getsockname())
+        listener.settimeout(10)
+        with listener.accept()[0] as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
+            assert connection.send(bytes(1 << 23), socket.MSG_DONTWAIT) < 250_000
