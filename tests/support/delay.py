@@ -27,13 +27,16 @@ def open_tap(name):
 def main(near, far, seconds):
     with contextlib.suppress(PermissionError):  # A busy core would otherwise add to the delay.
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    other, waiting = {near: far, far: near}, collections.deque()
+    other, waiting, spare = {near: far, far: near}, collections.deque(), []
     while True:
         timeout = max(waiting[0][0] - time.monotonic(), 0) if waiting else None
         for tap in select.select(list(other), [], [], timeout)[0]:
-            waiting.append((time.monotonic() + seconds, other[tap], os.read(tap, 1 << 17)))
+            buffer = spare.pop() if spare else bytearray(1 << 17)  # Fresh memory would cost page faults.
+            waiting.append((time.monotonic() + seconds, other[tap], buffer, os.readv(tap, [buffer])))
         while waiting and waiting[0][0] <= time.monotonic():
-            os.write(*waiting.popleft()[1:])
+            _, tap, buffer, length = waiting.popleft()
+            os.write(tap, memoryview(buffer)[:length])
+            spare.append(buffer)
 
 
 if __name__ == "__main__":
