@@ -14,7 +14,7 @@ from repertory.core.checkpoints import file_format
 _CHECKPOINTS = 50
 
 # Each run has the same environments in all, however many hosts they are on.
-ENVS = {"ppo": 24, "sac": 6, "ppo-lunar-lander": 24}
+ENVS = {"ppo": 24, "sac": 6}
 
 
 def train(name: str, count: int, seed: int) -> tuple[float, float]:

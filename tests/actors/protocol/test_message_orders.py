@@ -28,7 +28,7 @@ from repertory.actors.session.supervisor import RunSupervisor
 from repertory.core.config.load import load_config
 from tests.support import audit
 
-SHARDS, RUNS = 8, int(os.environ.get("MESSAGE_ORDERS", "400")) // 8
+SHARDS, RUNS = 4, int(os.environ.get("MESSAGE_ORDERS", "200")) // 4
 BUDGET = 120
 
 

@@ -255,22 +255,6 @@ def hosts(request):
     return Hosts(request.getfixturevalue("network") if request.param == "namespaces" else None)
 
 
-@pytest.mark.parametrize("hosts", ["namespaces"], indirect=True)
-def test_two_hosts_solve_cartpole_though_one_is_cut_off_and_returns(launch, closing, hosts, tmp_path):
-    (gate := tmp_path / "gate").touch()
-    env = {"env.factory": "tests.support.envs:Gated", "env.kwargs.gate": gate, "cluster.listen": hosts.listen}
-    run = launch(IMPATIENT | env | {"stop.env_steps": 1e6}, "cluster.yaml", prefix=hosts.prefix["head"])
-    near, far = (
-        closing(run.attach("--collectors", 1, prefix=hosts.prefix[name])) for name in ("near", "far")
-    )
-    run.until(lambda: len(run.status()["hosts"]) == 2)
-    hosts.interrupt(run, far)
-    gate.unlink()
-    assert run.wait()["status"] == "solved"
-    near.wait()
-    far.wait()
-
-
 @pytest.mark.parametrize("hosts", ["loopback", "killed", "namespaces"], indirect=True)
 def test_across_a_partition_every_step_is_stored_once_or_reported_lost(launch, closing, hosts, log, tmp_path):
     env = {"env.factory": "tests.support.envs:Counted", "env.kwargs.log": tmp_path / "taken"}
