@@ -5,14 +5,12 @@ import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-import psutil
-
+from repertory.actors.planning import cluster_checks
 from repertory.actors.planning.backend_choice import BackendChooser
 from repertory.actors.planning.plan import Plan, PolicyPlan, in_turns
 from repertory.actors.planning.probe import ProbeResult
 from repertory.actors.planning.resource_needs import MemoryEstimate
 from repertory.actors.planning.unused_settings import unmet_budgets, unused_settings
-from repertory.actors.runtime.system import addresses
 from repertory.actors.runtime.system.resource_limits import Machine
 from repertory.core.algorithms import lookup
 from repertory.core.algorithms.base import Algorithm
@@ -22,7 +20,6 @@ from repertory.core.models.weights import byte_spans
 from repertory.core.replay.batches import Transitions
 from repertory.core.replay.spec import TableSpec, mixed_spec, recorded_spec, table_spec
 from repertory.core.settings.config import Config
-from repertory.core.settings.endpoint import Endpoint
 from repertory.core.settings.replay import ReplaySettings
 
 _MAX_AUTO_COLLECTORS = 32  # Beyond this, one replay and one learner are the limit.
@@ -51,14 +48,14 @@ def make_plan(config: Config, probed: ProbeResult, machine: Machine) -> Plan:
         ConfigError: The settings contradict each other, or the run needs more than the machine has.
     """
     _check_evaluator(config)
-    _check_cluster(config)
-    _check_shards(config)
+    cluster_checks.check_cluster(config)
+    cluster_checks.check_shards(config)
     config = config.at_revisions(probed.revisions)
     planner = _Planner(config, probed, machine)
     plan = _largest_that_fits(planner, config, machine.memory)
     if max(policy.table.rows for policy in plan.policies) > _MAX_TABLE_ROWS:
         raise ConfigError("a replay table can have at most 2**31 - 1 rows", "replay.capacity")
-    _check_gpu_interface(plan)
+    cluster_checks.check_gpu_interface(plan)
     return _with_warnings(plan, probed, planner.algorithms)
 
 
@@ -85,54 +82,6 @@ def _check_evaluator(config: Config) -> None:
         raise ConfigError(message, "stop.mean_return")
     if config.league.opponents:
         raise ConfigError("a league needs the evaluator, but evaluator.episodes is 0", "league.opponents")
-
-
-def _check_cluster(config: Config) -> None:
-    cluster = config.cluster
-    if cluster.listen and cluster.mode == "serial":
-        raise ConfigError("cluster.listen needs cluster.mode processes, not serial", "cluster.listen")
-    if config.learner.count > 1 and cluster.mode == "serial":
-        raise ConfigError("learner.count above 1 needs cluster.mode processes, not serial", "learner.count")
-    attaching = config.listens
-    if config.data.offline and attaching:
-        message = "data.share is 1, so the run has no use for the collectors that would attach; lower it"
-        raise ConfigError(message, "data.share")
-    if config.collector.count == 0 and not (attaching or config.data.offline):
-        raise ConfigError("collector.count is 0, so cluster.listen must let others attach", "collector.count")
-
-
-def _check_shards(config: Config) -> None:
-    learner = config.learner
-    if learner.min_hosts > learner.hosts:
-        message = f"learner.min_hosts ({learner.min_hosts}) exceeds learner.hosts ({learner.hosts})"
-        raise ConfigError(message, "learner.min_hosts")
-    if learner.hosts == 1:
-        return
-    if not config.listens:
-        message = f"learner.hosts is {learner.hosts}, so cluster.listen must let the other hosts attach"
-        raise ConfigError(message, "learner.hosts")
-    if config.data.source:
-        message = "learner.hosts must be 1 with data.source, since a data set is read on one machine"
-        raise ConfigError(message, "learner.hosts")
-    require_interface(config)
-
-
-def _check_gpu_interface(plan: Plan) -> None:
-    """NCCL keeps the first interface that it is given, and the head's learners may have to meet alone."""
-    learner, listen = plan.config.learner, plan.config.cluster.listen
-    on_gpus = plan.policies[0].training.device != "cpu" and learner.count > 1 and learner.hosts > 1
-    if on_gpus and not learner.interface and listen and Endpoint.parse(listen).is_wildcard:
-        message = "with several GPUs on each host, give learner.interface, or one address in cluster.listen"
-        raise ConfigError(message, "learner.interface")
-
-
-def require_interface(config: Config) -> None:
-    """Raises `ConfigError` if this machine lacks the interface that `learner.interface` names."""
-    wanted = config.learner.interface
-    if wanted and not addresses.own_address_on(wanted):
-        names = ", ".join(psutil.net_if_addrs())
-        message = f"learner.interface is {wanted!r}, but no interface here has that name or address: {names}"
-        raise ConfigError(message, "learner.interface")
 
 
 def _largest_that_fits(planner: "_Planner", config: Config, memory: int) -> Plan:

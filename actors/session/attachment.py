@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from repertory.actors.planning.cluster_checks import require_interface
 from repertory.actors.planning.plan import Plan
-from repertory.actors.planning.planner import plan_as_given, require_interface
+from repertory.actors.planning.planner import plan_as_given
 from repertory.actors.planning.probe import probe
 from repertory.actors.planning.resource_needs import LEAST_FILES, MemoryEstimate, open_files, provided_for
 from repertory.actors.protocol.link import MOST_COLLECTORS, Dismiss, Offer
