@@ -14,17 +14,13 @@ from tests.support.network import Network
 class Hosts:
     """A head, and the shards `s1`, `s2` and so on, each with one collector."""
 
-    def __init__(
-        self, stack: contextlib.ExitStack, count: int, delay_ms: float, megabits: int | None
-    ) -> None:
+    def __init__(self, stack: contextlib.ExitStack, count: int, delay_ms: float) -> None:
         self._stack = stack
         self.network = stack.enter_context(contextlib.closing(Network()))
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.names = [f"s{number}" for number in range(1, count)]
         self._prefixes = {"head": self.network.add("head")}
         self._prefixes |= {name: self.network.add(name, delay_ms) for name in self.names}
-        for name in self._prefixes if megabits else ():
-            self.network.limit(name, megabits)
         self.shards: dict[str, Any] = {}
 
     def launch(self, config: str | Mapping[str, Any], settings: Mapping[str, Any]) -> None:
@@ -51,10 +47,9 @@ def running(
     settings: Mapping[str, Any],
     count: int,
     delay_ms: float = 0,
-    megabits: int | None = None,
 ) -> Iterator[Hosts]:
-    """Runs on `count` hosts. Packets to and from a shard take `delay_ms`, and each host sends `megabits`."""
+    """Runs on `count` hosts. Packets to and from a shard take `delay_ms`."""
     with contextlib.ExitStack() as stack:
-        hosts = Hosts(stack, count, delay_ms, megabits)
+        hosts = Hosts(stack, count, delay_ms)
         hosts.launch(config, settings)
         yield hosts

@@ -91,23 +91,6 @@ class Network:
             verb = "replace" if apart else "delete"
             _ip("-n", f"{self._prefix}-{one}", "neigh", verb, self.address(two), "dev", "eth0", *nowhere)
 
-    def limit(self, host, megabits):
-        """It sends no more than so many megabits a second."""
-        rate = ["rate", f"{megabits}mbit", "burst", "256kb", "latency", "100ms"]
-        _ip(
-            "netns",
-            "exec",
-            f"{self._prefix}-{host}",
-            "tc",
-            "qdisc",
-            "add",
-            "dev",
-            "eth0",
-            "root",
-            "tbf",
-            *rate,
-        )
-
     def close(self):
         for helper in self._helpers:
             helper.kill()
