@@ -17,7 +17,7 @@ from repertory.actors.runtime.actor import handles
 from repertory.actors.runtime.messages import Address
 from repertory.core.algorithms.context import Explorer
 from repertory.core.backends.select import make_network
-from repertory.core.data.columns import Columns
+from repertory.core.data.columns import Array, Columns
 from repertory.core.envs import calls
 from repertory.core.envs.build import build
 from repertory.core.envs.factory import EnvFactory
@@ -27,7 +27,7 @@ from repertory.core.playing.opponents import OpponentLanes, scripted_policies
 log = logging.getLogger(__name__)
 
 
-class _Group:
+class Group:
     """Holds environments that step together, and the fragment that they are part way through.
 
     With two groups, one can step while the other waits for inference.
@@ -62,9 +62,9 @@ class Collector(PlannedActor):
     the inference actor for each tick's outputs, and takes the tick when they arrive.
     """
 
-    watches = ("replay", "inference", "relay")
+    watches: tuple[str, ...] = ("replay", "inference", "relay")
     activity = "acting"
-    _groups: tuple[_Group, ...] = ()  # set here, since `close` runs even if `prepare` fails
+    _groups: tuple[Group, ...] = ()  # set here, since `close` runs even if `prepare` fails
     _replay: Address | None = None  # on a host that only collects, the relay is both of these
     _inference: Address | None = None
 
@@ -98,12 +98,15 @@ class Collector(PlannedActor):
     def _add_group(self, index: int) -> None:
         """Builds the group with this index, and resets its environments."""
         plan = self.plan
-        group = _Group(plan.channel(self.port.address.number, index), self._make_envs(index))
+        group = Group(plan.channel(self.port.address.number, index), self._make_envs(index))
         self._groups += (group,)  # before the reset, so that the environments are closed if that fails
         group.envs.reset()
         if self._pool or self._scripts:
             group.opponent_lanes = OpponentLanes(group.envs.lanes, plan.agent_mapping)
-        group.writers = [self._make_writer(policy, group) for policy in range(len(plan.policies))]
+        owners = group.opponent_lanes.owners if group.opponent_lanes and self._pool else {}
+        group.writers = [
+            self._make_writer(at, group, owners.get(policy.name)) for at, policy in enumerate(plan.policies)
+        ]
         group.fragment_slots = self.shared.fragments(group.channel)
         if not self._infers_locally:
             group.inference_slots = self.shared.inference_slots(group.channel)
@@ -120,11 +123,10 @@ class Collector(PlannedActor):
         envs.on_fault = self._on_env_fault
         return envs
 
-    def _make_writer(self, policy_index: int, group: _Group) -> FragmentWriter:
+    def _make_writer(self, policy_index: int, group: Group, owners: Array | None) -> FragmentWriter:
         policy = self.plan.policies[policy_index]
         algorithm = self._algorithms[policy_index]
         lanes = group.envs.lanes[policy.name]
-        owners = group.opponent_lanes.owners[policy.name] if group.opponent_lanes and self._pool else None
         if policy.table.wants.writer:
             return GradientWriter(policy, algorithm, lanes, owners, self._models[policy_index].network)
         return FragmentWriter(policy, algorithm, lanes, owners)
@@ -193,7 +195,7 @@ class Collector(PlannedActor):
         )
         self._request_inference(group)
 
-    def _begin(self, group: _Group) -> None:
+    def _begin(self, group: Group) -> None:
         """Gives a group its first opponents, and logs its first observations.
 
         This waits for the first grant, since only then is a league's pool sure to have been published.
@@ -204,7 +206,7 @@ class Collector(PlannedActor):
         for writer in group.writers:
             writer.record(0)
 
-    def _assign_opponents(self, group: _Group, envs: Iterable[int]) -> None:
+    def _assign_opponents(self, group: Group, envs: Iterable[int]) -> None:
         """Chooses who plays the episodes that these environments have just begun."""
         assert group.opponent_lanes
         for env in envs:
@@ -225,10 +227,7 @@ class Collector(PlannedActor):
         pairs = list(zip(self._models, group.writers, strict=True))
         self._follow_changes()
         for _ in self.port.turn():
-            for index, (model, writer) in enumerate(pairs):
-                # A gradient is of one set of weights, so those change only between its fragments.
-                if not (group.ticks and isinstance(writer, GradientWriter)):
-                    self._versions[index] = model.refresh()
+            self._refresh_weights(group, within_fragment=group.ticks > 0)
             policies = [
                 Prepared(writer, model.network, version, writer.prepare(self._explorer, group.ticks_left))
                 for (model, writer), version in zip(pairs, self._versions, strict=True)
@@ -238,7 +237,13 @@ class Collector(PlannedActor):
             if self._tick(group, [each.network(*each.call) for each in policies], self._versions):
                 return
 
-    def _run_ticks(self, group: _Group, policies: list[Prepared]) -> bool:
+    def _refresh_weights(self, group: Group, *, within_fragment: bool) -> None:
+        for index, (model, writer) in enumerate(zip(self._models, group.writers, strict=True)):
+            # A gradient is of one set of weights, so those change only between its fragments.
+            if not (within_fragment and isinstance(writer, GradientWriter)):
+                self._versions[index] = model.refresh()
+
+    def _run_ticks(self, group: Group, policies: list[Prepared]) -> bool:
         """Takes as many ticks as it can natively. Returns whether that took up the turn or the fragment."""
         most = min(group.ticks_left, self.port.turn_length)
         ticked = run_ticks(policies, group.envs, most, self.port.turn_seconds)
@@ -253,7 +258,7 @@ class Collector(PlannedActor):
 
     # With inference in the learner.
 
-    def _request_inference(self, group: _Group) -> None:
+    def _request_inference(self, group: Group) -> None:
         """Hands the group's observations to inference, if it has a grant and is not already waiting."""
         if not self._inference or not group.grants or group.awaiting_outputs:
             return
@@ -275,7 +280,7 @@ class Collector(PlannedActor):
 
     # Stepping and sending.
 
-    def _tick(self, group: _Group, outputs: list[Columns], versions: list[int]) -> bool:
+    def _tick(self, group: Group, outputs: list[Columns], versions: list[int]) -> bool:
         """Acts once in every environment of the group. Returns whether that completed a fragment."""
         pairs = zip(group.writers, outputs, strict=True)
         actions = {writer.plan.name: writer.batch_policy.act(output) for writer, output in pairs}
@@ -305,7 +310,7 @@ class Collector(PlannedActor):
             self._send_fragment(group)
         return complete
 
-    def _send_fragment(self, group: _Group) -> None:
+    def _send_fragment(self, group: Group) -> None:
         """Writes what the group has logged to the slot of its oldest grant, and hands the slot to replay."""
         grant = group.grants.popleft()
         rows = []  # [policy]
@@ -323,7 +328,7 @@ class Collector(PlannedActor):
         group.env_steps = 0
         self._measure_episodes(group)
 
-    def _measure_episodes(self, group: _Group) -> None:
+    def _measure_episodes(self, group: Group) -> None:
         if finished := group.envs.finished:
             for name, (mean, count) in finished.means().items():
                 self.measure(f"collector/{name}", mean, count)

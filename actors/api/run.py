@@ -199,6 +199,8 @@ class Run:
         from repertory.core.envs.factory import EnvFactory
 
         config = self._monitor.live.config
+        if config.env.external:
+            raise ConfigError("this run's environments are external, so it cannot call them", "env.external")
         call = Call(method=method, args=list(args), kwargs=kwargs)
         changes = changes_for_call(config, call)
         with self._computing():

@@ -21,6 +21,16 @@ def parser(verb: str, description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(program, description=description, allow_abbrev=False)
 
 
+def add_checkpoint(options: argparse.ArgumentParser) -> None:
+    """Adds the arguments of a command that opens one checkpoint: its path, and whether it is trusted."""
+    options.add_argument(
+        "path", metavar="PATH", help="a checkpoint, or a run directory (its best, else its latest)"
+    )
+    options.add_argument(
+        "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
+    )
+
+
 def run_as_module(main: Callable[[], int]) -> NoReturn:
     """Runs a command for `python -m actors.VERB`, and exits with its status."""
     # Python imported our `actors` to get here, but a config may name a module of the user's by that name.

@@ -27,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dashboard(arguments: argparse.Namespace) -> int:
     from werkzeug.serving import make_server
 
-    from repertory.actors.reporting.dashboard.server import Dashboard, is_loopback
+    from repertory.actors.reporting.dashboard.server import Dashboard
+    from repertory.actors.runtime.system.addresses import is_loopback
 
     host = arguments.host
     if missing := [path for path in arguments.runs if not path.is_dir()]:

@@ -12,6 +12,8 @@ usage: repertory COMMAND [--help] ...
   record     write a policy's episodes as a data set
   report     write one HTML page of runs' curves and scores
   export     write a policy that runs without Repertory
+  distill    train a narrower network to act as a policy does
+  serve      answer requests for actions over HTTP
   catalog    list algorithms, environments, models and configs
 """
 
@@ -30,6 +32,8 @@ _COMMANDS = (
     "catalog",
     "tune",
     "dashboard",
+    "distill",
+    "serve",
 )
 
 

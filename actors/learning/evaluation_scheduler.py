@@ -52,6 +52,7 @@ class EvaluationScheduler:
     ) -> None:
         self._port = port
         self._policies = plan.policies
+        self._scorer = plan.scorer
         self._settings = plan.config.evaluator
         self._counters = counters
         self._checkpointer = checkpointer
@@ -97,7 +98,7 @@ class EvaluationScheduler:
 
     def _offer(self) -> None:
         """Publishes the present weights as the candidate, if the evaluator is there and has no other."""
-        evaluator = self._peers.get("evaluator")
+        evaluator = self._peers.get(self._scorer)
         if self.candidate or not evaluator:
             return
         self._runner_up = None
@@ -182,7 +183,7 @@ class EvaluationScheduler:
             self._offer()
         elif not self._runner_up:
             self._port.send(SUPERVISOR, Concluded())
-        elif evaluator := self._peers.get("evaluator"):
+        elif evaluator := self._peers.get(self._scorer):
             self._playing_off = True
             self._port.send(evaluator, PlayOff(self._offered_mixture))
 

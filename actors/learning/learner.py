@@ -46,11 +46,13 @@ class Learner(PlannedActor):
     checkpoints, has the weights scored, keeps the league and calls hooks.
     """
 
-    watches = ("replay", "evaluator", "learner", "gateway")
+    watches: tuple[str, ...] = ("replay", "evaluator", "learner", "gateway")
     activity = "updates"
 
     def prepare(self) -> None:
         plan = self.plan
+        if plan.config.env.external:  # Its collector does the scoring.
+            self.watches += ("collector",)
         incarnation = self.port.address.incarnation
         self._batches_counted = 0  # of the job that is begun, as the env steps of an offline run
         self._halted = False  # it will train no more
@@ -159,7 +161,7 @@ class Learner(PlannedActor):
         self._do_what_is_due()
 
     def left(self, peer: Address) -> None:
-        if peer.role == "evaluator":
+        if peer.name == self.plan.scorer:
             if self._league_updater:
                 self._league_updater.evaluator_left()
             self._evaluation_scheduler.evaluator_left()

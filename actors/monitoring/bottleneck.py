@@ -60,6 +60,10 @@ class Load(dict[str, Usage]):
         """Returns the stage that limits the run, and advice on what to change."""
         busy = {role: self._mean_share(role) for role in _STAGES}
         busiest = max(busy, key=lambda role: busy[role])
+        if plan.url and busiest != "learner" and busy[busiest] >= 0.5:
+            return "collector", "have each request carry many episodes, through /v1/batch"
+        if plan.url and busy[busiest] < 0.5:
+            return "collector", "the run has time to spare; start more clients"
         if plan.max_attached and busy[busiest] < 0.5:
             return "collector", "the head has time to spare; attach more collectors"
         if busiest == "gateway":

@@ -146,7 +146,9 @@ class Plan:
         started: The monotonic time of the launch, less the seconds that earlier launches ran.
         registered: The Gymnasium specs that the caller has registered, pickled.
         listen: The address at which the head listens for hosts.
-        listener: The descriptor of the launcher's socket at that address, which each gateway is given.
+        url: Where the clients of an external run reach it.
+        listener: The descriptor of the launcher's socket at either, which each gateway or external collector
+            is given.
         key_file: The key that the head and its hosts share.
         launch: An identifier that tells this launch from any other.
         attached: Whether this is an attached host's part of the run.
@@ -178,8 +180,9 @@ class Plan:
     profiled: bool = False
     started: float = field(default_factory=time.monotonic)
     registered: Mapping[str, bytes] = field(default_factory=dict)
-    # These matter only to a run that hosts can attach to.
+    # These matter only to a run that hosts or clients can reach.
     listen: Endpoint | None = None
+    url: str | None = None
     listener: int | None = None
     key_file: Path = Path()
     launch: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -224,6 +227,11 @@ class Plan:
     def channels(self) -> int:
         """How many channels there are, counting those that are kept for attached collectors."""
         return self.groups * (self.collectors + self.max_attached)
+
+    @property
+    def scorer(self) -> str:
+        """The name of the actor that scores the learner's candidates."""
+        return "collector-0" if self.config.env.external else "evaluator"
 
     @property
     def trains(self) -> bool:
@@ -273,7 +281,7 @@ class Plan:
         units += collectors
         if self.max_attached:
             units.append(Unit(("gateway",), stage=2, stop_seconds=3))
-        if self.config.evaluator.episodes:
+        if self.config.evaluator.episodes and not self.config.env.external:
             units.append(Unit(("evaluator",), stage=2, stop_seconds=3))
         return units
 

@@ -21,6 +21,9 @@ def describe(plan: Plan) -> str:
 def _rows(plan: Plan) -> list[_Row]:
     config = plan.config
     rows = [("environment", config.env.id or name_of(config.env.factory))] if config.env.given else []
+    if external := config.env.external:
+        held = f"answers wait for the learner for up to {external.max_wait:g} s"
+        rows.append(("environment", f"external, at {plan.url or external.listen}; {held}"))
     if plan.data:
         rows.append(("data", _data(plan)))
     if stages := config.env.curriculum:
@@ -144,6 +147,8 @@ def _league(config: Config) -> str:
 
 def _collectors(plan: Plan) -> str:
     collector = plan.config.collector
+    if plan.config.env.external:
+        return f"1, for up to {plan.envs:,} episodes at once, fragments of {plan.fragment * plan.envs:,} env steps"
     parts = [f"{plan.collectors} x {plan.groups * plan.envs} environments"]
     if plan.groups > 1:
         parts.append("in two overlapping groups")
@@ -174,7 +179,8 @@ def _evaluator(config: Config) -> str:
         times.append("at each snapshot")
     when = " and ".join(times) or "at the end"
 
-    text = f"{evaluator.episodes} episodes {when}"
+    whose = " of the clients'" if config.env.external else ""
+    text = f"{evaluator.episodes}{whose} episodes {when}"
     if evaluator.metric != "return":
         text += f", by {evaluator.metric}"
     if config.evaluation_opponents:

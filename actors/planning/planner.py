@@ -28,10 +28,12 @@ _MAX_TABLE_ROWS = 2**31 - 1  # A table links its rows by int32.
 # For `collector.envs: auto`.
 _ENVS_WITH_CPU = 8
 _ENVS_WITH_GPU = 16
+_EXTERNAL_ENVS = 64
 
 # For `collector.fragment: auto`.
 _REPLAY_TICKS = 32
 _GRADIENT_TICKS = 16
+_EXTERNAL_STEPS = 256  # Few of an external run's lanes act at a tick, so its fragments go by steps.
 _MAX_ROUND_TICKS = 128
 _IN_PLACE_STEPS = 4096  # for a `BatchEnv`, in which fewer steps can cost less than their messages
 
@@ -72,7 +74,7 @@ def plan_as_given(config: Config, probed: ProbeResult, machine: Machine, collect
 
 
 def _check_evaluator(config: Config) -> None:
-    if config.evaluator.episodes and not config.env.given:
+    if config.evaluator.episodes and not (config.env.given or config.env.external):
         message = "evaluator.episodes needs an environment to score in; give env.id or env.factory"
         raise ConfigError(message, "evaluator.episodes")
     if config.evaluator.episodes:
@@ -161,6 +163,8 @@ class _Planner:
         """Returns `collector.count`, which for `auto` is one for each core that nothing else needs."""
         if self._config.data.offline:
             return 0
+        if self._config.env.external:
+            return 1
         if self._config.collector.count != "auto":
             return self._config.collector.count
         return self.free_cores()
@@ -182,6 +186,8 @@ class _Planner:
         """Returns `collector.envs`, the number of environments in each collector, with `auto` decided."""
         if self._config.collector.envs != "auto":
             return self._config.collector.envs
+        if self._config.env.external:
+            return _EXTERNAL_ENVS
         return _ENVS_WITH_GPU if self._backends.on_gpu else _ENVS_WITH_CPU
 
     def plan(self, collectors: int, envs_per_collector: int, collectors_here: int | None = None) -> Plan:
@@ -219,6 +225,8 @@ class _Planner:
     def _inference(self) -> Literal["learner", "collector"]:
         if self._config.data.offline:  # Nothing acts but the evaluator.
             return "collector"
+        if self._config.env.external:  # Clients get their answers whatever the learner is doing.
+            return "collector"
         if self._config.collector.inference != "auto":
             return self._config.collector.inference
         if self._collectors_compute_gradients:
@@ -242,6 +250,8 @@ class _Planner:
         """Returns how many ticks make a fragment."""
         if isinstance(self._config.collector.fragment, int):
             return self._config.collector.fragment
+        if self._config.env.external and not self._rounds:
+            return math.ceil(_EXTERNAL_STEPS / (2 if self._collectors_compute_gradients else 1) / envs)
         if self._collectors_compute_gradients:
             return _GRADIENT_TICKS
         if not self._rounds:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repertory.actors.planning import gpus, replay_checks, trial_episodes
+from repertory.actors.planning import external_runs, gpus, replay_checks, trial_episodes
 from repertory.actors.planning.plan import prepare_process
 from repertory.core import user_code
 from repertory.core.algorithms import lookup
@@ -96,7 +96,9 @@ def probe(
 
     prepare_process(config, registered or {})
     data_set = DataSet(config.data.source) if config.data.source and not attached else None
-    if data_set and not config.env.given:
+    if config.env.external:
+        env = external_runs.probe_env(config)
+    elif data_set and not config.env.given:
         env = EnvInfo({SOLE_AGENT: data_set.spaces()})
     else:
         env = build.probe(config.env, Seeds(config.seed))
@@ -109,6 +111,8 @@ def probe(
         models.algorithms[name].wiring.require_optimizers()
     require_usable_schedules(config)
     _check_hooks(config)
+    if config.env.external:
+        external_runs.check_metric(config, models.agent_mapping)
     _check_league(config, models.agent_mapping)
     data = replay_checks.check_data(config, data_set, models.algorithms, steps) if data_set else None
 

@@ -140,7 +140,7 @@ def _torch_processes(plan: Plan) -> int:
     ):
         count += config.learner.count
     if not all(policy.acting.native for policy in plan.policies):
-        if is_head and config.evaluator.episodes > 0:
+        if is_head and config.evaluator.episodes > 0 and not config.env.external:
             count += 1
         if plan.inference == "collector":
             count += plan.collectors

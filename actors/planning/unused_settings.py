@@ -185,7 +185,24 @@ def _run_rules(plan: Plan, env: EnvInfo) -> list[_Rule]:
         _Rule("env.player_kwargs", unused=not config.env.player, reason="there is no env.player"),
         _Rule("collector checkpoint.replay", unused=config.data.offline, reason=_OFFLINE),
         _Rule("env.curriculum league", unused=config.data.offline, reason=_OFFLINE, fatal=True),
-        _Rule("env", unused=not config.env.given, reason="there is no env.id or env.factory", fatal=True),
+        _Rule(
+            "env",
+            unused=not (config.env.given or config.env.external),
+            reason="there is no env.id or env.factory",
+            fatal=True,
+        ),
+        _Rule(
+            "env.kwargs env.variants env.evaluation_kwargs env.calls env.wrappers env.vector env.player"
+            " env.step_timeout env.reset_timeout collector.manager evaluator.envs evaluator.video_steps",
+            unused=config.env.external,
+            reason="clients run the environment",
+            fatal=True,
+        ),
+        _Rule(
+            "env.external.state_size",
+            unused=not plan.agent_mapping.with_critic("state"),
+            reason="no critic sees the state",
+        ),
         _Rule(
             "data.capacity data.reuse data.share",
             unused=not config.data.source,

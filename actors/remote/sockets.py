@@ -22,7 +22,6 @@ from repertory.core.settings.endpoint import Endpoint
 _LINGER_MS = 1000  # the time that a closing socket has to send its last packets
 _DONT_WAIT = int(zmq.DONTWAIT)
 _ZAP_DOMAIN = "repertory"
-_BACKLOG = 4096  # connections that may wait to be accepted, as when all hosts come back at once
 # The kernel would take 4 MB of weights for each connection. With many hosts, that uses up the memory that it
 # allows TCP, and it drops packets. What is in flight does not count, so a distant host is no slower.
 _MOST_UNSENT_BYTES = 1 << 17
@@ -35,16 +34,10 @@ def listen_at(wanted: Endpoint) -> socket.socket:
         ConfigError: This machine cannot listen there.
     """
     try:
-        host = addresses.resolved(wanted.host)
-        both = host == "::" and socket.has_dualstack_ipv6()
-        listener = socket.create_server(
-            (host, wanted.port), family=addresses.family(host), backlog=_BACKLOG, dualstack_ipv6=both
-        )
+        listener = addresses.listen_at(*wanted)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise ConfigError(f"cannot listen on {wanted}: {cause}", "cluster.listen") from None
+        raise ConfigError(f"cannot listen on {wanted}: {error.strerror}", "cluster.listen") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)  # it is inherited
-    listener.setblocking(False)
     return listener
 
 

@@ -176,8 +176,11 @@ class RunDirectory:
 
     # Writing and reading.
 
-    def begin(self, config_text: str, *, profile: bool = False) -> None:
-        """Makes a launch's folders, removes the marks of an earlier launch's end, and writes the config."""
+    def begin(self, config_text: str, *, profile: bool = False, url: str | None = None) -> None:
+        """Makes a launch's folders, removes the marks of an earlier launch's end, and writes the config.
+
+        An external run also gets a file with the `url` at which its clients reach it.
+        """
         with self._explaining_write_errors():
             if profile:
                 self.profile.mkdir(exist_ok=True)
@@ -186,6 +189,9 @@ class RunDirectory:
             self.stop_request.unlink(missing_ok=True)
             self.summary.unlink(missing_ok=True)
             self.write_config(config_text)
+            if url:
+                with files.replacing(self.path / "url") as file:
+                    file.write(url.encode())
 
     def write_config(self, text: str) -> None:
         """Replaces `config.yaml` in one step."""

@@ -6,7 +6,7 @@ and later sends a `Left` for each one that dies. A first start and a restart are
 
 import time
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from repertory.actors.runtime.actor import Actor, Port, handles
 from repertory.actors.runtime.messages import (
@@ -55,7 +55,7 @@ class Worker(Actor):
         measure: Adds a value to a metric of the next report: `measure(name, value, weight=1)`.
     """
 
-    watches: ClassVar[tuple[str, ...]] = ()
+    watches: tuple[str, ...] = ()
 
     def __init__(self, port: Port) -> None:
         super().__init__(port)

@@ -46,6 +46,10 @@ class PlannedActorFactory:
             return Inference(port, self._served_policies, self._plan.config.learner.inference_wait)
         if port.address.role == "learner" and port.address.number:
             return Follower(port, self._plan, self._shared)
+        if port.address.role == "collector" and self._plan.config.env.external:
+            from repertory.actors.acting.external.collector import ExternalCollector  # which needs an extra
+
+            return ExternalCollector(port, self._plan, self._shared)
         by_role = _ON_A_SHARD if self._plan.shard else _ACTOR_BY_ROLE
         return by_role[port.address.role](port, self._plan, self._shared)
 

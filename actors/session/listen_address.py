@@ -1,4 +1,4 @@
-"""Prepares the address and the key with which hosts attach to a head, before the gateway starts."""
+"""Prepares the address and the key with which hosts attach to a head, or the address for its clients."""
 
 import contextlib
 import dataclasses
@@ -10,13 +10,14 @@ from pathlib import Path
 from repertory.actors.planning.plan import Plan
 from repertory.actors.remote import sockets
 from repertory.actors.remote.key import Key
+from repertory.actors.serving import access
 from repertory.core.errors import ConfigError, UsageError
 from repertory.core.settings.endpoint import Endpoint
 
 
 @contextlib.contextmanager
 def listening(plan: Plan, resumed_key: Path | None = None, host: str | None = None) -> Iterator[Plan]:
-    """Listens for hosts for as long as the block lasts, and gives the plan with that address and socket.
+    """Listens for hosts or clients for as long as the block lasts, and gives the plan with that address and socket.
 
     The launcher holds the socket and hands it to each gateway, so the port is never free for another to take.
 
@@ -30,6 +31,11 @@ def listening(plan: Plan, resumed_key: Path | None = None, host: str | None = No
         ConfigError: The port is taken, or the key can be neither read nor made.
     """
     cluster = plan.config.cluster
+    if external := plan.config.env.external:
+        with access.listening(external) as (server_socket, url, warning):
+            warnings = (*plan.warnings, warning) if warning else plan.warnings
+            yield dataclasses.replace(plan, url=url, listener=server_socket.fileno(), warnings=warnings)
+        return
     if not plan.max_attached:
         yield plan
         return
@@ -66,7 +72,9 @@ def provide_key(plan: Plan) -> None:
 
 
 def invitation(plan: Plan) -> str:
-    """Returns the lines that tell the user how to attach a host, or nothing if the run does not listen."""
+    """Returns the lines that tell the user how to attach a host or a client, or nothing if the run does not listen."""
+    if plan.url:
+        return f"\n\nwaiting for clients at {plan.url}, whose protocol is at {plan.url}/openapi.json"
     address = plan.public_address
     if not address:
         return ""

@@ -160,7 +160,7 @@ class ProcessMode:
         """
         program = worker_main.Program(functools.partial(_make_factory, plan), MESSAGES, logs, profile)
         heartbeat_of = SharedViews(plan, self._arena).heartbeat
-        given = {} if plan.listener is None else {"gateway": plan.listener}
+        given = {} if plan.listener is None else {"collector-0" if plan.url else "gateway": plan.listener}
         runner = ProcessRunner(self._fork_client, program, heartbeat_of, self._time_limits(), given)
         return runner.run(make_supervisor)
 

@@ -222,7 +222,7 @@ class Session:
             plan = dataclasses.replace(plan, run_dir=directory.path, claim=claim, key_file=directory.key)
             previous_config = directory.config.read_bytes() if self.resume else None
             listen_address.provide_key(plan)
-            directory.begin(config_text, profile=profile)
+            directory.begin(config_text, profile=profile, url=plan.url)
             self._announce_start(plan)
 
             counters = _starting_counters(plan, arena, checkpoint)

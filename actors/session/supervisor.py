@@ -120,12 +120,19 @@ class RunSupervisor(Supervisor):
             and (learner := self.address_of("learner"))
         ):
             self.port.send(learner, Dismiss("ended"))
+        over = self._plan.url and self._end_status != "stopped" and not (failure or self.stopping)
+        if over and (
+            collector := self.address_of(self._plan.scorer)
+        ):  # Its clients need not wait for a resume.
+            self.port.send(collector, Dismiss("ended"))
         super().shut_down(failure)
 
     def _conclude(self) -> None:
         """Asks the learner to conclude. One that is restarting is asked when it is admitted."""
         if not self._concluding:
             self._concluding = True
+            if external := self._plan.config.env.external:  # Its last score needs clients, which may be gone.
+                self.port.timers.after(external.episode_timeout, lambda: self._end("finished"))
             if learner := self.address_of("learner"):
                 self.admitted(learner)
 

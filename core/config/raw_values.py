@@ -15,6 +15,8 @@ ARGUMENTS: dict[Key, int] = {
     ("env", "player_kwargs"): 2,
 }
 
+_ENV_SOURCES = frozenset({"id", "factory", "external"})
+
 
 def as_mapping(value: Any) -> dict[Any, Any]:
     """Returns `value` if it is a dict, and otherwise an empty one. Validation refuses it later."""
@@ -95,6 +97,7 @@ def _override(data: dict[str, Any], key: Key, value: Any, origins: Origins) -> N
         section = section[name]
     name = key[-1]
     section[name] = merged(section.get(name), plain(value, key, origins, "override"), key)
-    # These two exclude each other, so an override of one takes the place of the other.
-    if key in (("env", "id"), ("env", "factory")) and value is not None:
-        section.pop("factory" if name == "id" else "id", None)
+    # These exclude each other, so an override of one takes the place of the others.
+    if key[0] == "env" and key[1:2] and key[1] in _ENV_SOURCES and value is not None:
+        for other in _ENV_SOURCES - {key[1]}:
+            data["env"].pop(other, None)

@@ -7,7 +7,6 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from repertory.core import user_code
-from repertory.core.data import columns
 from repertory.core.data.columns import Array
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.interface import Lanes
@@ -66,20 +65,12 @@ class _NetworkLanes:
     def __init__(self, policy: NetworkPolicy, lanes: Lanes) -> None:
         self._policy = policy
         self._batch_policy = BatchPolicy(policy.algorithm, lanes, whole=policy.network.native)
-        way = policy.algorithm.wiring.way(
-            exploring=policy.sample, masked=lanes.mask is not None, whole=policy.network.native
-        )
-        self._outputs = columns.allocate(policy.algorithm.wiring.acting().functions[way].outputs, lanes.count)
         self.stepped = self._batch_policy.stepped
 
     def act(self, rows: Array) -> Array:
         policy = self._policy
-        way, inputs = self._batch_policy.prepare(policy.explorer if policy.sample else None)
-        for name, output in policy.network(
-            way, {name: column[rows] for name, column in inputs.items()}
-        ).items():
-            self._outputs[name][rows] = output
-        chosen: Array = self._batch_policy.act(self._outputs)[rows]
+        call = self._batch_policy.prepare(policy.explorer if policy.sample else None)
+        chosen: Array = self._batch_policy.act_in(rows, policy.network, *call)[rows]
         return chosen
 
 

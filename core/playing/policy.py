@@ -95,6 +95,7 @@ class BatchPolicy:
         self._custom_model = model.settings.custom
         self.mask = lanes.mask
         self._calls: dict[tuple[bool, bool], tuple[Way, Columns]] = {}  # by exploring, and masked
+        self._outputs: dict[Way, Columns] = {}  # for `act_in`
         self.after_step: Calls = []
         if self._state is not None:
             ended = np.zeros((lanes.count, 1), np.bool_)
@@ -192,6 +193,26 @@ class BatchPolicy:
             keep()
         return algorithm.actions.scaled(chosen) if algorithm.scales_actions else chosen
 
+    def act_in(self, rows: Array, network: Network, way: Way, inputs: Columns) -> Array:
+        """Runs the network on only some rows of what `prepare` returned, and does as `act` does.
+
+        The actions of the other lanes mean nothing.
+        """
+        if way not in self._outputs:
+            fields = self.algorithm.wiring.acting().functions[way].outputs
+            self._outputs[way] = columns.allocate(fields, self.lanes.count)
+        outputs = self._outputs[way]
+        for name, output in network(way, {name: column[rows] for name, column in inputs.items()}).items():
+            outputs[name][rows] = output
+        return self.act(outputs)
+
+    def replace_action(self, row: int, action: Array) -> None:
+        """Has one lane's step recorded with another action, in the form that `act` returns."""
+        algorithm = self.algorithm
+        self.choice["action"][row] = (
+            algorithm.actions.unscaled(action) if algorithm.scales_actions else action
+        )
+
     def _without_idle_faults(self, outputs: Columns) -> Columns:
         """Raises an error for NaN or infinity in a lane that acts. In an idle lane, they become numbers.
 
@@ -257,12 +278,12 @@ class BatchPolicy:
             self._state[lanes] = 0
 
     @contextlib.contextmanager
-    def memory_kept(self) -> Iterator[None]:
-        """Returns a context after which the recurrent state is as it was."""
-        before = None if self._state is None else self._state.copy()
+    def memory_kept(self, lanes: Array | slice = slice(None)) -> Iterator[None]:
+        """Returns a context after which the recurrent state is as it was, in all lanes or those flagged."""
+        before = None if self._state is None else self._state[lanes].copy()
         yield
         if self._state is not None:
-            self._state[:] = before
+            self._state[lanes] = before
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator, model_validator
 
 from repertory.core.settings import env_kwargs
+from repertory.core.settings.external import ExternalSettings
 from repertory.core.settings.types import (
     UNSET,
     Arguments,
@@ -78,6 +79,9 @@ class EnvSettings(Section):
     `repertory.register`. The form `module:id` imports that module first."""
     factory: Reference | None = None
     """This `module:callable` builds the environment. Give either `env.factory` or `env.id`."""
+    external: ExternalSettings | None = None
+    """With this section in place of `env.id` or `env.factory`, simulators outside the run ask it for actions
+    over HTTP. It needs the `serve` extra."""
     kwargs: Arguments = UNSET
     """These keyword arguments are passed to the environment's constructor or factory."""
     variants: list[Arguments] = Field(default_factory=list)
@@ -117,13 +121,15 @@ class EnvSettings(Section):
     @model_validator(mode="after")
     def _id_or_factory(self, info: ValidationInfo) -> Self:
         both = self.id is not None and self.factory is not None
-        if both or not (self.given or (info.context or {}).get("offline")):
+        if self.external and self.given:
+            raise ValueError("should have `external` in place of `id` or `factory`, not beside it")
+        if both or not (self.given or self.external or (info.context or {}).get("offline")):
             raise ValueError("should have either `id` or `factory`")
         return self
 
     @property
     def given(self) -> bool:
-        """Whether there is an environment, which only an offline run can do without."""
+        """Whether an environment can be built. An offline or an external run does without."""
         return self.id is not None or self.factory is not None
 
     @model_validator(mode="after")

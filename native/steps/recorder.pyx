@@ -155,11 +155,13 @@ cdef class Recorder:
     def record(self, int64_t version):
         """Logs a tick, given the version of the weights that acted. Returns whether the log is then `full`.
 
-        Call it after the first reset, and after each tick.
+        Call it after the first reset, and after each tick. A full log still takes a tick that adds no row.
         """
-        if self.rows + 2 * self.lanes > self.capacity:
-            raise OverflowError("the log is full; flush it first")
         cdef Py_ssize_t i, lane, row, before
+        if self.rows + 2 * self.lanes > self.capacity:
+            for lane in range(self.lanes):
+                if self.acting[lane] or (self.open_row[lane] != NONE and self.end[lane] not in (0, LOST)):
+                    raise OverflowError("the log is full; flush it first")
         cdef const Column* column
         cdef int8_t end
         for lane in range(self.lanes):

@@ -3,7 +3,6 @@
 import collections
 import logging
 from collections.abc import Generator, Mapping
-from typing import ClassVar
 
 from repertory.actors.learning.group.member import Member
 from repertory.actors.learning.jobs import Job, Jobs
@@ -29,7 +28,7 @@ class Follower(PlannedActor):
     not coming. As it is, this is any learner of a host after that host's first, whose batch slots it reads.
     """
 
-    watches: ClassVar[tuple[str, ...]] = ("learner",)
+    watches: tuple[str, ...] = ("learner",)
     activity = "updates"
 
     def prepare(self) -> None:

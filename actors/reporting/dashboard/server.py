@@ -1,7 +1,6 @@
 """The dashboard's web application. It only reads, and no request names a file."""
 
 import hashlib
-import ipaddress
 import os
 import threading
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from werkzeug.utils import send_file
 
 from repertory.actors.reporting.dashboard import pages, prometheus
 from repertory.actors.reporting.runs import RunReader, RunRecord, run_folders
+from repertory.actors.runtime.system.addresses import is_loopback
 from repertory.core.errors import UsageError
 
 _ROUTES = Map(
@@ -89,14 +89,6 @@ class Dashboard:
             except (OSError, UsageError):
                 continue
         return runs
-
-
-def is_loopback(host: str) -> bool:
-    """Says whether a host's name or address stands for this machine alone."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _key(folder: Path) -> str:

@@ -1,10 +1,14 @@
 """Finds the IP addresses of other machines and of this one, and this one's name."""
 
 import contextlib
+import ipaddress
+import os
 import re
 import socket
 
 import psutil
+
+_BACKLOG = 4096  # connections that may wait to be accepted, as when all hosts come back at once
 
 
 def host_name() -> str:
@@ -24,6 +28,30 @@ def resolved(host: str) -> str:
 def family(address: str) -> socket.AddressFamily:
     """Returns the family of an IP address."""
     return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def is_loopback(host: str) -> bool:
+    """Says whether a host's name or address stands for this machine alone."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def listen_at(host: str, port: int) -> socket.socket:
+    """Returns a socket that listens there, and does not block. Raises `OSError`, with a plain `strerror`."""
+    try:
+        address = resolved(host)
+        both = address == "::" and socket.has_dualstack_ipv6()
+        listener = socket.create_server(
+            (address, port), family=family(address), backlog=_BACKLOG, dualstack_ipv6=both
+        )
+    except OSError as error:
+        raise OSError(
+            0, os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        ) from None
+    listener.setblocking(False)
+    return listener
 
 
 def own_address_toward(host: str) -> str:

@@ -1,0 +1,1 @@
+"""The collector of a run with `env.external`, whose episodes are driven by clients."""
