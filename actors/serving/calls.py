@@ -26,6 +26,7 @@ class Call:
     Attributes:
         body: The request as it came, in one of the types of `Schema.requests`.
         seen: What each agent observes, as one row of each column of its `Spaces.seen`.
+        acting: The agents for which it asks an action.
         rewards: What each agent has earned since the episode's last request.
         own_actions: The actions that the client chose itself, as `ActionLayout.chosen` gives them.
         ends: For each agent that leaves here, `TERMINATED` or `TRUNCATED`.
@@ -36,16 +37,12 @@ class Call:
     kind: str
     body: Any
     seen: dict[str, Columns] = field(default_factory=dict)
+    acting: list[str] = field(default_factory=list)
     rewards: dict[str, float] = field(default_factory=dict)
     own_actions: dict[str, Array] = field(default_factory=dict)
     ends: dict[str, int] = field(default_factory=dict)
     measures: dict[str, float] = field(default_factory=dict)
     future: "asyncio.Future[Answer]" = field(init=False)
-
-    @property
-    def acting(self) -> list[str]:
-        """The agents for which it asks an action."""
-        return [agent for agent in self.seen if agent not in self.ends]
 
     def fingerprint(self) -> int:
         """Returns a number that a repeat of this request has too."""
@@ -58,6 +55,7 @@ class _AgentReader:
     def __init__(self, spaces: Spaces) -> None:
         self._spaces = spaces
         self._actions = ActionLayout(spaces.action)
+        self._mask, self._needs_mask = spaces.mask, spaces.mask_in_info
         self._row = spaces.blank(1)
         self._row.pop(CENTRAL, None)
         self._row.pop(ACTING, None)
@@ -73,11 +71,11 @@ class _AgentReader:
     ) -> Columns:
         """Returns an agent's row of each column. `suffix` is what the names of its fields end in."""
         spaces = self._spaces
-        if mask is None and acts and spaces.mask_in_info:
+        if mask is None and acts and self._needs_mask:
             raise Refusal(
                 422, f"mask{suffix}", "it is missing; this policy must be told which choices are allowed"
             )
-        if mask is not None and spaces.mask != FLAGS:
+        if mask is not None and self._mask != FLAGS:
             problem = (
                 "the observation has one already"
                 if spaces.mask
@@ -97,8 +95,8 @@ class _AgentReader:
                 writer.write(observation, 0, shown)
         except ValueError as error:
             raise Refusal(422, f"observation{suffix}", str(error)) from None
-        if acts and spaces.mask:
-            flags = self._row[spaces.mask].ravel()
+        if acts and self._mask:
+            flags = self._row[self._mask].ravel()
             if not np.logical_or.reduceat(flags, self._actions.starts).all():
                 name = f"observation{suffix}.{MASK}" if mask is None else f"mask{suffix}"
                 raise Refusal(422, name, "it allows no action")
@@ -106,7 +104,7 @@ class _AgentReader:
 
     def own_action(self, given: Any, seen: Columns, suffix: str) -> Array:
         """Returns an action that the client chose, which must be one that the policy could have."""
-        actions, mask = self._actions, self._spaces.mask
+        actions, mask = self._actions, self._mask
         try:
             chosen = actions.chosen(_arrays(actions.space, given))
         except ValueError as error:
@@ -181,6 +179,7 @@ class CallReader:
                 self.suffix(agent),
                 acts=agent not in call.ends,
             )
+        call.acting = [agent for agent in call.seen if agent not in call.ends]
         for agent, action in by_name(body.action).items() if kind == "act" else ():
             if agent not in call.acting:
                 raise Refusal(422, f"action{self.suffix(agent)}", "this agent does not act here")
