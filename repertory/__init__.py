@@ -22,6 +22,8 @@ __all__ = [
     "Result",
     "Run",
     "RunError",
+    "client",
+    "distill",
     "evaluate",
     "export",
     "load_policy",
@@ -42,6 +44,7 @@ _HOMES = {
     "Result": "actors.session.session",
     "Run": "actors.api.run",
     "RunError": "core.errors",
+    "distill": "actors.api.shrinking",
     "evaluate": "actors.api.evaluation",
     "export": "actors.api.exporting",
     "load_policy": "actors.api.policies",
@@ -53,11 +56,12 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from repertory import native, parts
+    from repertory import client, native, parts
     from repertory.actors.api.evaluation import evaluate
     from repertory.actors.api.exporting import export
     from repertory.actors.api.policies import load_policy
     from repertory.actors.api.run import Run
+    from repertory.actors.api.shrinking import distill
     from repertory.actors.api.training import train
     from repertory.actors.monitoring.events import Event
     from repertory.actors.reporting.page import report

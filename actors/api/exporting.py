@@ -4,11 +4,14 @@ import json
 import logging
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.objects import with_objects
+from repertory.actors.api.shrinking import Evidence, int8_model
+from repertory.core import optional_packages
 from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.errors import UsageError
 from repertory.core.playing.policy import NetworkPolicy
@@ -23,6 +26,12 @@ def export(
     *,
     algorithm: Any = None,
     trust: bool = False,
+    int8: bool = False,
+    episodes: int = 20,
+    seed: int = 0,
+    observations: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    env: Any = None,
 ) -> dict[str, Any]:
     """Writes a trained policy's greedy actions as a file that runs without Repertory or your code.
 
@@ -33,10 +42,18 @@ def export(
         name: Which policy to write, if the run had several.
         algorithm: The `algorithm` that `train` was given, if it cannot be imported by its name.
         trust: Whether a checkpoint outside its run directory may import the modules that it names.
+        int8: Whether to write an ONNX file whose layers compute in 8-bit integers. Their ranges are measured
+            on real observations. The arguments below are only for this.
+        episodes: On how many episodes it is compared with the file that has floats.
+        seed: The seed of those episodes, and of the ones that are measured.
+        observations: A file of real observations, as for `distill`, in place of the environment.
+        overrides: Values that replace the run's settings, by dotted key.
+        env: The `env` that `train` was given, if it cannot be imported by its name.
 
     Returns:
         The name, dtype, shape and meaning of each of the file's `inputs` and `outputs`. The same is written
-            beside the file, with `.json` added to its name.
+            beside the file, with `.json` added to its name. With `int8`, `comparison` has what `distill` returns,
+            for the two files.
 
     Raises:
         CheckpointError: The checkpoint is missing or damaged, or it needs `trust`.
@@ -51,16 +68,21 @@ def export(
     file = Path(out).expanduser()
     if file.suffix.lower() not in (".onnx", ".pt2") or not file.absolute().parent.is_dir():
         raise UsageError(f"the file to write should end in .onnx or .pt2, in a folder that exists; not {out}")
+    if int8 and file.suffix.lower() != ".onnx":
+        raise UsageError(f"an int8 policy is an ONNX file, so its name should end in .onnx; not {out}")
+    if not int8 and (overrides or observations is not None or env is not None):
+        raise UsageError("observations, an environment and overrides are only for an int8 export")
     with CallerState().protected(computing=True):
-        overrides = with_objects({}, env=None, model=model, algorithm=algorithm)
-        policy = _exportable(LoadedCheckpoint(path, overrides, trust=trust, with_env=False), name)
-        return _write(policy, file)
+        settings = with_objects(overrides, env=env, model=model, algorithm=algorithm)
+        loaded = LoadedCheckpoint(path, settings, trust=trust, with_env=int8)
+        policy = _exportable(loaded, name)
+        if int8:
+            optional_packages.require("onnxruntime", "an int8 export", "onnx")
+        return _write(policy, file, Evidence(loaded, name, observations, episodes, seed) if int8 else None)
 
 
 def _exportable(loaded: LoadedCheckpoint, name: str | None) -> NetworkPolicy:
-    (_, policy), *others = loaded.agents(name, Seeds(0).generator())
-    if others:
-        raise UsageError("this policy is a mixture; export its members, from checkpoints/league, one by one")
+    policy = loaded.only_network(name, Seeds(0).generator())
     wiring = policy.algorithm.wiring
     if wiring.overrides("greedy") and wiring.way(exploring=False).kind != "greedy":
         raise UsageError(
@@ -69,7 +91,7 @@ def _exportable(loaded: LoadedCheckpoint, name: str | None) -> NetworkPolicy:
     return policy
 
 
-def _write(policy: NetworkPolicy, file: Path) -> dict[str, Any]:
+def _write(policy: NetworkPolicy, file: Path, for_int8: Evidence | None) -> dict[str, Any]:
     # This imports PyTorch, which a refusal need not wait for.
     from repertory.core.checkpoints.export import ExportedPolicy
 
@@ -79,10 +101,15 @@ def _write(policy: NetworkPolicy, file: Path) -> dict[str, Any]:
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            exported.save(file)
+            content = exported.as_onnx() if file.suffix.lower() == ".onnx" else exported.as_program()
+    finally:
+        logger.setLevel(level)
+    result = exported.description()
+    if for_int8:
+        content, result["comparison"] = int8_model(exported, content, for_int8)
+    try:
+        file.write_bytes(content)
         Path(f"{file}.json").write_text(json.dumps(exported.description(), indent=2) + "\n")
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
-    finally:
-        logger.setLevel(level)
-    return exported.description()
+    return result

@@ -5,32 +5,36 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from repertory.actors.commands.arguments import execute, parser
+from repertory.actors.commands import shrinking
+from repertory.actors.commands.arguments import add_checkpoint, execute, parser
 from repertory.actors.runtime.output.streams import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs `repertory export`, and returns its exit status."""
     options = parser("export", __doc__)
-    options.add_argument(
-        "path", metavar="PATH", help="a checkpoint, or a run directory (its best, else its latest)"
-    )
+    add_checkpoint(options)
     options.add_argument(
         "--out", required=True, type=Path, metavar="FILE", help=".onnx, or .pt2 for torch.export"
     )
     options.add_argument("--name", help="which of several policies")
     options.add_argument(
-        "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
+        "--int8", action="store_true", help="compute in 8 bits; the options below are for this"
     )
+    shrinking.add_options(options)
     return execute(options, _export, argv)
 
 
 def _export(arguments: argparse.Namespace) -> int:
     from repertory.actors.api.exporting import export
 
-    description = export(arguments.path, arguments.out, name=arguments.name, trust=arguments.trust)
+    given = shrinking.options_given(arguments)
+    description = export(arguments.path, arguments.out, name=arguments.name, int8=arguments.int8, **given)
+    comparison = description.pop("comparison", None)
     say(f"wrote {arguments.out}, and {arguments.out}.json:")
     _print_description(description)
+    if comparison:
+        shrinking.print_comparison(comparison)
     return 0
 
 

@@ -109,7 +109,7 @@ class _AgentReader:
             chosen = actions.chosen(_arrays(actions.space, given))
         except ValueError as error:
             raise Refusal(422, f"action{suffix}", str(error)) from None
-        if not np.allclose(actions.chosen(actions.each(chosen[None])[0]), chosen, rtol=1e-3):
+        if not np.allclose(actions.clipped(chosen[None]), chosen, rtol=1e-3):
             raise Refusal(422, f"action{suffix}", "it lies outside the bounds of its space")
         if mask and actions.forbidden(chosen[None], seen[mask][None])[0]:
             raise Refusal(422, f"action{suffix}", "the mask forbids it")

@@ -9,7 +9,6 @@ import numpy as np
 
 from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.data.columns import Array, Columns
-from repertory.core.data.policy_spaces import FLAGS, Spaces
 from repertory.core.envs.adapters.game import SOLE_AGENT
 from repertory.core.envs.interface import Lanes
 from repertory.core.errors import CheckpointError
@@ -115,7 +114,7 @@ class ServedPolicies:
         self._shares = [share for share, _ in next(iter(members.values()))]  # All policies have the same.
         self._networks = {each: [_Network(policy) for _, policy in own] for each, own in members.items()}
         saved = loaded.checkpoint.policies
-        self.agents = {agent: _for_acting(saved[each].spaces) for agent, each in self._policy_of.items()}
+        self.agents = {agent: saved[each].spaces.for_acting() for agent, each in self._policy_of.items()}
         self._memories = {each: own[0][1].algorithm.model.memory for each, own in members.items()}
         self.recurrent = any(self._memories.values())
 
@@ -169,11 +168,6 @@ class ServedPolicies:
             only.policy.network.refresh()
         self.loaded = loaded
         return self
-
-
-def _for_acting(spaces: Spaces) -> Spaces:
-    bare = Spaces(spaces.observation, spaces.action)
-    return bare.with_flags() if spaces.mask == FLAGS else bare
 
 
 def _architecture(loaded: LoadedCheckpoint) -> object:

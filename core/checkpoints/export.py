@@ -1,9 +1,9 @@
 """Exports a policy as an ONNX file or a `torch.export` program, which runs without Repertory."""
 
+import io
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -127,18 +127,25 @@ class ExportedPolicy(nn.Module):
             outputs.append(entry("next_state", field.dtype, field.shape, "the next step's state"))
         return {"inputs": inputs, "outputs": outputs}
 
-    def save(self, path: Path) -> None:
-        """Writes an ONNX file if the name ends in `.onnx`, and otherwise a `torch.export` program.
+    def as_program(self) -> bytes:
+        """Returns the file of a `torch.export` program, which takes any number of rows."""
+        file = io.BytesIO()
+        torch.export.save(self._trace(), file)
+        return file.getvalue()
 
-        Either takes any number of rows.
-        """
-        if path.suffix.lower() == ".onnx":
-            optional_packages.require("onnxscript", "an ONNX export", "onnx")
-            self._save_onnx(self._trace(), path)
-        else:
-            program = self._trace()
-            with path.open("wb") as file:
-                torch.export.save(program, file)
+    def as_onnx(self) -> bytes:
+        """Returns an ONNX file, which takes any number of rows."""
+        optional_packages.require("onnxscript", "an ONNX export", "onnx")
+        description = self.description()
+        inputs = [entry["name"] for entry in description["inputs"]]
+        outputs = [entry["name"] for entry in description["outputs"]]
+        exported = torch.onnx.export(
+            self._trace(), (), input_names=inputs, output_names=outputs, verbose=False
+        )
+        assert exported
+        for node in exported.model.graph.all_nodes():
+            node.metadata_props.clear()
+        return compact(exported.model_proto)
 
     def _trace(self) -> torch.export.ExportedProgram:
         # The example has two rows, since the tracer would take a single row for a fixed size.
@@ -157,12 +164,23 @@ class ExportedPolicy(nn.Module):
             node.meta.pop("stack_trace", None)
         return program
 
-    def _save_onnx(self, program: torch.export.ExportedProgram, path: Path) -> None:
-        description = self.description()
-        inputs = [entry["name"] for entry in description["inputs"]]
-        outputs = [entry["name"] for entry in description["outputs"]]
-        exported = torch.onnx.export(program, (), input_names=inputs, output_names=outputs, verbose=False)
-        assert exported
-        for node in exported.model.graph.all_nodes():
-            node.metadata_props.clear()
-        exported.save(path, external_data=False)
+
+def compact(model: Any) -> bytes:
+    """Returns the file of an ONNX model, without its notes and inner names, which outweigh a small network."""
+    graph = model.graph
+    for each in (model, graph, *graph.input, *graph.output, *graph.initializer):
+        each.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    # A branch or a loop has a graph of its own, which may use the outer one's names.
+    if not any(each.HasField("g") for node in graph.node for each in node.attribute):
+        names = {name: name for name in ("", *(each.name for each in (*graph.input, *graph.output)))}
+
+        def short(name: str) -> str:
+            return names.setdefault(name, f"{len(names)}")  # which no input or output is called
+
+        for weight in graph.initializer:
+            weight.name = short(weight.name)
+        for node in graph.node:
+            node.ClearField("name")
+            node.input[:], node.output[:] = list(map(short, node.input)), list(map(short, node.output))
+    return bytes(model.SerializeToString())

@@ -204,9 +204,18 @@ class LoadedCheckpoint:
             networks.append((share, policy))
         return networks
 
+    def only_network(self, name: str | None, rng: np.random.Generator) -> NetworkPolicy:
+        """Builds the one network of a policy that is not a mixture."""
+        (_, policy), *others = self.agents(name, rng)
+        if others:
+            raise UsageError(
+                "this policy is a mixture; take its members, from checkpoints/league, one by one"
+            )
+        return policy
+
     def mixture(self, agent_mapping: AgentMapping, rng: np.random.Generator, sample: bool = False) -> Mixture:
         """Builds what plays every agent of `agent_mapping`: a saved policy, or one of the run's scripts."""
-        policy_names = self._policy_names(agent_mapping)
+        policy_names = self.policy_names(agent_mapping)
         networks: dict[str, list[tuple[float, NetworkPolicy]]] = {}
         for agent, name in policy_names.items():
             if name in networks:
@@ -230,7 +239,7 @@ class LoadedCheckpoint:
         """Returns the name of the saved policy that played each agent in training."""
         return {agent: name for name, state in self.checkpoint.policies.items() for agent in state.agents}
 
-    def _policy_names(self, agent_mapping: AgentMapping) -> dict[str, str]:
+    def policy_names(self, agent_mapping: AgentMapping) -> dict[str, str]:
         """Returns the saved policy for each agent that has one.
 
         That is the policy that played the agent in training, or else the one that `agent_mapping` names.

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +14,7 @@ from repertory.core.checkpoints.loading import LoadedCheckpoint, load_opponents
 from repertory.core.envs.agent_mapping import AgentMapping, map_agents
 from repertory.core.envs.interface import Envs
 from repertory.core.playing.evaluation import Evaluation, Log, Watch, evaluation_env_count
-from repertory.core.playing.opponents import Mixture, ScriptedPolicy, scripted_policies
+from repertory.core.playing.opponents import LanePlayer, Mixture, ScriptedPolicy, scripted_policies
 from repertory.core.seeds import Seeds
 from repertory.core.settings.actors import is_script
 from repertory.core.settings.config import DEFAULT_POLICY, Config
@@ -22,8 +22,24 @@ from repertory.core.user_code import name_of, taken_by
 
 log = logging.getLogger(__name__)
 
+
+@dataclass(frozen=True)
+class Substitute:
+    """A checkpoint in which other players take the place of some policies, by their names."""
+
+    loaded: LoadedCheckpoint
+    players: Mapping[str, LanePlayer]
+
+    def mixture(self, agent_mapping: AgentMapping, rng: np.random.Generator, sample: bool = False) -> Mixture:
+        names = self.loaded.policy_names(agent_mapping)
+        ours = {agent: self.players[name] for agent, name in names.items() if name in self.players}
+        return [
+            (share, {**member, **ours}) for share, member in self.loaded.mixture(agent_mapping, rng, sample)
+        ]
+
+
 # A checkpoint, a function, or text that is `random`, `module:function` or a path.
-Player: TypeAlias = LoadedCheckpoint | Callable[..., Any] | str
+Player: TypeAlias = LoadedCheckpoint | Substitute | Callable[..., Any] | str
 
 
 def mixture_of(
@@ -38,7 +54,7 @@ def mixture_of(
     """Builds what plays each agent. A function plays all of them, except those that the config scripts."""
     if isinstance(player, str) and not is_script(player):
         player = LoadedCheckpoint(player, {}, trust=trust, with_env=False)
-    if isinstance(player, LoadedCheckpoint):
+    if isinstance(player, LoadedCheckpoint | Substitute):
         return player.mixture(agent_mapping, rng, sample)
     script = ScriptedPolicy.named(player, "the policy", rng)
     return [

@@ -64,7 +64,7 @@ class ActionLayout:
         shape = () if space.kind == "Discrete" else (self.groups + self.reals,)
         self.field = Field("float32" if self.reals else "int64", shape)
 
-        low, high = self._bounds_of_reals()
+        low, high = self._real_bounds = self._bounds_of_reals()
         finite = np.isfinite(low) & np.isfinite(high) & (np.maximum(-low, high) < _UNBOUNDED)
         self.bounded = bool(finite.all())
         self.scalable = bool(finite.any())
@@ -178,6 +178,18 @@ class ActionLayout:
         """
         result: Array = (scaled - self._middle) / np.where(self._half_width, self._half_width, 1)
         return result
+
+    def clipped(self, chosen: Array) -> Array:
+        """Limits each real to its bounds, as is done for the environment.
+
+        Args:
+            chosen: Chosen actions, a row each, after any scaling.
+        """
+        if not self.reals:
+            return chosen
+        return np.concatenate(
+            [chosen[:, : self.groups], chosen[:, self.groups :].clip(*self._real_bounds)], 1
+        )
 
     def scaler(self, out: Array) -> Callable[[Array], None]:
         """Returns a native function that writes `scaled` of its argument, which is `as_rows`, to `out`."""

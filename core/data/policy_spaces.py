@@ -105,6 +105,11 @@ class Spaces:
         choices = sum(self.action.groups)
         return self.keeping(MASK, Space("MultiBinary", "bool", (choices,), low=(0,), high=(1,)))
 
+    def for_acting(self) -> "Spaces":
+        """Returns these spaces without what only training is shown, so that `info` has at most the mask."""
+        bare = Spaces(self.observation, self.action)
+        return bare.with_flags() if self.mask == FLAGS else bare
+
     def keeping(self, key: str, space: Space) -> "Spaces":
         """Returns these spaces with one more entry in `info`.
 

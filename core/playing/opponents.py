@@ -10,7 +10,6 @@ from repertory.core import user_code
 from repertory.core.data.columns import Array
 from repertory.core.envs.agent_mapping import AgentMapping
 from repertory.core.envs.interface import Lanes
-from repertory.core.playing.policy import BatchPolicy, NetworkPolicy
 from repertory.core.settings.config import Config
 
 NOBODY = -1  # the owner of a lane that is left to the caller
@@ -32,8 +31,25 @@ class ScriptedPolicy:
         return cls(None if reference == "random" else user_code.resolve(reference, key), rng)
 
 
+class LanePolicy(Protocol):
+    """A network or a script, bound to one policy's lanes."""
+
+    def act(self, rows: Array) -> Array:
+        """Returns an action for each of those lanes."""
+
+    def stepped(self) -> None:
+        """Takes note that the environments have stepped, and that some episodes may have ended."""
+
+
+class LanePlayer(Protocol):
+    """A network, or anything else that can play the lanes of one policy."""
+
+    def bind(self, lanes: Lanes) -> LanePolicy:
+        """Returns what plays these lanes, and keeps any state of theirs."""
+
+
 # What plays each agent, by the agent's name.
-PolicyByAgent: TypeAlias = Mapping[str, NetworkPolicy | ScriptedPolicy]
+PolicyByAgent: TypeAlias = Mapping[str, LanePlayer | ScriptedPolicy]
 # Members of which each episode draws one, each with its share of the episodes. The shares add up to 1.
 Mixture: TypeAlias = list[tuple[float, PolicyByAgent]]
 
@@ -47,31 +63,6 @@ def scripted_policies(
         if reference := config.entry(name).script:
             scripts |= dict.fromkeys(agents, ScriptedPolicy.named(reference, f"policies.{name}.script", rng))
     return scripts
-
-
-class _LanePolicy(Protocol):
-    """A network or a script, bound to one policy's lanes."""
-
-    def act(self, rows: Array) -> Array:
-        """Returns an action for each of those lanes."""
-
-    def stepped(self) -> None:
-        """Takes note that the environments have stepped, and that some episodes may have ended."""
-
-
-class _NetworkLanes:
-    """Plays lanes with a network, and keeps their recurrent state."""
-
-    def __init__(self, policy: NetworkPolicy, lanes: Lanes) -> None:
-        self._policy = policy
-        self._batch_policy = BatchPolicy(policy.algorithm, lanes, whole=policy.network.native)
-        self.stepped = self._batch_policy.stepped
-
-    def act(self, rows: Array) -> Array:
-        policy = self._policy
-        call = self._batch_policy.prepare(policy.explorer if policy.sample else None)
-        chosen: Array = self._batch_policy.act_in(rows, policy.network, *call)[rows]
-        return chosen
 
 
 class _ScriptedLanes:
@@ -116,7 +107,7 @@ class OpponentLanes:
     A lane keeps its owner until it is assigned another, so assign owners between episodes.
 
     Attributes:
-        owners: By policy, an int array of shape `[lanes]`. It holds the `id` of the `NetworkPolicy` or
+        owners: By policy, an int array of shape `[lanes]`. It holds the `id` of the `LanePlayer` or
             `ScriptedPolicy` that plays each lane, or `NOBODY`.
     """
 
@@ -125,7 +116,7 @@ class OpponentLanes:
         self._agents = agent_mapping.agents
         self.owners = {policy: np.full(lanes[policy].count, NOBODY) for policy in lanes}
         # By policy and then by an owner's id. The owner is held too, so that nothing else can get its id.
-        self._lane_policies: dict[str, dict[int, tuple[object, _LanePolicy]]] = {name: {} for name in lanes}
+        self._lane_policies: dict[str, dict[int, tuple[object, LanePolicy]]] = {name: {} for name in lanes}
         # For each agent: its policy, its place among that policy's agents, its name and its side.
         self._places = [
             (policy, place, agent, agent_mapping.sides.get(agent, 0))
@@ -156,10 +147,10 @@ class OpponentLanes:
                 self._lane_policies[policy][id(owner)] = owner, self._bind(owner, policy)
             self.owners[policy][lane] = id(owner)
 
-    def _bind(self, owner: NetworkPolicy | ScriptedPolicy, policy: str) -> _LanePolicy:
-        if isinstance(owner, NetworkPolicy):
-            return _NetworkLanes(owner, self._lanes[policy])
-        return _ScriptedLanes(owner, self._lanes[policy], self._agents[policy])
+    def _bind(self, owner: LanePlayer | ScriptedPolicy, policy: str) -> LanePolicy:
+        if isinstance(owner, ScriptedPolicy):
+            return _ScriptedLanes(owner, self._lanes[policy], self._agents[policy])
+        return owner.bind(self._lanes[policy])
 
     def act(self, actions: dict[str, Array]) -> dict[str, Array]:
         """Writes the actions of the owned lanes into `actions`, which is by policy, and returns it.

@@ -206,8 +206,8 @@ class BatchPolicy:
             outputs[name][rows] = output
         return self.act(outputs)
 
-    def replace_action(self, row: int, action: Array) -> None:
-        """Has one lane's step recorded with another action, in the form that `act` returns."""
+    def replace_action(self, row: int | Array, action: Array) -> None:
+        """Has the step of one lane, or of some, recorded with another action, in the form that `act` returns."""
         algorithm = self.algorithm
         self.choice["action"][row] = (
             algorithm.actions.unscaled(action) if algorithm.scales_actions else action
@@ -298,6 +298,10 @@ class NetworkPolicy:
     explorer: Explorer
     sample: bool = False
 
+    def bind(self, lanes: Lanes) -> "_NetworkLanes":
+        """Returns what plays these lanes with the network."""
+        return _NetworkLanes(self, lanes)
+
     @classmethod
     def of(
         cls,
@@ -320,3 +324,18 @@ class NetworkPolicy:
             network.weights.bytes[:] = FlatModel(algorithm.model, None, seeds=Seeds(0)).weights().bytes
         network.refresh()
         return cls(algorithm, network, Explorer.settled(rng), sample)
+
+
+class _NetworkLanes:
+    """Plays lanes with a network, and keeps their recurrent state."""
+
+    def __init__(self, policy: NetworkPolicy, lanes: Lanes) -> None:
+        self._policy = policy
+        self._batch_policy = BatchPolicy(policy.algorithm, lanes, whole=policy.network.native)
+        self.stepped = self._batch_policy.stepped
+
+    def act(self, rows: Array) -> Array:
+        policy = self._policy
+        call = self._batch_policy.prepare(policy.explorer if policy.sample else None)
+        chosen: Array = self._batch_policy.act_in(rows, policy.network, *call)[rows]
+        return chosen

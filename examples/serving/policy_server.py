@@ -9,7 +9,7 @@ import json
 import sys
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped]
+import onnxruntime
 
 
 def main() -> None:
