@@ -48,10 +48,11 @@ class Workload:
     unit: str
     required: float  # times the fastest peer, or PyTorch if there is none
     others: tuple[Contender, ...]
+    module: str = "ours"
 
     @property
     def contenders(self) -> tuple[Contender, ...]:
-        return (Contender("Repertory", None, "ours", self.name), *self.others)
+        return (Contender("Repertory", None, self.module, self.name), *self.others)
 
     def advantage(self, ours: list[Scored], theirs: list[Scored]) -> float:
         """The median over turns of how many times faster we were."""
@@ -87,6 +88,13 @@ def _default_network(workload: str) -> Contender:
 
 def _rltools(workload: str) -> Contender:
     return Contender("RLtools", "rltools", "peers.rltools_runs", workload)
+
+
+def _fastapi(workload: str) -> tuple[Contender, Contender]:
+    return (
+        Contender("FastAPI and PyTorch", "fastapi", "peers.fastapi_server", workload),
+        Contender("the same, async", "fastapi", "peers.fastapi_server", f"{workload}-async"),
+    )
 
 
 def _first_release(workload: str) -> Contender:
@@ -251,6 +259,23 @@ _ALL = (
         "agent steps/s",
         10,
         (Contender("RLlib", "rllib", "peers.rllib", "crowd"),),
+    ),
+    Workload(
+        "serve",
+        "a 64x64 policy for CartPole over HTTP and JSON on loopback, with 64 clients that each wait for their"
+        " answer. The peer runs under Uvicorn with uvloop and httptools, with a plain handler or an `async` one",
+        "requests/s",
+        2,
+        _fastapi("serve"),
+        module="serve",
+    ),
+    Workload(
+        "serve-latency",
+        "`serve` with one client; the 99th percentile",
+        "µs",
+        1,
+        _fastapi("serve-latency"),
+        "serve",
     ),
     Workload(
         "pendulum",

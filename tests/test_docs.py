@@ -18,9 +18,9 @@ from tests.support.launch import ROOT, command
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PUBLIC_NAMES = {
     f"{module.__name__}.{name}"
-    for module in (repertory, repertory.parts, repertory.native)
+    for module in (repertory, repertory.client, repertory.parts, repertory.native)
     for name in module.__all__
-} - {"repertory.parts", "repertory.native"}
+} - {"repertory.client", "repertory.parts", "repertory.native"}
 
 
 def blocks(page, language):

@@ -55,7 +55,7 @@ def test_an_example_is_listed_says_how_to_run_it_and_asserts_its_result(program)
 def test_an_example_uses_only_the_public_api(program):
     packages = {"repertory", "actors", "core", "native", "configs"}
     ours = {name for name in imported_modules(program) if name.partition(".")[0] in packages}
-    assert ours <= {"repertory", "repertory.parts", "repertory.native"}
+    assert ours <= {"repertory", "repertory.client", "repertory.parts", "repertory.native"}
     for node in ast.walk(ast.parse(program.read_text())):
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "repertory":
             assert node.attr in dir(repertory)

@@ -52,8 +52,8 @@ def export(
 
     Returns:
         The name, dtype, shape and meaning of each of the file's `inputs` and `outputs`. The same is written
-            beside the file, with `.json` added to its name. With `int8`, `comparison` has what `distill` returns,
-            for the two files.
+            beside the file, with `.json` added to its name. With `int8`, `comparison` has what `distill`
+            returns, for the two files.
 
     Raises:
         CheckpointError: The checkpoint is missing or damaged, or it needs `trust`.

@@ -223,15 +223,9 @@ def _distill(
         name: NetworkPolicy(student.algorithm, student.network, teachers[name].explorer)
         for name, student in students.items()
     }
-    sizes = [sum(map(_acting_bytes, each.values())) for each in (teachers, clones)]
+    sizes = [sum(policy.acting_bytes for policy in each.values()) for each in (teachers, clones)]
     seconds = latencies(*(_one_action(next(iter(each.values()))) for each in (teachers, clones)))
     return {"bytes": sizes, "seconds": seconds} | evidence.judge(teachers, clones)
-
-
-def _acting_bytes(policy: NetworkPolicy) -> int:
-    """Returns the size of the weights that acting reads, which leaves out critics."""
-    arrays: Any = policy.network.weights.arrays
-    return sum(arrays[name].nbytes for name in policy.algorithm.model.acting_weights(arrays))
 
 
 def _one_action(network_policy: NetworkPolicy) -> Any:

@@ -59,9 +59,7 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
     for label, before, after, remark in rows:
         say(f"{label:<9}{before:>14}{after:>14}  {remark}".rstrip())
     if "agreement" in comparison:
-        say(
-            f"With no environment there is no score. {comparison['agreement']:.1%} of held-out actions are as before."
-        )
+        say(f"{comparison['agreement']:.1%} of the held-out actions are as before; a file gives no score")
     if comparison["warning"]:
         drain()
         tell(f"warning: {comparison['warning']}", sys.stderr)

@@ -148,7 +148,8 @@ def _league(config: Config) -> str:
 def _collectors(plan: Plan) -> str:
     collector = plan.config.collector
     if plan.config.env.external:
-        return f"1, for up to {plan.envs:,} episodes at once, fragments of {plan.fragment * plan.envs:,} env steps"
+        steps = plan.fragment * plan.envs
+        return f"1, for up to {plan.envs:,} episodes at once, fragments of {steps:,} env steps"
     parts = [f"{plan.collectors} x {plan.groups * plan.envs} environments"]
     if plan.groups > 1:
         parts.append("in two overlapping groups")

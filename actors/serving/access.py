@@ -36,8 +36,8 @@ class Credentials(NamedTuple):
             tls.load_cert_chain(settings.certificate, settings.private_key, password="")
         except OSError as error:
             raise ConfigError(
-                f"{names['certificate']} and {names['private_key']} should be PEM files with a certificate and"
-                f" its unencrypted key: {error.strerror}",
+                f"{names['certificate']} and {names['private_key']} should be PEM files with a certificate"
+                f" and its unencrypted key: {error.strerror}",
                 names["certificate"],
             ) from None
         return cls(token, tls)
@@ -51,8 +51,8 @@ def _token(path: Path, name: str) -> bytes:
         raise ConfigError(f"{name}: cannot read {path}: {error.strerror}", name) from None
     if not re.fullmatch(f"[!-~]{{{_SHORTEST_TOKEN},{_LONGEST_TOKEN}}}", token):
         raise ConfigError(
-            f"{name}: {path} should hold one word of {_SHORTEST_TOKEN} to {_LONGEST_TOKEN} ASCII characters, as"
-            " `openssl rand -hex 32` prints, saved as UTF-8",
+            f"{name}: {path} should hold one word of {_SHORTEST_TOKEN} to {_LONGEST_TOKEN} ASCII characters,"
+            " as `openssl rand -hex 32` prints, saved as UTF-8",
             name,
         )
     return token.encode()

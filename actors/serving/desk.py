@@ -177,7 +177,7 @@ class Desk:
         return episode
 
     def _answered_here(self, call: Call, episode: Episode) -> bool:
-        """Answers a repeat or a reward, and refuses a call that is out of order. Returns whether it answered."""
+        """Answers a repeat or a reward, or refuses a call that is out of order. Says if it answered."""
         sequence = call.body.sequence
         if sequence == episode.sequence and call.fingerprint() == episode.fingerprint:
             self.answer(call, episode, episode.answer)

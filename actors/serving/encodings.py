@@ -127,7 +127,8 @@ def _mismatch(message: str) -> Refusal:
         path = f"{path}.{found[2]}" if path else found[2]
         problem = "it is missing" if found[1] == "missing required" else "there is no such field or agent"
     elif found := re.fullmatch(r"Expected `(array|bytes)` of length (?:[<>]= )?(\d+)", problem):
-        problem = f"it has the wrong shape; it should have {found[2]} {'bytes' if found[1] == 'bytes' else 'entries'}"
+        unit = "bytes" if found[1] == "bytes" else "entries"
+        problem = f"it has the wrong shape; it should have {found[2]} {unit}"
     elif re.fullmatch(r"Expected `float` [<>]= -?(1000000000000000.0|1e\+?15)", problem):
         problem = f"it is NaN, infinite, or beyond {LARGEST:g}"
     return Refusal(422, path or "body", problem[0].lower() + problem[1:].replace("`", ""))

@@ -31,10 +31,10 @@ SUMMARIES = {
 }
 _MEANINGS = {
     "episode": "The episode's name, which no other episode in progress has.",
-    "sequence": "The number of this request in its episode, from 1. A repeat with the same number counts once.",
-    "score": "True plays the episode greedily, to score the policy. False trains on it. Null leaves it to the run.",
+    "sequence": "The number of this request in its episode, from 1. A repeat of it counts once.",
+    "score": "True plays the episode greedily for a score, false trains on it, and null lets the run choose.",
     "max_wait": "The seconds for which answers may be held back when the learner falls behind.",
-    "resumed": "Whether this is the rest of an episode that the server lost, so that its return says nothing.",
+    "resumed": "Whether this is the rest of an episode that the server lost, whose return says nothing.",
     "observation": "What is observed now. An array may also be its little-endian bytes, in JSON as base64.",
     "reward": "The reward since the episode's last request.",
     "mask": "A flag for each choice, which is true if that is allowed.",
@@ -120,7 +120,8 @@ class Schema:
     def _each(self, name: str, type_of: Callable[[Spaces, str], Any]) -> Any:
         """Returns the type of a field that each agent has a value in. Any agent may be left out."""
         if not self._by_agent:
-            return type_of(*self._agents.values(), name)
+            (only,) = self._agents.values()
+            return type_of(only, name)
         by_spaces = {
             spaces: type_of(spaces, f"{name}{place}")
             for place, spaces in enumerate(dict.fromkeys(self._agents.values()))

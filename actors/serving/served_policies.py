@@ -1,12 +1,12 @@
 """The policies of a checkpoint, which choose the actions for many clients in one pass of each network."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from repertory.core.backends.native.network import NativeNetwork
 from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.data.columns import Array, Columns
 from repertory.core.envs.adapters.game import SOLE_AGENT
@@ -15,14 +15,14 @@ from repertory.core.errors import CheckpointError
 from repertory.core.models.spec import STATE
 from repertory.core.playing.policy import BatchPolicy, NetworkPolicy, draw
 
-log = logging.getLogger(__name__)
-
 _SIZES = (
     1,
     4,
     16,
     64,
 )  # of a pass. Each has arrays and a program of its own, which are made before any request.
+# A network this small takes far less time for a row than HTTP does, so it can afford to be exact.
+_ROW_BY_ROW_BYTES = 1 << 19
 
 
 @dataclass
@@ -46,7 +46,9 @@ class _Network:
 
     def __init__(self, policy: NetworkPolicy) -> None:
         self.policy = policy
-        spaces = policy.algorithm.spaces
+        spaces, network = policy.algorithm.spaces, policy.network
+        if isinstance(network, NativeNetwork):
+            network.runner.row_by_row = policy.acting_bytes <= _ROW_BY_ROW_BYTES
         self._by_size = {
             size: BatchPolicy(policy.algorithm, Lanes(spaces, size), whole=policy.network.native)
             for size in _SIZES
@@ -122,7 +124,7 @@ class ServedPolicies:
         return Memory(draw(self._shares, self._rng))
 
     def act(self, rows: Sequence[Row]) -> list[Any]:
-        """Returns the action for each row, or the error that its network met in it, and moves the states on."""
+        """Returns the action for each row, or the error that it caused, and moves the states on."""
         places: dict[_Network, list[int]] = {}
         for place, (agent, _, memory) in enumerate(rows):
             networks = self._networks[self._policy_of[agent]]

@@ -1,6 +1,7 @@
 """The HTTP server. It admits, limits and reads requests, and passes their calls on to be answered."""
 
 import asyncio
+import functools
 import hmac
 import logging
 import resource
@@ -33,7 +34,7 @@ _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5,
 
 
 def _most_connections() -> int:
-    """Raises the limit on open files as far as is needed and allowed, and returns what connections may take."""
+    """Raises the limit on open files as far as it may, and returns how many connections can have."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     soft = max(soft, min(MOST_CONNECTIONS + _SPARE_FILES, hard))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
@@ -96,11 +97,12 @@ class Server:
         """Starts to take connections from a socket that listens."""
         settings, tls = self._settings, self._credentials.tls
         loop = self._loop = asyncio.get_running_loop()
+        make_request: Any = web.BaseRequest
         self._connections = _Connections(
             self._respond,
-            request_factory=lambda *parts: web.BaseRequest(
-                *parts, loop, client_max_size=settings.max_request_bytes
-            ),  # type: ignore[misc]
+            request_factory=functools.partial(
+                make_request, loop=loop, client_max_size=settings.max_request_bytes
+            ),
             keepalive_timeout=settings.request_timeout,  # which covers the headers too
             auto_decompress=False,
             access_log=None,

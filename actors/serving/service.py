@@ -167,7 +167,7 @@ class Service:
         self._server.deliver(desk.answers())
 
     async def _follow_checkpoint(self) -> None:
-        """Takes up a checkpoint that has changed. It is read on another thread, while requests are answered."""
+        """Takes up a checkpoint that has changed. Another thread reads it, while requests are answered."""
         stamp = await asyncio.to_thread(_stamp, self._path)
         if stamp == self._stamp:
             return

@@ -17,7 +17,7 @@ from repertory.core.settings.endpoint import Endpoint
 
 @contextlib.contextmanager
 def listening(plan: Plan, resumed_key: Path | None = None, host: str | None = None) -> Iterator[Plan]:
-    """Listens for hosts or clients for as long as the block lasts, and gives the plan with that address and socket.
+    """Listens for hosts or clients while the block lasts, and gives the plan with that address and socket.
 
     The launcher holds the socket and hands it to each gateway, so the port is never free for another to take.
 
@@ -72,7 +72,7 @@ def provide_key(plan: Plan) -> None:
 
 
 def invitation(plan: Plan) -> str:
-    """Returns the lines that tell the user how to attach a host or a client, or nothing if the run does not listen."""
+    """Returns the lines that say how a host or a client can reach the run, if it listens."""
     if plan.url:
         return f"\n\nwaiting for clients at {plan.url}, whose protocol is at {plan.url}/openapi.json"
     address = plan.public_address

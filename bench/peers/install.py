@@ -16,6 +16,7 @@ REQUIREMENTS = {
     "rllib": ["ray[rllib]==2.61.0"],
     "rltools": ["rltools[mkl]==2.2.1", "gymnasium", "setuptools"],
     "first": [f"git+{ROOT.as_uri()}@47fa2c622edd637351b20443c6661e32c773d465"],  # Repertory's first release
+    "fastapi": ["fastapi==0.170.9", "uvicorn[standard]==0.58.0"],
     "sf": ["sample-factory==2.1.1", "setuptools<80"],
 }
 

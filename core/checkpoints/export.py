@@ -166,7 +166,7 @@ class ExportedPolicy(nn.Module):
 
 
 def compact(model: Any) -> bytes:
-    """Returns the file of an ONNX model, without its notes and inner names, which outweigh a small network."""
+    """Returns an ONNX model's file, without the notes and inner names that can outweigh a small network."""
     graph = model.graph
     for each in (model, graph, *graph.input, *graph.output, *graph.initializer):
         each.ClearField("metadata_props")

@@ -42,7 +42,7 @@ def plain(value: Any, key: Key, origins: Origins, place: str) -> Any:
     origins[key] = place
     if _is_argument(key):
         return value
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not hasattr(value, "spaces"):  # A Dict space is a mapping too.
         return {name: plain(item, (*key, name), origins, place) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, (*key, index), origins, place) for index, item in enumerate(value)]
@@ -56,9 +56,12 @@ def plain(value: Any, key: Key, origins: Origins, place: str) -> Any:
 def merged(base: Any, changes: Any, key: Key = ()) -> Any:
     """Returns `changes` laid over `base`, which is the value at `key`.
 
-    Dicts are merged at every depth. All else is replaced, and so is a schedule by one of another form.
+    Dicts are merged at every depth. All else is replaced, and so is a schedule or a space by one of another
+    form.
     """
     if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    if key and str(key[-1]).endswith("_space") and changes.get("type") not in (None, base.get("type")):
         return changes
     forms = {_schedule_form(base), _schedule_form(changes)}
     if None not in forms and len(forms) == 2 and not any("kwargs" in str(name) for name in key):

@@ -41,7 +41,7 @@ def probe(settings: EnvSettings, seeds: Seeds) -> EnvInfo:
     """Makes one environment, finds out what a run must know about it, and closes it."""
     if settings.external:
         raise ConfigError(
-            "this run's environment is external, so none can be built here; name one with env.id or env.factory",
+            "this run's environment is external, so it cannot be built; name one with env.id or env.factory",
             "env.external",
         )
     source = EnvFactory(settings, "probe", seeds)

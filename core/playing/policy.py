@@ -207,7 +207,7 @@ class BatchPolicy:
         return self.act(outputs)
 
     def replace_action(self, row: int | Array, action: Array) -> None:
-        """Has the step of one lane, or of some, recorded with another action, in the form that `act` returns."""
+        """Has the step of some lanes recorded with another action, in the form that `act` returns."""
         algorithm = self.algorithm
         self.choice["action"][row] = (
             algorithm.actions.unscaled(action) if algorithm.scales_actions else action
@@ -297,6 +297,13 @@ class NetworkPolicy:
     network: Network
     explorer: Explorer
     sample: bool = False
+
+    @property
+    def acting_bytes(self) -> int:
+        """The size of the weights that acting reads, which leaves out the critics."""
+        arrays: Any = self.network.weights.arrays
+        names = self.algorithm.model.acting_weights(arrays).keys() - {"moments.returns"}
+        return sum(arrays[name].nbytes for name in names)
 
     def bind(self, lanes: Lanes) -> "_NetworkLanes":
         """Returns what plays these lanes with the network."""

@@ -51,7 +51,7 @@ def student_config(teacher: LoadedCheckpoint, hidden: list[int], updates: int) -
         return {
             "algorithm": "bc",
             "like": "sac" if ActionLayout(spaces[name].action).bounded else "ppo",
-            "model": kept | {"hidden": hidden, "activation": "tanh"},
+            "model": kept | {"hidden": hidden},
             "normalize_observations": entry.settings.normalize_observations or _has_wide_floats(spaces[name]),
             "lr": {"start": 5e-3, "end": 1e-5, "steps": updates, "unit": "updates"},
         }

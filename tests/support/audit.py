@@ -23,7 +23,7 @@ def _write(log, trainer, host, steps, *columns):
     """A shard writes its own rows, and beside them a digest of the whole batch and of its state."""
     rows = np.zeros(len(columns[0]), ROW)
     for name, column in zip(ROW.names, columns, strict=False):
-        rows[name] = column
+        rows[name] = np.pad(column, [(0, 0), (0, 5 - column.shape[1])]) if column.ndim == 2 else column
     if SHARD in host:
         rows = rows[host[SHARD][steps] == trainer._all_reduce.shard]
         state = b"".join(

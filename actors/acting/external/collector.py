@@ -170,7 +170,7 @@ class ExternalCollector(Collector):
             self._changed = bool(envs.asking or (answers and envs.waiting))
 
     def _take_weights(self) -> bool:
-        """Takes the newest weights. Returns whether there are any, as there are once a learner has started."""
+        """Takes the newest weights. Returns whether a learner has published any yet."""
         try:
             self._refresh_weights(self._group, within_fragment=self._group.env_steps > 0)
         except LookupError:

@@ -82,7 +82,7 @@ class LeasedLanes:
         self._released.clear()
 
     def write(self, lease: Lease, call: Call, *, logged: bool) -> bool:
-        """Writes a call to act or to end, which is to be `logged` or not. Returns whether a step is stored."""
+        """Writes a call to act or to end, `logged` or not. Returns whether that stores a step."""
         stored = lease.logged and logged
         if lease.logged and not logged:
             for agent in lease.pending:
@@ -135,7 +135,7 @@ class LeasedLanes:
         self._team_views.write(self._present, self._none_restarted)
 
     def actions(self, lease: Lease, call: Call, chosen: Mapping[str, Array]) -> dict[str, Any]:
-        """Returns what each agent that acts in a call is to do, given each policy's actions for all its lanes."""
+        """Returns the action of each agent that acts in a call, given each policy's for all its lanes."""
         actions = {}
         for agent in call.acting:
             policy, row = self.row(lease, agent)

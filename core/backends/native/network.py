@@ -31,7 +31,13 @@ class RowRunner:
         programs: Any programs for them that came ready-made.
         guards: What must hold for those to be used.
         runtime: How to run programs.
+
+    Attributes:
+        row_by_row: Whether one native call runs the program for a single row on each. A row's result is then
+            the same to the bit in any batch, whereas a product of many rows may round otherwise.
     """
+
+    row_by_row = False
 
     def __init__(
         self,
@@ -83,7 +89,9 @@ class RowRunner:
         rows = len(next(iter(inputs.values())))
         columns, results = with_results(inputs, self._functions[signature].outputs, rows)
         size = rows
-        if rows in self._divided:
+        if self.row_by_row:
+            size = 1
+        elif rows in self._divided:
             size = self._divided[rows]
         elif rows not in self._sizes:
             if len(self._sizes) < _OWN_SIZES and rows <= MOST_ROWS:
@@ -99,7 +107,7 @@ class RowRunner:
                 start = rows - size
             runs, _ = self.traced(signature, columns, start, size, (rows - start) // size)
             start += runs * size
-        self._shortcuts[signature] = self._shortcut(signature, rows, results)
+        self._shortcuts[signature] = self._shortcut(signature, 1 if self.row_by_row else rows, results)
         return results
 
     def bound(self, signature: Hashable, inputs: Columns, results: Columns) -> Callable[[], bool] | None:
