@@ -13,6 +13,7 @@ nav:
   - Guide:
       - guide/environments.md
       - guide/batched.md
+      - guide/external.md
       - guide/scores.md
       - guide/data.md
       - guide/goals.md
@@ -29,6 +30,8 @@ nav:
       - guide/learners.md
       - guide/sizing.md
       - guide/deploy.md
+      - guide/serving.md
+      - guide/smaller.md
       - guide/checkpoints.md
       - guide/faults.md
       - guide/tuning.md
@@ -50,6 +53,7 @@ nav:
       - reference/commands.md
       - reference/config.md
       - reference/api.md
+      - reference/http.md
   - Design:
       - design/architecture.md
       - design/native-path.md

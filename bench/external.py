@@ -59,9 +59,9 @@ def client(url: str, seed: int, path: str) -> None:
 def stored_by_dqn(run_dir: Path) -> tuple[Any, Any]:
     """Returns every step in the saved replay, and their rewards."""
     saved = np.load(run_dir / "checkpoints/replay.npz")
-    names = json.loads(saved["tables.json"])["tables"]["default"]["fields"]
+    names = json.loads(saved["tables.json"])["tables"]["default"][0]
     columns = {name: saved[f"default/columns/{place}"] for place, name in enumerate(names)}
-    mark, following = saved["default/state/ring/mark"], saved["default/state/ring/next"]
+    mark, following = saved["default/state/ring/mark"], saved["default/state/ring/after"]
     rows = np.flatnonzero(mark == STEP)
     steps = np.zeros(len(rows), _STEP)
     steps["observation"], steps["next"] = (

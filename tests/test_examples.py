@@ -25,8 +25,8 @@ def imported_modules(path):
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
 def test_an_example_reaches_its_result(program):
-    if program.stem == "deploy_policy":
-        pytest.importorskip("onnxruntime")
+    if program.stem in ("deploy_policy", "simpy_workshop"):
+        pytest.importorskip("onnxruntime" if program.stem == "deploy_policy" else "simpy")
     if program.stem == "compiled_environment" and not importlib.util.find_spec("numba"):
         pytest.skip("it needs Numba")
     if program.stem == "scheduling" and not importlib.util.find_spec("mlflow"):
