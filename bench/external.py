@@ -19,6 +19,7 @@ import gymnasium
 import numpy as np
 
 import repertory
+from bench.timing import Rate
 from repertory.client import Client, RunEnded
 from repertory.native import STEP, TERMINATED
 from tests.support import audit
@@ -122,9 +123,31 @@ def trial(algorithm: str, seed: int, folder: Path) -> str:
     score = repertory.evaluate(folder / "run", env="CartPole-v1", episodes=100)["mean_return"]
     return (
         f"{algorithm}, seed {seed}: {summary['status']} at {summary['env_steps']:,} env steps in"
-        f" {summary['seconds']:.0f} s, with {started - _CLIENTS} clients killed. All {len(stored):,} steps are exact,"
-        f" of {len(played):,} played. It scores {score:.1f} on 100 episodes."
+        f" {summary['seconds']:.0f} s, with {started - _CLIENTS} clients killed. All {len(stored):,}"
+        f" steps are exact, of {len(played):,} played. It scores {score:.1f} on 100 episodes."
     )
+
+
+def rate(episodes_a_request: int) -> float:
+    """Returns the env steps a second that one Python client brings to PPO."""
+    envs = gymnasium.make_vec("CartPole-v1", episodes_a_request)
+    settings = {"env.external.listen": "127.0.0.1:0", "evaluator.episodes": 0, "stop": None}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Launch(Path(folder, "run"), "external.yaml", *overrides(settings))) as run,
+    ):
+        connection, timer, steps = Client(url_of(run)), Rate(warm_up_steps=4096), 0
+        episodes = [connection.start() for _ in range(episodes_a_request)]  # They run on through resets.
+        observations, _ = envs.reset(seed=0)
+        rewards = np.zeros(episodes_a_request)
+        while not timer.done:
+            if episodes_a_request == 1:
+                actions = [episodes[0].act(observations[0], rewards[0])]
+            else:
+                actions = connection.act_many(episodes, list(observations), list(rewards))
+            observations, rewards, *_ = envs.step(np.array(actions))
+            timer.mark(steps := steps + episodes_a_request)
+        return timer.value
 
 
 def main() -> None:
@@ -136,6 +159,8 @@ def main() -> None:
         for seed in range(arguments.seeds):
             with tempfile.TemporaryDirectory() as folder:
                 print(trial(algorithm, seed, Path(folder)), flush=True)
+    for count in (1, 64):
+        print(f"one client, {count} episode(s) a request: {rate(count):,.0f} env steps a second", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Trains the shipped HalfCheetah configs, makes each policy smaller in both ways, and writes the table.
 
-It needs the `mujoco` and `onnx` extras. Runs that are in the folder already are not trained again.
+It needs the `mujoco` and `int8` extras. Runs that are in the folder already are not trained again.
 """
 
 import argparse

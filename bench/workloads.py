@@ -263,7 +263,7 @@ _ALL = (
     Workload(
         "serve",
         "a 64x64 policy for CartPole over HTTP and JSON on loopback, with 64 clients that each wait for their"
-        " answer. The peer runs under Uvicorn with uvloop and httptools, with a plain handler or an `async` one",
+        " answer. The peer runs under Uvicorn with uvloop and httptools, with a plain or an `async` handler",
         "requests/s",
         2,
         _fastapi("serve"),

@@ -3,7 +3,7 @@
 It shows `repertory export`, whose file holds the whole greedy policy, here with its normalisation of
 observations. The server is `serving/policy_server.py`, which needs only onnxruntime and NumPy.
 
-    pip install ".[onnx]"
+    pip install ".[onnx]" onnxruntime
     python examples/deploy_policy.py
 """
 

@@ -146,8 +146,15 @@ class Client:
             raise ValueError(f"there should be a value for each of the {count} episodes")
         fields = [_given(observation=o, reward=r, mask=m) for o, r, m in zip(*columns)]  # noqa: B905
         pairs = list(zip(episodes, fields))  # noqa: B905 (Python 3.9 has no `strict`)
+        for episode in episodes:
+            if episode._in_doubt:
+                episode._begin(resumed=True)
+            episode._in_doubt = True
         calls = [{"call": "act", "body": episode._numbered(own)} for episode, own in pairs]
-        answers = _checked(self._post("batch", {"calls": calls}))["answers"]
+        whole = self._post("batch", {"calls": calls})
+        for episode in episodes:
+            episode._in_doubt = False
+        answers = _checked(whole)["answers"]
         actions = []
         for (episode, own), answer in zip(pairs, answers):  # noqa: B905
             try:
@@ -217,7 +224,7 @@ class Episode:
     def __init__(self, client: Client, options: dict[str, Any]) -> None:
         self._client = client
         self._options = options
-        self._ended = False
+        self._ended = self._in_doubt = False
         self._begin(resumed=False)
 
     def _begin(self, *, resumed: bool) -> None:
@@ -305,6 +312,9 @@ class Episode:
         self, call: str, fields: dict[str, Any], answer: dict[str, Any] | None = None
     ) -> dict[str, Any]:
         """Makes the episode's next call, unless a batch has brought its `answer`."""
+        if answer is None and self._in_doubt:  # The server may or may not have counted the last call.
+            answer = {"status": 404, "field": "episode"}
+        self._in_doubt = True
         if answer is None or answer.get("status") in _TRY_AGAIN:
             answer = self._client._post(call, self._numbered(fields))
         while answer.get("status") == 404 and answer.get("field") == "episode":
@@ -312,6 +322,7 @@ class Episode:
                 return {}
             self._begin(resumed=True)
             answer = self._client._post(call, self._numbered(fields))
+        self._in_doubt = False
         _checked(answer)
         self._sequence += 1
         return answer

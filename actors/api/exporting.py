@@ -77,7 +77,7 @@ def export(
         loaded = LoadedCheckpoint(path, settings, trust=trust, with_env=int8)
         policy = _exportable(loaded, name)
         if int8:
-            optional_packages.require("onnxruntime", "an int8 export", "onnx")
+            optional_packages.require("onnxruntime", "an int8 export", "int8")
         return _write(policy, file, Evidence(loaded, name, observations, episodes, seed) if int8 else None)
 
 

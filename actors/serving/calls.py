@@ -25,6 +25,7 @@ class Call:
 
     Attributes:
         body: The request as it came, in one of the types of `Schema.requests`.
+        fingerprint: A number that a repeat of the request has too.
         seen: What each agent observes, as one row of each column of its `Spaces.seen`.
         acting: The agents for which it asks an action.
         rewards: What each agent has earned since the episode's last request.
@@ -36,6 +37,7 @@ class Call:
 
     kind: str
     body: Any
+    fingerprint: int
     seen: dict[str, Columns] = field(default_factory=dict)
     acting: list[str] = field(default_factory=list)
     rewards: dict[str, float] = field(default_factory=dict)
@@ -43,10 +45,6 @@ class Call:
     ends: dict[str, int] = field(default_factory=dict)
     measures: dict[str, float] = field(default_factory=dict)
     future: "asyncio.Future[Answer]" = field(init=False)
-
-    def fingerprint(self) -> int:
-        """Returns a number that a repeat of this request has too."""
-        return hash((self.kind, msgspec.msgpack.encode(self.body, order="deterministic")))
 
 
 class _AgentReader:
@@ -151,7 +149,7 @@ class CallReader:
     def read(self, kind: str, parsed: Any, encoding: Encoding) -> Call:
         """Returns the call that a parsed body makes, or raises a `Refusal`."""
         body = encoding.typed(parsed, self.schema.requests[kind])
-        call = Call(kind, body)
+        call = Call(kind, body, _fingerprint(kind, body) if body.episode else 0)
         if kind == "start":
             return call
         if (body.episode is None) != (body.sequence is None):
@@ -195,6 +193,13 @@ class CallReader:
     def action_answer(self, actions: dict[str, Any]) -> dict[str, Any]:
         """Returns the answer that gives each agent its action."""
         return {"action": actions if self.by_agent else next(iter(actions.values()))}
+
+
+def _fingerprint(kind: str, body: Any) -> int:
+    try:
+        return hash((kind, msgspec.msgpack.encode(body, order="deterministic")))
+    except UnicodeEncodeError:  # JSON can hold half of a surrogate pair, and only `info` has free text.
+        raise Refusal(422, "info", "it holds text that is not valid Unicode") from None
 
 
 def _mean_numbers(infos: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:

@@ -151,7 +151,7 @@ class Desk:
     def _start(self, call: Call, now: float) -> None:
         name = call.body.episode or uuid.uuid4().hex
         if known := self.episodes.get(name):
-            if known.sequence or known.fingerprint != call.fingerprint():
+            if known.sequence or known.fingerprint != call.fingerprint:
                 raise Refusal(
                     409, "episode", f"{name} is in progress already; give each episode its own name"
                 )
@@ -162,7 +162,7 @@ class Desk:
                 429, "episode", f"{len(self.episodes)} are in progress, which is the limit; try again"
             )
         self._ended.pop(name, None)
-        episode = self.episodes[name] = Episode(name, now, fingerprint=call.fingerprint())
+        episode = self.episodes[name] = Episode(name, now, fingerprint=call.fingerprint)
         self.answer(call, episode, {"episode": name, "scoring": self.begin(episode, call)})
 
     def _episode_of(self, call: Call, now: float) -> Episode | None:
@@ -179,7 +179,7 @@ class Desk:
     def _answered_here(self, call: Call, episode: Episode) -> bool:
         """Answers a repeat or a reward, or refuses a call that is out of order. Says if it answered."""
         sequence = call.body.sequence
-        if sequence == episode.sequence and call.fingerprint() == episode.fingerprint:
+        if sequence == episode.sequence and call.fingerprint == episode.fingerprint:
             self.answer(call, episode, episode.answer)
             return True
         if episode.name in self._ended:
@@ -195,7 +195,7 @@ class Desk:
     def _count(self, call: Call, episode: Episode | None) -> None:
         if not episode:
             return
-        episode.sequence, episode.fingerprint = call.body.sequence, call.fingerprint()
+        episode.sequence, episode.fingerprint = call.body.sequence, call.fingerprint
         episode.length += call.kind == "act"
         _add(episode.returns, [*((agent, 0.0) for agent in call.seen), *call.rewards.items()])
         self.rewarded(episode, call.rewards)

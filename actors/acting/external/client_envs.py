@@ -51,7 +51,7 @@ class ClientEnvs(Desk, EnvGroup):
         behind_since: When the collector ran out of grants, or infinity while it has one.
         has_room: Whether the collector's logs have room for another tick.
         opponent_lanes: Chooses the actions of the lanes that `Players` play.
-        unlogged: The calls since the caller last reset this that should have been logged, and were not.
+        unlogged: For each call to act in training since this was cleared, whether it found no room.
     """
 
     def __init__(self, plan: Plan, players: Players, scores: ClientScores) -> None:
@@ -67,7 +67,7 @@ class ClientEnvs(Desk, EnvGroup):
         self.opponent_lanes = OpponentLanes(self.lanes, mapping)
         self.behind_since = time.monotonic()
         self.has_room = True
-        self.unlogged = 0
+        self.unlogged: list[bool] = []
         self._plan, self._settings, self._players, self._scores = plan, settings, players, scores
         self._terms: dict[Episode, _Terms] = {}
         self._asking: list[tuple[Call, Episode]] = []
@@ -168,10 +168,11 @@ class ClientEnvs(Desk, EnvGroup):
             if not terms.marked:
                 terms.scoring = False
                 self.opponent_lanes.assign(terms.lease.env, self._players.training)
-        self.unlogged += not (terms.scoring or self.has_room)
         stored = self.leased.write(terms.lease, call, logged=self.has_room and not terms.scoring)
         if call.kind == "act":
             self._asking.append((call, episode))
+            if not terms.scoring:
+                self.unlogged.append(not self.has_room)
             return stored
 
         measures = self._measures(episode, call)

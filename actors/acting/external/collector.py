@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import statistics
 import time
 from collections.abc import Mapping
 
@@ -75,7 +76,6 @@ class ExternalCollector(Collector):
         self._changed = False  # whether another tick might do something
         self._ended = False
         self._fragment_due = math.inf
-        self._answered = 0  # calls to act since the last report
         self._explorer = Explorer(self._explorer.rng, self.counters.env_steps, updates=self.counters.updates)
         settings = self.plan.config.env.external
         assert settings and self.port.given is not None
@@ -188,7 +188,6 @@ class ExternalCollector(Collector):
                 actions[name] = writer.batch_policy.act_in(rows, model.network, *call)
         envs.opponent_lanes.act(actions)
         for asked, lease in envs.asking:
-            self._answered += 1
             for agent, own in asked.own_actions.items():
                 name, row = envs.leased.row(lease, agent)
                 if name in writers:
@@ -217,7 +216,7 @@ class ExternalCollector(Collector):
 
     def gauges(self) -> Mapping[str, float]:
         envs = self._envs
-        if self._answered:
-            self.measure("collector/unlogged", min(envs.unlogged / self._answered, 1), self._answered)
-        envs.unlogged = self._answered = 0
+        if envs.unlogged:
+            self.measure("collector/unlogged", statistics.fmean(envs.unlogged), len(envs.unlogged))
+            envs.unlogged.clear()
         return {**super().gauges(), "collector/episodes": len(envs.episodes)}

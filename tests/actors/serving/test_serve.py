@@ -185,6 +185,7 @@ def test_a_repeated_request_counts_once(raw, recurrent):
         ({"observation": SEEN | {"action_mask": [0, 0, 0]}}, 422, "observation.action_mask"),
         ({"observation": SEEN | {"action_mask": [0, 2, 0]}}, 422, "observation.action_mask[1]"),
         ({"reward": float("-inf")}, 422, "reward"),
+        ({"info": {"note": "\ud800"}}, 422, "info"),
         ({"rewrad": 1}, 422, "rewrad"),
         ({"mask": [1, 1, 1]}, 422, "mask"),
         ({"action": 1}, 422, "action"),  # the third choice, which the mask forbids
@@ -409,6 +410,21 @@ def test_several_policies_over_tls_with_a_token(closing):
 def test_a_server_that_would_be_unsafe_or_useless_does_not_start(arguments, message, capsys):
     Path("short").write_text("secret")
     assert serve(["nothing", *arguments.split()]) == 2 and message in capsys.readouterr().err
+
+
+def test_an_episode_goes_on_after_a_call_whose_outcome_is_unknown(url, closing, monkeypatch):
+    client = closing(Client(url))
+    episode, exchange = client.start(), client._exchange
+
+    def interrupted(*request):
+        exchange(*request)
+        raise KeyboardInterrupt
+
+    for act in (episode.act, lambda seen: client.act_many([episode], [seen])[0]):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            patch.setattr(client, "_exchange", interrupted)
+            act(SEEN)
+        assert act(SEEN | {"action_mask": [0, 0, 1]}) == 1
 
 
 def test_the_client_needs_only_the_standard_library(url):
