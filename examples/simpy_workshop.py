@@ -15,10 +15,10 @@ import statistics
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import simpy
+from simpy.events import ProcessGenerator
 
 import repertory
 from repertory.client import Client, RunEnded
@@ -52,14 +52,14 @@ def shift(decide: Decide, seed: int) -> float:
     def queues() -> list[float]:
         return [(machine.count + len(machine.queue)) / 4 for machine in machines]
 
-    def job(machine: int, work: float) -> Iterator[Any]:
+    def job(machine: int, work: float) -> ProcessGenerator:
         arrived = clock.now
         with machines[machine].request() as turn:
             yield turn
             yield clock.timeout(work / RATES[machine])
         minutes.append(clock.now - arrived)
 
-    def router() -> Iterator[Any]:
+    def router() -> ProcessGenerator:
         reward = 0.0
         for _ in range(JOBS):
             machine = decide(queues(), reward)
@@ -77,9 +77,8 @@ def train_by_shifts(url: str) -> None:
     client = Client(url)
     with contextlib.suppress(RunEnded):
         for seed in itertools.count(1000):
-            with client.start() as episode:
+            with client.start() as episode:  # Leaving the block ends it, as cut short by the clock.
                 shift(episode.act, seed)
-                episode.end(reward=0, truncated=True)  # The shift is over, though the shop could go on.
 
 
 def mean_minutes(decide: Decide) -> float:

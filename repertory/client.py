@@ -211,7 +211,7 @@ class Client:
 
 
 class Episode:
-    """One episode, from `Client.start`. Leaving its `with` block truncates it, unless it has ended.
+    """One episode, from `Client.start`. Its `with` block ends it as truncated, or abandons it on an error.
 
     If the server loses the episode, as it does in a restart, the episode goes on under a new name.
 
@@ -299,11 +299,17 @@ class Episode:
     def __enter__(self) -> Episode:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if not self._ended:
-            with contextlib.suppress(ConnectionError):  # The server lets it go by itself in time.
-                self._client._post("end", self._numbered({"truncated": True}), once=True)
-            self._ended = True
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if self._ended or error_type is RunEnded:
+            return
+        if not error_type:
+            self.end(truncated=True)
+            return
+        self._ended = True
+        with contextlib.suppress(ConnectionError):  # The server then lets it go by itself, in time.
+            for _attempt in range(1 + self._in_doubt):  # The last call may have used up the first number.
+                self._client._post("end", self._numbered({"abandoned": True}), once=True)
+                self._sequence += 1
 
     def _numbered(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {"episode": self._name, "sequence": self._sequence + 1, **fields}

@@ -11,7 +11,7 @@ from typing import Any
 
 from repertory.actors.api.caller_state import CallerState
 from repertory.actors.api.objects import with_objects
-from repertory.actors.run_directory.directory import RunDirectory
+from repertory.actors.run_directory.directory import RunDirectory, write_json
 from repertory.actors.serving.recordings import read_recording
 from repertory.core.checkpoints.file_format import Checkpoint
 from repertory.core.checkpoints.loading import LoadedCheckpoint
@@ -218,6 +218,10 @@ def _distill(
         directory.require_empty()
         directory.begin(yaml_text.dump(checkpoint.config))
         directory.checkpoints.add(checkpoint, keep=1)
+        totals = {
+            name: getattr(checkpoint, name) for name in ("env_steps", "agent_steps", "updates", "seconds")
+        }
+        write_json(directory.status, {"status": "finished"} | totals)
 
     clones = {
         name: NetworkPolicy(student.algorithm, student.network, teachers[name].explorer)

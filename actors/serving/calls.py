@@ -16,6 +16,8 @@ from repertory.core.data.policy_spaces import ACTING, CENTRAL, FLAGS, Spaces
 from repertory.core.data.spaces import MASK, Space
 from repertory.native import TERMINATED, TRUNCATED
 
+_UNBOUNDED = 1e9  # One observation of 1e12 has been seen to turn SAC's weights into NaN.
+
 Answer = dict[str, Any] | Refusal
 
 
@@ -50,7 +52,9 @@ class Call:
 class _AgentReader:
     """Checks and converts the values of the agents that have certain spaces."""
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, spaces: Spaces, *, bounded: bool) -> None:
+        boxes = [leaf for leaf in spaces.observation.leaves() if bounded and leaf.space.kind == "Box"]
+        self._bounds = [(leaf, *map(_bound_for_training, leaf.space.bounds)) for leaf in boxes]
         self._spaces = spaces
         self._actions = ActionLayout(spaces.action)
         self._mask, self._needs_mask = spaces.mask, spaces.mask_in_info
@@ -93,6 +97,15 @@ class _AgentReader:
                 writer.write(observation, 0, shown)
         except ValueError as error:
             raise Refusal(422, f"observation{suffix}", str(error)) from None
+        for (name, path, _), low, high in self._bounds:
+            values = self._row[name][0]
+            if (outside := (values < low) | (values > high)).any():
+                place = np.unravel_index(outside.argmax(), outside.shape)
+                keys = "".join(
+                    f"[{key}]" if isinstance(key, int) else f".{key}" for key in (*path, *map(int, place))
+                )
+                problem = f"it is {values[place]:g}, outside its space's {low[place]:g} to {high[place]:g}"
+                raise Refusal(422, f"observation{suffix}{keys}", problem)
         if acts and self._mask:
             flags = self._row[self._mask].ravel()
             if not np.logical_or.reduceat(flags, self._actions.starts).all():
@@ -114,6 +127,14 @@ class _AgentReader:
         return chosen
 
 
+def _bound_for_training(bound: Array) -> Array:
+    """Returns a Box's bound, or `_UNBOUNDED` where it has none."""
+    if bound.dtype.kind != "f":
+        return bound
+    wide = bound.astype(np.float64)
+    return np.where(np.abs(wide) > LARGEST, np.copysign(_UNBOUNDED, wide), wide)
+
+
 def _arrays(space: Space, value: Any) -> Any:
     """Returns a value of a space, with an array for each leaf that came as bytes."""
     if space.kind == "Dict":
@@ -131,19 +152,25 @@ def _arrays(space: Space, value: Any) -> Any:
 
 
 class CallReader:
-    """Reads the requests to one server. Its arguments are those of `Schema`.
+    """Reads the requests to one server. Its first arguments are those of `Schema`.
 
-    Attributes:
-        by_agent: As given.
+    Args:
+        bounded: Whether an observation must lie within its Box. A run asks that, since one that is far
+            outside could break what all clients share.
     """
 
     def __init__(
-        self, agents: Mapping[str, Spaces], *, by_agent: bool, state_size: int | None = None
+        self,
+        agents: Mapping[str, Spaces],
+        *,
+        by_agent: bool,
+        state_size: int | None = None,
+        bounded: bool = False,
     ) -> None:
         self.schema = Schema(agents, by_agent=by_agent, state_size=state_size)
         self.by_agent = by_agent
         self._agents = agents
-        readers = {spaces: _AgentReader(spaces) for spaces in set(agents.values())}
+        readers = {spaces: _AgentReader(spaces, bounded=bounded) for spaces in set(agents.values())}
         self._readers = {agent: readers[spaces] for agent, spaces in agents.items()}
 
     def read(self, kind: str, parsed: Any, encoding: Encoding) -> Call:
@@ -163,7 +190,9 @@ class CallReader:
         infos = by_name(body.info)
         masks = {}
         if kind == "end":
-            call.ends = dict.fromkeys(self._agents, TRUNCATED if body.truncated else TERMINATED)
+            call.ends = dict.fromkeys(
+                self._agents, TRUNCATED if body.truncated or body.abandoned else TERMINATED
+            )
             call.measures = _mean_numbers(infos)
         else:
             masks = by_name(body.mask)

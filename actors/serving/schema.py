@@ -14,7 +14,7 @@ from repertory.core.data.policy_spaces import Spaces
 from repertory.core.data.spaces import Space
 from repertory.core.settings.external import LONGEST_WAIT
 
-LARGEST = 1e15  # A float32 still holds its square, so it cannot make a loss infinite by itself.
+LARGEST = 1e15  # of any number, whose square a float32 still holds
 MOST_CALLS = 1024  # in one batch
 
 _Real = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
@@ -42,6 +42,7 @@ _MEANINGS = {
     "info": "Numbers for `policy.keep_info`, and at an episode's end for its measures.",
     "state": "The global state, for a centralised critic.",
     "ended": "The agents that leave the episode here, each with the reason.",
+    "abandoned": "Whether the client gives the episode up, so that its return says nothing.",
     "truncated": "Whether the episode was cut short, as by a time limit, rather than having reached an end.",
 }
 
@@ -114,7 +115,9 @@ class Schema:
             ),
             "act": _struct("Act", {"observation": observation}, numbered | outcome | choosing),
             "reward": _struct("Report", numbered, {"reward": reward}),
-            "end": _struct("End", numbered, {"observation": observation, "truncated": bool} | outcome),
+            "end": _struct(
+                "End", numbered, {"observation": observation, "truncated": bool, "abandoned": bool} | outcome
+            ),
         }
 
     def _each(self, name: str, type_of: Callable[[Spaces, str], Any]) -> Any:

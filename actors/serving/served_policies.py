@@ -154,11 +154,7 @@ class ServedPolicies:
             for each in state.weights.values()
         ):
             raise CheckpointError(f"{loaded.path} has weights that are NaN or infinite")
-        if (
-            self._sample
-            or _architecture(loaded) is None
-            or _architecture(loaded) != _architecture(self.loaded)
-        ):
+        if _architecture(loaded) is None or _architecture(loaded) != _architecture(self.loaded):
             successor = ServedPolicies(loaded, self._name, sample=self._sample)
             if successor.agents != self.agents:
                 raise CheckpointError(f"{loaded.path} has other agents or spaces than the clients know")
@@ -166,8 +162,10 @@ class ServedPolicies:
                 raise CheckpointError(f"{loaded.path} has another recurrent state than the episodes have")
             return successor
         for name, (only,) in self._networks.items():
-            only.policy.network.weights.assign(loaded.checkpoint.policies[name].weights)
-            only.policy.network.refresh()
+            policy, state = only.policy, loaded.checkpoint.policies[name]
+            policy.network.weights.assign(state.weights)
+            policy.network.refresh()
+            policy.explorer.env_steps, policy.explorer.updates = loaded.checkpoint.env_steps, state.updates
         self.loaded = loaded
         return self
 

@@ -60,7 +60,7 @@ class ClientEnvs(Desk, EnvGroup):
         Desk.__init__(self, plan.envs, settings.episode_timeout)
         EnvGroup.__init__(self, plan.envs)
         self.reader = CallReader(
-            mapping.by_agent, by_agent=bool(settings.agents), state_size=settings.state_size
+            mapping.by_agent, by_agent=bool(settings.agents), state_size=settings.state_size, bounded=True
         )
         self.leased = LeasedLanes(mapping, plan.envs)
         self.lanes = self.leased.lanes
@@ -132,9 +132,7 @@ class ClientEnvs(Desk, EnvGroup):
         )
 
     def rewarded(self, episode: Episode, rewards: dict[str, float]) -> None:
-        pending = self._terms[episode].lease.pending
-        for agent in pending.keys() & rewards.keys():
-            pending[agent] += rewards[agent]
+        self._terms[episode].lease.earn(rewards)
 
     # The ticks.
 
@@ -153,7 +151,7 @@ class ClientEnvs(Desk, EnvGroup):
             self._next_sweep = now + min(self._settings.episode_timeout / 4, 1)
             for episode in self.abandoned():
                 self.leased.lose(self._terms.pop(episode).lease)
-                self._scores.withdraw(episode)
+                self._scores.fail(episode, "they were silent for longer than env.external.episode_timeout")
         self.leased.complete()
         return steps
 
@@ -176,11 +174,11 @@ class ClientEnvs(Desk, EnvGroup):
             return stored
 
         measures = self._measures(episode, call)
-        # A client that only breaks an episode off, with no word of its outcome, has not played it out.
-        played = episode.length and (call.seen or call.rewards or not call.body.truncated)
+        played = episode.length and not call.body.abandoned
         if played:
             self._scores.finish(episode, measures)
-        self._scores.withdraw(episode)
+        else:
+            self._scores.fail(episode, "their clients abandoned them")
         if played and not (terms.scoring or terms.resumed):
             self.finished.singles.append(
                 (terms.lease.env, measures.pop("return"), int(measures.pop("length")), measures)

@@ -46,7 +46,7 @@ class ExternalCollector(Collector):
 
     def _add_group(self, index: int) -> None:
         plan = self.plan
-        self._scores = ClientScores(plan.config)
+        self._scores = ClientScores(plan.config, self.notify)
         self._candidates = [
             Subscription(
                 make_network(algorithm.wiring.acting(), policy.acting),

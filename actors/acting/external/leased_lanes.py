@@ -31,6 +31,11 @@ class Lease:
     logged: bool = False
     pending: dict[str, float] = field(default_factory=dict)
 
+    def earn(self, rewards: Mapping[str, float]) -> None:
+        """Adds rewards to those for the agents' last actions."""
+        for agent in self.pending.keys() & rewards.keys():
+            self.pending[agent] += rewards[agent]
+
 
 class LeasedLanes:
     """Writes clients' calls into lanes, as an environment's adapter writes its steps.

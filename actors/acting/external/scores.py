@@ -1,5 +1,6 @@
 """Scores the learner's candidates on clients' episodes, since an external run has no others."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Hashable
@@ -8,15 +9,25 @@ from repertory.actors.protocol.messages import Scored
 from repertory.core.playing.evaluation import score
 from repertory.core.settings.config import Config
 
+# After so many episodes on end have given no result, only one in so many is tried. Otherwise every episode
+# would be played for a score that never comes, and none would be trained on.
+_PATIENCE = 20
+
 
 class ClientScores:
     """Gathers one score at a time.
 
     A score is of the first episodes to *start* after it falls due, however long they take. Taking the first
     to end would favour short ones. An episode that is abandoned makes room for another.
+
+    Args:
+        notify: Tells the user if episodes keep failing to give a score.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+        self._failures = 0  # since the last episode that gave a result
+        self._starts = itertools.count()
         self._settings = config.evaluator
         self._goal = config.stop.mean_return
         self.cancel()
@@ -37,23 +48,35 @@ class ClientScores:
     def enlist(self, episode: Hashable) -> bool:
         """Counts an episode that starts now towards the score, if that needs it. Returns whether it does."""
         needed = len(self._playing) + len(self._results) < self._episodes
+        if needed and self._failures >= _PATIENCE:
+            needed = next(self._starts) % _PATIENCE == 0
         if needed:
             self._playing.add(episode)
         return needed
 
-    def counts(self, episode: Hashable) -> bool:
-        return episode in self._playing
-
     def withdraw(self, episode: Hashable) -> None:
+        """Makes room for another episode in place of this one, if it counts."""
         self._playing.discard(episode)
 
+    def fail(self, episode: Hashable, cause: str) -> None:
+        """Withdraws an episode that has been played in vain."""
+        if episode in self._playing:
+            self.withdraw(episode)
+            self._failures += 1
+            if self._failures == _PATIENCE:
+                self._notify(f"{_PATIENCE} episodes on end gave no score, so few are now tried: {cause}")
+
     def finish(self, episode: Hashable, measures: dict[str, float]) -> None:
-        """Takes an episode's measures, if it counts. One that lacks the score's measure is withdrawn."""
-        if self.counts(episode) and self._settings.metric.removeprefix("-") in measures:
+        """Takes an episode's measures, if it counts."""
+        metric = self._settings.metric
+        if metric.removeprefix("-") not in measures:
+            self.fail(episode, f"evaluator.metric is {metric}, but the measures are {', '.join(measures)}")
+        elif episode in self._playing:
+            self.withdraw(episode)
+            self._failures = 0
             self._results.append(measures)
             if len(self._results) == self._episodes:
                 self._conclude()
-        self.withdraw(episode)
 
     def _conclude(self) -> None:
         names = dict.fromkeys(name for measures in self._results for name in measures)

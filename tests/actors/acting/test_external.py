@@ -24,7 +24,7 @@ from tests.support.envs import EPISODE, SPACES, TIME, Trace
 from tests.support.launch import ROOT
 
 TRACE = {
-    "observation_space": {"type": "Box", "shape": [5], "dtype": "float64"},
+    "observation_space": {"type": "Box", "shape": [5], "low": 0, "dtype": "float64"},
     "action_space": {"type": "Discrete", "n": 2},
 }
 DQN = {"algorithm": "tests.support.audit:AuditedDQN", "n_step": 3, "batch_size": 16, "log": "log"}
@@ -119,6 +119,13 @@ def test_no_step_is_lost_and_none_of_a_scoring_episode_is_stored(external):
         episode.act(observation, reward)
     run.until(lambda: len(audit.read("log")) == run.status()["env_steps"] == steps + 1)
     audit.check(audit.read("log"), once=True)
+    for wrong in (-1, 1e12):
+        with (
+            pytest.raises(RequestError, match=r"observation\[3\]: .* outside its space's 0 to 1e"),
+            client.start() as episode,
+        ):
+            episode.act([0, 0, 0, wrong, 0])
+    assert Raw(url).get("/health")["episodes"] == 0
     with pytest.raises(RequestError, match="episode: it is missing"):
         client.act(np.zeros(5))
     with pytest.raises(RequestError, match="action: an episode that is marked for scoring"):
@@ -151,6 +158,27 @@ def test_when_the_learner_is_behind_clients_wait_only_as_long_as_they_say(extern
     with playing(url, lambda own: play(own, Trace(lengths=[40]), max_wait=0), lambda own: play(own, Trace())):
         run.until_more("updates", 8)
     audit.check(audit.read("log"), once=True)
+
+
+def test_a_memory_lasts_across_steps_that_are_not_logged_and_ends_with_its_episode(external):
+    box = {"type": "Box", "shape": [2], "low": -3, "high": 5}
+    policy = {"algorithm": "td3", "action_noise": 0, "random_steps": 0, "batch_size": 16}
+    policy["model"] = {"hidden": [8], "recurrent": "gru", "memory": 4}
+    run, url = external(
+        {"observation_space": box, "action_space": box},
+        policy,
+        collector={"envs": 1, "fragment": 32},
+        replay={"warmup": 10_000},
+    )
+    client, observations = Client(url), np.random.default_rng(0).normal(size=(150, 2)).astype(np.float32)
+    with client.start() as episode:
+        episode.act([1, 1])
+    run.signal_actor("replay", signal.SIGSTOP)
+    with client.start(max_wait=0) as episode:
+        actions = [episode.act(each) for each in observations]
+    run.until(lambda: (run.run_dir / "checkpoints/latest").exists())
+    untrained = repertory.load_policy(run.run_dir)
+    np.testing.assert_allclose(actions, [untrained.act(each) for each in observations], atol=1e-5)
 
 
 CUE = {"type": "Discrete", "n": 3}
@@ -274,7 +302,8 @@ def test_a_score_is_of_the_first_episodes_to_start_and_is_confirmed():
         "policy": {"algorithm": "dqn"},
         "evaluator": {"episodes": 2, "confirm_episodes": 3},
     }
-    scores, results = ClientScores(load_config(config, {"stop.mean_return": 10}).config), []
+    notices = []
+    scores, results = ClientScores(load_config(config, {"stop.mean_return": 10}).config, notices.append), []
     assert not scores.enlist("early")
     scores.begin(5, results.append)
     assert [scores.enlist(name) for name in ("long", "lost", "late")] == [True, True, False]
@@ -287,6 +316,10 @@ def test_a_score_is_of_the_first_episodes_to_start_and_is_confirmed():
         assert scores.enlist(value)
         scores.finish(value, {"return": value})
     assert [(each.score, each.solved, each.best, each.bar) for each in results] == [(4, False, False, 5)]
+
+    scores.begin(5, results.append)  # Episodes that never give a score must not crowd out all training.
+    enlisted = [(scores.enlist(number), scores.finish(number, {"length": 1}))[0] for number in range(220)]
+    assert sum(enlisted) == 20 + 10 and len(notices) == 1 and "the measures are length" in notices[0]
 
 
 @pytest.mark.parametrize("name", sorted(SPACES.keys() - {"text", "alike", "masked"}))

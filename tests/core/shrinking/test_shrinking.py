@@ -9,6 +9,7 @@ import pytest
 import repertory
 from repertory.actors.commands.distill import main as distill
 from repertory.actors.commands.export import main as export
+from repertory.actors.run_directory.directory import RunDirectory
 from tests.support.envs import Recall
 from tests.support.quick import QUICK, until
 
@@ -82,6 +83,7 @@ def test_a_distilled_policy_keeps_its_memory(remembering, source):
     assert result["bytes"] == [4 * (288 + each) for each in heads] and result["warning"] is None
     assert result["agreement"] == 1 if observations else result["score"] == [1, 1]
     assert repertory.evaluate("small", episodes=20)["mean_return"] == 1
+    assert RunDirectory("small").read_status()["status"] == "finished"
 
 
 def test_a_fall_of_the_score_is_warned_of(remembering, capsys):
