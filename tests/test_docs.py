@@ -76,6 +76,8 @@ def test_the_schema_takes_what_the_loader_takes():
         validator.validate(load_config(path).config.resolved())
     least = {"env": {"id": "x"}, "policy": {"algorithm": "dqn"}}
     assert validator.is_valid(least | {"stop": {"env_steps": "100_000"}, "replay": None})
+    for agents in (["a", "b"], {"a": None, "b": {"mask": True}}):
+        assert validator.is_valid(least | {"env": {"external": {"agents": agents}}})
     for wrong in (
         {"sed": 1},
         {"policy": {"algorithm": "dqn", "epochs": 1}},

@@ -35,7 +35,7 @@ def test_dir_and_help_show_the_public_names_and_no_others():
     assert dir(repertory) == sorted(repertory.__all__)
     shown = pydoc.plain(pydoc.render_doc(repertory))
     documented = set(re.findall(r"(?m)^    (?:class )?([A-Za-z]\w*)\(", shown))
-    assert documented == set(repertory.__all__) - {"native", "parts"}
+    assert documented == set(repertory.__all__) - {"client", "native", "parts"}
     with pytest.raises(AttributeError, match="no attribute 'trian'"):
         repertory.trian  # noqa: B018
 

@@ -54,7 +54,7 @@ class _AgentReader:
 
     def __init__(self, spaces: Spaces, *, bounded: bool) -> None:
         boxes = [leaf for leaf in spaces.observation.leaves() if bounded and leaf.space.kind == "Box"]
-        self._bounds = [(leaf, *map(_bound_for_training, leaf.space.bounds)) for leaf in boxes]
+        self._bounds = {leaf: tuple(map(_bound_for_training, leaf.space.bounds)) for leaf in boxes}
         self._spaces = spaces
         self._actions = ActionLayout(spaces.action)
         self._mask, self._needs_mask = spaces.mask, spaces.mask_in_info
@@ -97,7 +97,7 @@ class _AgentReader:
                 writer.write(observation, 0, shown)
         except ValueError as error:
             raise Refusal(422, f"observation{suffix}", str(error)) from None
-        for (name, path, _), low, high in self._bounds:
+        for (name, path, _), (low, high) in self._bounds.items():
             values = self._row[name][0]
             if (outside := (values < low) | (values > high)).any():
                 place = np.unravel_index(outside.argmax(), outside.shape)

@@ -11,6 +11,7 @@ from repertory.core.config.yaml_text import Key, Origins, dotted
 from repertory.core.errors import ConfigError
 from repertory.core.settings.schedule import Schedule
 
+_AGENTS = ("env", "external", "agents")  # whose keys are names, each with a section
 _MOST_LINES = 10
 # Plainer words for pydantic's types of error.
 _WORDING = {
@@ -66,6 +67,8 @@ def keys_of(model: type[BaseModel], prefix: Key = ()) -> Iterator[Key]:
 def _unknown_key_message(key: Key, known: list[Key]) -> str:
     """Says that `key` is not a setting, with the best guess at what was meant."""
     parent, name = key[:-1], str(key[-1])
+    if parent[:-1] == _AGENTS:
+        known = [(*parent, other[-1]) for other in known if other[:-1] == _AGENTS]
     message = f"{dotted(key)} is not a setting"
     if "." in name and (*parent, *name.split(".")) in known:
         nested = name.replace(".", ": {") + ": ..." + "}" * name.count(".")
@@ -90,6 +93,9 @@ def _key_at_fault(finding: Mapping[str, Any], model: type[BaseModel], prefix: Ke
         if section is None:
             break
         if isinstance(part, int) and finding["type"] != "invalid_key":  # an index in a list of sections
+            continue
+        if key == _AGENTS:
+            key = (*key, part)
             continue
         if issubclass(section, Schedule) and (*key, part) not in origins:
             # The user did not write this key, as when a plain number was expanded into a schedule.

@@ -18,6 +18,7 @@ from repertory.core.algorithms import lookup
 from repertory.core.config.error_messages import section_of
 from repertory.core.settings.config import ENTRY_KEYS, Config, PolicyEntry
 from repertory.core.settings.env import Wrapper
+from repertory.core.settings.external import ExternalAgent
 from repertory.core.settings.policy import PolicySettings
 from repertory.core.settings.replay import HindsightSettings
 from repertory.core.settings.schedule import Schedule
@@ -89,6 +90,9 @@ def _section_schema(field: FieldInfo, section: type[BaseModel]) -> dict[str, Any
         form = {"anyOf": [form, {"type": "boolean"}]}
     elif section is Wrapper:
         form = {"anyOf": [form, {"type": "string"}]}
+    elif section is ExternalAgent:
+        names = {"type": "array", "items": {"type": "string"}}
+        form = {"anyOf": [{"type": "object", "additionalProperties": form}, names]}
     return {"type": "array", "items": form} if typing.get_origin(field.annotation) is list else form
 
 
@@ -169,7 +173,8 @@ def _rows(model: type[BaseModel], names: list[str], *, nested: bool, prefix: str
         yield f"| `{prefix}{name}` | {_default_cell(model, name)} | {_description(model, name)} |"
         section = section_of(model, name)
         if section and nested and section is not Schedule:
-            yield from _rows(section, list(section.model_fields), nested=True, prefix=f"{prefix}{name}.")
+            inner = f"{prefix}{name}.{'<agent>.' if section is ExternalAgent else ''}"
+            yield from _rows(section, list(section.model_fields), nested=True, prefix=inner)
 
 
 def table(model: type[BaseModel], names: list[str] | None = None, *, nested: bool = True) -> str:

@@ -65,8 +65,8 @@ class _Validation:
             defaults = {"every_steps": _OFFLINE_UPDATES_PER_SCORE * data["policy"].batch_size}
             defaults |= {} if data["env"].given else {"episodes": 0}
             data["evaluator"] = _over(defaults, data.get("evaluator"))
-        if data["env"].external:
-            data["collector"] = _over({"count": 1}, data.get("collector"))
+        if data["env"].external:  # Its `envs` are a limit on its clients, which no preset should lower.
+            data["collector"] = _over({"count": 1, "envs": "auto"}, data.get("collector"))
         data["collector"] = with_preset(
             self._preset, type(data["policy"]), "collector", data.get("collector")
         )

@@ -42,9 +42,10 @@ class CollectorSettings(Section):
     count: Annotated[Whole, Field(le=1024)] | Auto = 2
     """This many collector processes run on the head. It may be 0 if others attach through `cluster.listen`
     or Ray. `auto` takes the cores that the learner leaves, up to 32, within the affinity, cgroup and
-    memory limits."""
+    memory limits. With `env.external` there is one."""
     envs: Annotated[Count, Field(le=65536)] | Auto = "auto"
-    """Each collector steps this many environments. `auto` is 8, or 16 if the learner has a GPU."""
+    """Each collector steps this many environments. `auto` is 8, or 16 if the learner has a GPU. With
+    `env.external`, this many episodes may be in progress, and `auto` is 64."""
     fragment: Count | Literal["auto", "episode"] = "auto"
     """A collector sends this many steps of each lane in one message. `episode` sends whole episodes.
     `auto` is 32 with replay, 16 for A3C, and an even share of a round for PPO, APPO and IMPALA."""

@@ -89,8 +89,11 @@ class ExternalAgent(Section):
     """An entry of `env.external.agents` gives the spaces in which one agent differs from the rest."""
 
     observation_space: SpaceDescription | None = None
+    """This takes the place of `env.external.observation_space` for the agent."""
     action_space: SpaceDescription | None = None
+    """This takes the place of `env.external.action_space` for the agent."""
     mask: Flag | None = None
+    """This takes the place of `env.external.mask` for the agent."""
 
 
 def _by_name(value: Any) -> Any:

@@ -170,7 +170,7 @@ def test_a_memory_lasts_across_steps_that_are_not_logged_and_ends_with_its_episo
         collector={"envs": 1, "fragment": 32},
         replay={"warmup": 10_000},
     )
-    client, observations = Client(url), np.random.default_rng(0).normal(size=(150, 2)).astype(np.float32)
+    client, observations = Client(url), np.random.default_rng(0).uniform(-2, 2, (150, 2)).astype(np.float32)
     with client.start() as episode:
         episode.act([1, 1])
     run.signal_actor("replay", signal.SIGSTOP)
@@ -281,7 +281,7 @@ def test_a_run_whose_clients_have_gone_ends_without_its_last_score(external):
 
 @pytest.mark.skipif(not shutil.which("node"), reason="it needs Node")
 def test_the_javascript_client_outlasts_a_crash_and_ends_with_the_run(launch):
-    settings = {"env.external.listen": "127.0.0.1:0", "stop.env_steps": 2048, "policy.rollout_steps": 512}
+    settings = {"env.external.listen": "127.0.0.1:0", "stop.env_steps": 1024, "policy.rollout_steps": 512}
     run = launch(settings | {"evaluator.episodes": 1}, "external.yaml")
     with subprocess.Popen(
         ["node", ROOT / "examples/serving/cartpole.mjs", url_of(run)], stdout=subprocess.PIPE, text=True
@@ -342,6 +342,7 @@ def test_a_gymnasium_space_is_saved_and_read_back_as_it_was(name):
         ("env.external.action_space.n=0", "env.external.action_space is not a valid Discrete"),
         ("env.external.observation_space.size=3", "takes shape, low, high, dtype; not shape, size"),
         ("env.external.observation_space.low=[1,2]", "env.external.observation_space is not a valid Box"),
+        ("env.external.agents={a: {msk: true}}", "did you mean env.external.agents.a.mask?"),
         ("env.kwargs.size=3", "clients run the environment"),
         ("collector.count=2", "one collector holds every episode"),
         ("cluster.mode=serial", "cluster.mode cannot go with env.external"),

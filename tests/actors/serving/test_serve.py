@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 import repertory
 from repertory.actors.commands.serve import main as serve
 from repertory.client import Client, RequestError
+from repertory.core.checkpoints import file_format
 from tests.support.clients import Raw, Served, playing
 from tests.support.envs import SPACES
 from tests.support.launch import ROOT
@@ -40,9 +41,20 @@ def trained(folder, env, kwargs, policy, settings=None):
         "policy": policy,
         "evaluator": {"episodes": 0},
         "cluster": {"mode": "serial"},
-        "stop": {"updates": 25},
+        "stop": {"updates": 2},
     }
-    return repertory.train(config, settings, quiet=True).run_dir
+    run_dir = repertory.train(config, settings, quiet=True).run_dir
+    checkpoint, rng = file_format.read(run_dir / "checkpoints/latest"), np.random.default_rng(0)
+    for state in checkpoint.policies.values():  # Every input now matters, whatever was learned.
+        for name, weights in state.weights.items():
+            scale = 3 if name.startswith("memory") else 1
+            weights[:] = (
+                0
+                if name.startswith("moments")
+                else rng.normal(0, scale * weights.shape[-1] ** -0.5, weights.shape)
+            )
+    file_format.write(checkpoint, run_dir / "checkpoints/latest")
+    return run_dir
 
 
 @pytest.fixture(scope="module")
@@ -325,7 +337,7 @@ def test_a_web_page_cannot_reach_a_server_without_a_token(raw):
 
 def test_a_new_checkpoint_is_taken_up_without_dropping_a_request(hybrid, recurrent, closing):
     later = shutil.copytree(hybrid, Path("later").absolute())
-    repertory.train(later, {"stop.updates": 50}, resume=True, quiet=True)
+    repertory.train(later, {"stop.updates": 4}, resume=True, quiet=True)
     (space := SPACES["nested"]).seed(0)
     observation, live = space.sample(), Path("live").absolute()
     old, new = (plain(repertory.load_policy(each).act(observation)) for each in (hybrid, later))
@@ -348,7 +360,7 @@ def test_a_new_checkpoint_is_taken_up_without_dropping_a_request(hybrid, recurre
     assert old != new and all(
         own == [old] * own.index(new) + [new] * (len(own) - own.index(new)) for own in answers
     )
-    assert closing(Raw(server.url)).get("/health")["updates"] == 50
+    assert closing(Raw(server.url)).get("/health")["updates"] == 4
 
 
 def test_several_policies_over_tls_with_a_token(closing):

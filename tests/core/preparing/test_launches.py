@@ -265,7 +265,7 @@ def test_a_padded_transformer_is_native_acts_as_it_trains_and_exports(tmp_path):
     observation = {"count": torch.tensor([[1], [2]]), "tokens": torch.rand(2, 3, 4)}
     with torch.no_grad():
         acting = policy.model(observation)["q"]
-    policy.save(tmp_path / "policy.pt2")
+    (tmp_path / "policy.pt2").write_bytes(policy.as_program())
     (actions,) = torch.export.load(tmp_path / "policy.pt2").module()(*observation.values())
     assert actions.tolist() == acting.argmax(1).tolist()
     torch.testing.assert_close(policy.model.train()(observation)["q"], acting)
