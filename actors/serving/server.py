@@ -49,7 +49,7 @@ class _Connections(web.Server):
     def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
         if len(self.connections) > self.most:
-            transport.abort()
+            asyncio.get_running_loop().call_soon(transport.abort)  # by when its handler has been started
 
 
 class Server:

@@ -60,8 +60,8 @@ class Raw:
 class Served(Command):
     """`repertory serve` on a free port."""
 
-    def __init__(self, path, *arguments):
-        super().__init__(Path(path).parent, "__main__", "serve", path, "--port", 0, *arguments)
+    def __init__(self, path, *arguments, prefix=()):
+        super().__init__(Path(path).parent, "__main__", "serve", path, "--port", 0, *arguments, prefix=prefix)
 
     @property
     def url(self):

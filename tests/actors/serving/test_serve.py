@@ -85,8 +85,8 @@ def recurrent(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(recurrent):
-    limits = ("--request-timeout", 1, "--max-request-bytes", 100_000, "--episode-timeout", 1)
-    with contextlib.closing(Served(recurrent, *limits)) as server:
+    limits = ("--max-request-bytes", 100_000)
+    with contextlib.closing(Served(recurrent, *limits, prefix=("prlimit", "--nofile=200"))) as server:
         yield server.url
         server.process.send_signal(signal.SIGTERM)
         server.wait()
@@ -304,8 +304,10 @@ def test_size_and_nesting_are_limited(raw, url, closing):
     assert raw.post("act", b'{"\\ud800": 1}')["status"] in (400, 422)
 
 
-def test_slow_clients_and_silent_episodes_are_let_go(url, raw, closing):
-    raw.post("start", episode="silent")
+def test_slow_clients_and_silent_episodes_are_let_go(hybrid, closing):
+    server = closing(Served(hybrid, "--request-timeout", 1, "--episode-timeout", 1))
+    url = server.url
+    closing(Raw(url)).post("start", episode="silent")
     beginnings = [
         b"",
         b"POST /v1/act HTTP/1.1\r\nHost: lo",
@@ -318,15 +320,23 @@ def test_slow_clients_and_silent_episodes_are_let_go(url, raw, closing):
     ]
     for each, beginning in zip(slow, beginnings, strict=True):
         each.sendall(beginning)
-    assert "episode" in raw.post("start")
+    assert "episode" in closing(Raw(url)).post("start")
     assert [each.recv(12)[9:] for each in slow] == [b"", b"", b"408", b"400"]
-    raw = closing(Raw(url))
-    while raw.get("/health")["episodes"]:
-        time.sleep(0.05)
-    assert (
-        raw.post("reward", episode="silent", sequence=1)["status"] == 404
-        and raw.figure("abandoned_episodes_total") >= 2
-    )
+    server.until(lambda: closing(Raw(url)).figure("abandoned_episodes_total") == 2)
+    assert closing(Raw(url)).post("reward", episode="silent", sequence=1)["status"] == 404
+    assert server.output.count("\n") == 1, "a request made it print"
+
+
+def test_connections_beyond_the_limit_on_open_files_are_closed(url, raw):
+    assert "episode" in raw.post("start")
+    address = "127.0.0.1", int(url.rpartition(":")[2])
+    with contextlib.ExitStack() as stack:
+        *_, last = (stack.enter_context(socket.create_connection(address, timeout=20)) for _ in range(100))
+        with contextlib.suppress(ConnectionError):
+            last.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+            assert last.recv(12) == b""
+    with contextlib.closing(Client(url)) as client:
+        assert not client.start().scoring
 
 
 def test_a_web_page_cannot_reach_a_server_without_a_token(raw):
