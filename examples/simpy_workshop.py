@@ -23,8 +23,8 @@ from simpy.events import ProcessGenerator
 import repertory
 from repertory.client import Client, RunEnded
 
-RATES = (1.0, 0.15, 0.15)  # the jobs that each machine finishes in a minute
-ARRIVALS = 0.8  # in a minute
+RATES = (1.0, 0.12, 0.12)  # the jobs that each machine finishes in a minute
+ARRIVALS = 0.7  # in a minute
 JOBS = 200  # in a shift
 
 CONFIG = {
@@ -37,7 +37,7 @@ CONFIG = {
     },
     "policy": {"algorithm": "ppo", "gamma": 0.9, "lr": 3e-3, "rollout_steps": 1024},
     "evaluator": {"episodes": 2, "every_steps": None},  # only the last weights are scored
-    "stop": {"env_steps": 10_000},
+    "stop": {"env_steps": 8192},
 }
 
 Decide = Callable[[list[float], float], int]  # from the queues, and the reward for the last decision
