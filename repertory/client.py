@@ -187,9 +187,7 @@ class Client:
             if waited > _QUIET_SECONDS and not warned:
                 _log.warning("waiting up to %g s for %s: %s", self._patience, self._url, cause)
                 warned = True
-            time.sleep(
-                pause
-            )  # The first repeat is at once, since the server may only have closed an idle link.
+            time.sleep(pause)  # The first repeat is at once, since an idle connection may have been closed.
             pause = min(2 * pause + 0.01, 0.5)
 
     def _exchange(self, call: str, body: bytes) -> tuple[int, dict[str, Any]]:

@@ -15,12 +15,8 @@ from repertory.core.errors import CheckpointError
 from repertory.core.models.spec import STATE
 from repertory.core.playing.policy import BatchPolicy, NetworkPolicy, draw
 
-_SIZES = (
-    1,
-    4,
-    16,
-    64,
-)  # of a pass. Each has arrays and a program of its own, which are made before any request.
+# The rows of a pass. Each size has arrays and a program of its own, which are made before any request.
+_SIZES = (1, 4, 16, 64)
 # A network this small takes far less time for a row than HTTP does, so it can afford to be exact.
 _ROW_BY_ROW_BYTES = 1 << 19
 

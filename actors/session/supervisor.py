@@ -120,10 +120,9 @@ class RunSupervisor(Supervisor):
             and (learner := self.address_of("learner"))
         ):
             self.port.send(learner, Dismiss("ended"))
+        # The clients of a run that is over need not wait for a resume.
         over = self._plan.url and self._end_status != "stopped" and not (failure or self.stopping)
-        if over and (
-            collector := self.address_of(self._plan.scorer)
-        ):  # Its clients need not wait for a resume.
+        if over and (collector := self.address_of(self._plan.scorer)):
             self.port.send(collector, Dismiss("ended"))
         super().shut_down(failure)
 

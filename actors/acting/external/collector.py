@@ -112,9 +112,7 @@ class ExternalCollector(Collector):
         for candidate in self._candidates:
             candidate.refresh()
         bar = message.bar
-        if (
-            bar is None
-        ):  # No episodes can be played twice, so `best` has only the score that it was saved with.
+        if bar is None:  # `best` cannot play again, so it has only the score that it was saved with.
             with contextlib.suppress(OSError):
                 bar = CheckpointFolder(self.plan.current_run_dir()).best_score(self.live.config.resolved())
         self._scores.begin(-math.inf if bar is None else bar, functools.partial(self.port.send, learner))

@@ -144,9 +144,7 @@ def test_when_the_learner_is_behind_clients_wait_only_as_long_as_they_say(extern
     while not run.status()["updates"]:
         play(client, env)
     learner = run.signal_actor("learner", signal.SIGSTOP)
-    assert (
-        sum(play(client, env, max_wait=0) for _ in range(10)) == 400
-    )  # far more than a round and a log hold
+    assert sum(play(client, env, max_wait=0) for _ in range(10)) == 400  # more than a round and a log hold
     with pytest.raises(ConnectionError, match="Timeout"):
         Client(url, patience=0).start().act(np.zeros(5))
     run.until(

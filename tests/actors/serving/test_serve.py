@@ -288,18 +288,15 @@ def test_fuzzed_requests_get_answers_that_the_description_allows(raw):
 
 def test_size_and_nesting_are_limited(raw, url, closing):
     assert raw.post("act", b" " * 100_001)["status"] == 413
-    assert (
-        closing(Raw(url)).send("POST", "/v1/act", iter([b" " * 60_000] * 2))[0] == 413
-    )  # with no stated length
+    assert closing(Raw(url)).send("POST", "/v1/act", iter([b" " * 60_000] * 2))[0] == 413  # in chunks
     raw = closing(Raw(url))
     assert "nested too deeply" in raw.post("act", b"[" * 90_000)["error"]
     assert (
         "nested too deeply"
         in raw.packed("batch", b"\x81\xa5calls\x91\x81\xa4body" + b"\x91" * 90_000)["error"]
     )
-    assert (
-        raw.packed("act", b"\x81\xa4info\x81\xa1a\xdd\xff\xff\xff\xff")["status"] == 400
-    )  # four billion entries, it says
+    four_billion_entries = b"\x81\xa4info\x81\xa1a\xdd\xff\xff\xff\xff"
+    assert raw.packed("act", four_billion_entries)["status"] == 400
     assert raw.post("batch", calls=[{"call": "start", "body": {}}] * 1025)["field"] == "calls"
     assert raw.post("act", b'{"\\ud800": 1}')["status"] in (400, 422)
 
