@@ -61,7 +61,8 @@ def merged(base: Any, changes: Any, key: Key = ()) -> Any:
     """
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    if key and str(key[-1]).endswith("_space") and changes.get("type") not in (None, base.get("type")):
+    is_space = key[:2] == ("env", "external") and str(key[-1]).endswith("_space")
+    if is_space and changes.get("type") not in (None, base.get("type")):
         return changes
     forms = {_schedule_form(base), _schedule_form(changes)}
     if None not in forms and len(forms) == 2 and not any("kwargs" in str(name) for name in key):

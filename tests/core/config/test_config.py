@@ -120,6 +120,13 @@ def test_overrides_merge_into_sections_and_are_named_in_errors():
         load(BASE, "seed")
 
 
+def test_an_argument_that_is_named_like_a_space_is_merged_like_any_other():
+    env = {"id": "x", "kwargs": {"search_space": {"type": "grid", "size": 3}}}
+    data = {"env": env, "policy": {"algorithm": "ppo"}}
+    config = load_config(data, {"env.kwargs.search_space": {"type": "random"}}).config
+    assert config.env.kwargs == {"search_space": {"type": "random", "size": 3}}
+
+
 def test_a_dict_may_hold_tuples_paths_and_numpy_scalars_but_not_itself():
     data = {"env": {"id": "x"}, "policy": {"algorithm": "ppo", "model": {"hidden": (np.int64(4), 4)}}}
     config = load_config(data, {"run_dir": Path("here"), "seed": np.int32(3)}).config
