@@ -26,6 +26,11 @@ def add_checkpoint(options: argparse.ArgumentParser) -> None:
     options.add_argument(
         "path", metavar="PATH", help="a checkpoint, or a run directory (its best, else its latest)"
     )
+    add_trust(options)
+
+
+def add_trust(options: argparse.ArgumentParser) -> None:
+    """Adds `--trust`, for a command that opens checkpoints."""
     options.add_argument(
         "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
     )

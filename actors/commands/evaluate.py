@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from repertory.actors.commands.arguments import execute, parser
+from repertory.actors.commands.arguments import add_trust, execute, parser
 from repertory.actors.monitoring.status_text import score
 from repertory.actors.runtime.output.streams import say
 from repertory.core.errors import UsageError
@@ -49,9 +49,7 @@ def add_playing_options(options: argparse.ArgumentParser, policy: str) -> None:
     options.add_argument("--episodes", type=int, default=10, metavar="N", help="default: 10")
     options.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     options.add_argument("--sample", action="store_true", help="act as a collector does, not greedily")
-    options.add_argument(
-        "--trust", action="store_true", help="let a lone checkpoint import the modules it names"
-    )
+    add_trust(options)
 
 
 def playing_overrides(arguments: argparse.Namespace, players: Sequence[Any]) -> dict[str, Any]:

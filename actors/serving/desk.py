@@ -3,7 +3,6 @@
 import collections
 import time
 import uuid
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -197,10 +196,6 @@ class Desk:
             return
         episode.sequence, episode.fingerprint = call.body.sequence, call.fingerprint
         episode.length += call.kind == "act"
-        _add(episode.returns, [*((agent, 0.0) for agent in call.seen), *call.rewards.items()])
+        for agent in {**call.seen, **call.rewards}:
+            episode.returns[agent] = episode.returns.get(agent, 0.0) + call.rewards.get(agent, 0.0)
         self.rewarded(episode, call.rewards)
-
-
-def _add(totals: dict[str, float], rewards: Iterable[tuple[str, float]]) -> None:
-    for agent, reward in rewards:
-        totals[agent] = totals.get(agent, 0) + reward

@@ -62,9 +62,8 @@ class _Network:
             ]
         try:
             return self._pass(rows)
-        except (
-            Exception
-        ) as error:  # A user's model may raise anything, and no row may spoil another's answer.
+        except Exception as error:
+            # A user's model may raise anything, and no row may spoil another's answer.
             return [error] if len(rows) == 1 else [self.act([row])[0] for row in rows]
 
     def _pass(self, rows: Sequence[Row]) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import signal
 import socket
 from collections.abc import Callable
@@ -20,8 +19,6 @@ from repertory.actors.serving.server import Server
 from repertory.core.checkpoints.file_format import CheckpointFolder
 from repertory.core.checkpoints.loading import LoadedCheckpoint
 from repertory.core.settings.external import ServerSettings
-
-log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.25  # between two looks at the checkpoint, and for abandoned episodes
 
