@@ -83,6 +83,7 @@ def test_a_shard_may_die_hang_or_be_cut_off_and_the_checkpoint_resumes_on_one_ho
         run.until_more(by=5)
 
     until_back(1)
+    run.until(lambda: run.status()["hosts"])  # The gateway's list can be a beat behind the counters.
     assert "far: a learner and 1 collector(s)" in command("status", run.run_dir).stdout
     for each, name in (
         (run, "head"),
