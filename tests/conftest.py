@@ -23,7 +23,10 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """Keeps idle threads from spinning, in the workers and in all that they start, since tests share cores."""
+    """Spares the cores needless work, in the workers and in all that they start."""
+    # Otherwise each launch reads every installed package's metadata, to find that none is a plug-in.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Otherwise idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
