@@ -4,7 +4,6 @@ import asyncio
 import functools
 import hmac
 import logging
-import resource
 import socket
 import time
 from collections.abc import Callable, Iterable
@@ -14,6 +13,7 @@ import prometheus_client
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from repertory.actors.runtime.system import descriptors
 from repertory.actors.runtime.system.addresses import is_loopback
 from repertory.actors.serving import openapi
 from repertory.actors.serving.access import Credentials
@@ -35,9 +35,9 @@ _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5,
 
 def _most_connections() -> int:
     """Raises the limit on open files as far as it may, and returns how many connections can have."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, hard = descriptors.limits()
     soft = max(soft, min(MOST_CONNECTIONS + _SPARE_FILES, hard))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    descriptors.set_soft_limit(soft)
     return min(MOST_CONNECTIONS, soft - _SPARE_FILES)
 
 
