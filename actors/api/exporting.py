@@ -105,11 +105,12 @@ def _write(policy: NetworkPolicy, file: Path, for_int8: Evidence | None) -> dict
     finally:
         logger.setLevel(level)
     result = exported.description()
+    described = json.dumps(result, indent=2) + "\n"
     if for_int8:
         content, result["comparison"] = int8_model(exported, content, for_int8)
     try:
         file.write_bytes(content)
-        Path(f"{file}.json").write_text(json.dumps(exported.description(), indent=2) + "\n")
+        Path(f"{file}.json").write_text(described)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
     return result

@@ -92,24 +92,24 @@ class Desk:
             name = call.body.episode
             full = len(self.episodes) >= self._most_episodes
             try:
-                if name not in busy and not (call.kind == "start" and full and freeing):
-                    if call.kind == "start":
-                        self._start(call, now)
-                        continue
-                    episode = self._episode_of(call, now)
-                    if episode and self._answered_here(call, episode):
-                        continue
-                    if self.admits(call, episode):
-                        self._count(call, episode)
-                        turns.append((call, episode))
-                        freeing |= call.kind == "end"
-                        busy.update([name] if name else [])
-                        continue
+                if name in busy or (call.kind == "start" and full and freeing):
+                    self.waiting.append(call)
+                elif call.kind == "start":
+                    self._start(call, now)
+                    continue
+                elif (episode := self._episode_of(call, now)) and self._answered_here(call, episode):
+                    continue
+                elif self.admits(call, episode):
+                    self._count(call, episode)
+                    turns.append((call, episode))
+                    freeing |= call.kind == "end"
+                else:
+                    self.waiting.append(call)
             except Refusal as refusal:
                 self._answers.append((call, refusal))
                 continue
-            self.waiting.append(call)
-            busy.update([name] if name else [])
+            if name:
+                busy.add(name)
         return turns
 
     def answer(self, call: Call, episode: Episode | None, answer: dict[str, Any]) -> None:

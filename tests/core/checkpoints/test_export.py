@@ -69,7 +69,8 @@ def test_both_forms_act_as_the_loaded_policy_does(train):
             steps.append(leaves(seen) + ([] if mask is None else [mask]))
             actions.append(leaves(loaded.act(seen, mask=mask)))
         # An ONNX file is made from the traced program, so only a few programs are saved by themselves too.
-        for path in (f"{name}.onnx", f"{name}.pt2")[: 1 + (name in ("hybrid", "recurrent"))]:
+        for suffix in (".onnx", ".pt2") if name in ("hybrid", "recurrent") else (".onnx",):
+            path = name + suffix
             assert export([str(run), "--out", path]) == 0
             assert str(ROOT).encode() not in Path(path).read_bytes()
             inputs[path], expected[path] = steps, actions
