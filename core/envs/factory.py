@@ -133,7 +133,8 @@ class EnvFactory:
     def _make_playable(self, index: int) -> Any:
         env = self._make_wrapped(index)
         batched = isinstance(env, gymnasium.vector.VectorEnv | BatchEnv) or has_arrays(env)
-        game = None if batched else game_of(env)
+        # The seeds of its episodes count from 1.
+        game = None if batched else game_of(env, self.seeds.child(self.first + index, 0).integer())
         if self.settings.player is None:
             if isinstance(env, BatchEnv):
                 return env

@@ -16,14 +16,17 @@ from repertory.core.envs.mask_detection import first_turn, random_actions
 from repertory.core.envs.wrappers import unwrapped
 
 
-def game_of(env: Any) -> Game | None:
-    """Wraps an environment of several agents, in whichever style it is. For a single agent, returns None."""
+def game_of(env: Any, seed: int) -> Game | None:
+    """Wraps an environment of several agents, in whichever style it is. For a single agent, returns None.
+
+    Finding out may take a reset. That is given `seed`, since what it draws can linger in later episodes.
+    """
     if has_smac_interface(env):
         return SMACGame(env)
-    return TupleGame(env) if _has_tuples(env) else as_game(env)
+    return TupleGame(env) if _has_tuples(env, seed) else as_game(env, seed)
 
 
-def _has_tuples(env: Any) -> bool:
+def _has_tuples(env: Any, seed: int) -> bool:
     """Whether an environment has `n_agents`, spaces that are Tuples of so many, and a reward for each.
 
     It takes a step to find out, since a wrapper may have added the rewards up for one policy of them all.
@@ -34,7 +37,7 @@ def _has_tuples(env: Any) -> bool:
         return False
     alone = with_masks_in_info(env)
     declared = {SOLE_AGENT: Spaces(Space.of(both[0], "the observation"), Space.of(both[1], "the action"))}
-    (action,) = random_actions(first_turn(alone), declared, np.random.default_rng(0)).values()
+    (action,) = random_actions(first_turn(alone, seed), declared, np.random.default_rng(0)).values()
     with warnings.catch_warnings(action="ignore"):  # Gymnasium checks the first step, and expects one agent.
         reward = env.step(action)[1]
     return bool(np.shape(reward) == (agents,))

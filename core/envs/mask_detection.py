@@ -38,11 +38,11 @@ def with_masks(env: Any, agents: dict[str, Spaces]) -> dict[str, Spaces]:
     return assumed | played
 
 
-def first_turn(env: Any) -> Turn:
+def first_turn(env: Any, seed: int | None = None) -> Turn:
     """Resets an environment of any style. Of a vector or array one, the turn has only the first row."""
     if isinstance(env, Game):
-        return env.reset(None)
-    result = env.reset()
+        return env.reset(seed)
+    result = env.reset(seed=seed)
     observation = info = None
     if isinstance(result, tuple) and len(result) == 2:
         observation, info = result

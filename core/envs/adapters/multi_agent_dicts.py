@@ -16,10 +16,10 @@ _ALL = "__all__"  # RLlib's key for the end of the whole episode
 _AGENT_LISTS = ("possible_agents", "_agent_ids", "agents")  # the attributes that may name the agents
 
 
-def as_game(env: Any) -> Game | None:
+def as_game(env: Any, seed: int) -> Game | None:
     """Recognises an environment of several agents, and wraps it. For one of a single agent, returns None.
 
-    It may have to reset the environment to find out.
+    It may have to reset the environment to find out, and does so with `seed`.
     """
     if hasattr(env, "agent_iter"):
         return AecGame(env)
@@ -27,7 +27,7 @@ def as_game(env: Any) -> Game | None:
         return DictGame(env, env.possible_agents)
     if isinstance(env, gymnasium.Env) and not any(hasattr(env, name) for name in _AGENT_LISTS):
         return None
-    result = env.reset()  # An environment in RLlib's style may name its agents only here.
+    result = env.reset(seed=seed)  # An environment in RLlib's style may name its agents only here.
     observations = result[0] if isinstance(result, tuple) else None
     if not isinstance(observations, Mapping) or not observations:
         return None

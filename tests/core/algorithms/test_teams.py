@@ -127,6 +127,44 @@ def test_qmix_takes_the_risk_that_a_sum_of_values_cannot_see():
     assert [repertory.evaluate(run.run_dir, Meeting, 1)["mean_return"] for run in runs] == [7, 8]
 
 
+class Lingering(gymnasium.Env):
+    """As in lbforaging, what one reset drew shows in the next episode."""
+
+    n_agents, drawn = 2, 0.0
+    observation_space = gymnasium.spaces.Tuple([gymnasium.spaces.Box(0, 1, (1,))] * 2)
+    action_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2)] * 2)
+
+    def each(self, value):
+        return value, value
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown, self.drawn = self.each(np.float32([self.drawn])), self.np_random.random()
+        return self.shown, {}
+
+    def step(self, actions):
+        return self.shown, self.each(0.0), self.each(True), self.each(False), {}
+
+
+class LingeringInDicts(Lingering):
+    agents = ("a", "b")
+    observation_space, action_space = Lingering.observation_space[0], Lingering.action_space[0]
+
+    def each(self, value):
+        return dict.fromkeys(self.agents, value)
+
+
+@pytest.mark.parametrize("env", [Lingering, LingeringInDicts])
+def test_finding_out_an_environments_style_leaves_its_episodes_repeatable(env):
+    def first_seen():
+        seen = []
+        repertory.evaluate(lambda observation: (seen.append(observation.item()), 0)[1], env, episodes=2)
+        return seen
+
+    seen = first_seen()
+    assert seen == first_seen() and len(set(seen)) == 2
+
+
 def test_a_team_learns_from_an_attached_host_and_through_a_resume_and_each_agent_is_exported(
     launch, closing, tmp_path
 ):
